@@ -24,6 +24,7 @@ from ..tasks.task import IGNORED, Rows
 from . import checkpoint
 from .curve import Curve
 from .recipe import Recipe
+from .soap import Soap
 
 CURVE_POINTS = 100
 COMPILE_FROM_STEPS = 20_000  # docs/speed.md has the break-even points
@@ -57,7 +58,7 @@ class Training:
             {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": recipe.weight_decay},
             {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, fused=True)
+        self.optimizer = Soap(groups) if recipe.optimizer == "soap" else torch.optim.AdamW(groups, fused=True)
         self._numbering, self._whole_rows = model.config.numbering(), ragged or not model.config.causal
         self._parallel = accelerator.prepare_model(model) if accelerator.num_processes > 1 else model
         self._forward: Callable[..., Any] = self._parallel

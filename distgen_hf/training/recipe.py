@@ -6,12 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Recipe(BaseModel):
-    """AdamW with a linear warm-up, a plateau, and a linear decay to zero."""
+    """An optimizer with a linear warm-up, a plateau, and a linear decay to zero."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     steps: int = Field(default=1500, ge=1, le=10**9)
     batch_size: int = Field(default=8, ge=1, le=2**20)  # rows a step, over all processes and accumulated passes
+    optimizer: Literal["adamw", "soap"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
     warmup_steps: int = Field(default=50, ge=0)
     decay_fraction: float = Field(default=0.3, ge=0, le=1)  # of the steps, at the end

@@ -66,12 +66,13 @@ def test_compiled_losses_equal_eager_ones():
     assert compiled == pytest.approx(plain, abs=1e-4)
 
 
-@pytest.mark.parametrize("positions", ["skip", "randomized"])
-def test_7_and_13_steps_equal_20_bit_for_bit(tmp_path, positions):
-    whole, checkpoints = training(perturbed_model("t5", positions, dropout=0.1), steps=20, checkpoint_every=7), []
+@pytest.mark.parametrize(("positions", "optimizer"), [("skip", "adamw"), ("randomized", "adamw"), ("skip", "soap")])
+def test_7_and_13_steps_equal_20_bit_for_bit(tmp_path, positions, optimizer):
+    recipe, checkpoints = {"steps": 20, "optimizer": optimizer}, []
+    whole = training(perturbed_model("t5", positions, dropout=0.1), checkpoint_every=7, **recipe)
     whole.run(save=checkpoints.append)
     (tmp_path / "saved").write_bytes(checkpoints[0])
-    resumed = training(perturbed_model("t5", positions, dropout=0.1), steps=20)
+    resumed = training(perturbed_model("t5", positions, dropout=0.1), **recipe)
     resumed.restore(tmp_path / "saved")
     assert resumed.step == 7
     resumed.run()
