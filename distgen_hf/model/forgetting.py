@@ -1,6 +1,6 @@
 """Forgetting attention (arXiv 2503.02130)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .configuration_distgen import DistGenConfig
 
 FUSED_KEYS = 1024  # beyond, a running total can be so large that fp32 rounds away the logit beside it
+BLOCK = 512  # queries that share one origin of the totals, in longer rows
 
 
 @register_encoding("forgetting")
@@ -45,15 +46,36 @@ class Forgetting(Encoding):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, frame: Frame) -> tuple[Tensor, Tensor | None]:
         """The query's own total is the same for all keys, so a softmax ignores it. What remains is a number for
         each key, which fits the fused kernel as one more channel."""
-        size = query.shape[-1]
-        if frame.eager or key.shape[2] > FUSED_KEYS:
+        length = key.shape[2]
+        if frame.eager or (length > FUSED_KEYS and not frame.all_queries):
             return super().attend(query, key, value, frame)
-        spare = 4 - size % 4  # kernels want a multiple of 4
-        with torch.autocast(query.device.type, enabled=False):
-            query = F.pad(query.float() * size**-0.5, (0, spare), value=1.0)
-            key = torch.cat([key.float(), F.pad(-_running_totals(frame).float(), (0, spare - 1))], dim=-1)
-            mixed = fused_attention(query, key, F.pad(value.float(), (0, spare)), frame, scale=1.0)
-        return mixed[..., :size].to(value.dtype), None
+        totals = _running_totals(frame)
+        if length <= FUSED_KEYS:
+            return _fused(query, key, value, totals, frame), None
+        outputs = []
+        for start in range(0, length, BLOCK):  # counted from a block's start, the totals that matter stay small
+            end = min(start + BLOCK, length)
+            part = replace(
+                frame,
+                key_positions=frame.key_positions[:, :end],
+                query_index=frame.query_index[:, start:end],
+                real_keys=None if frame.real_keys is None else frame.real_keys[:, :end],
+                all_queries=False,
+                memo={},
+            )
+            local = totals[:, :, :end] - totals[:, :, start, None]
+            outputs.append(_fused(query[:, :, start:end], key[:, :, :end], value[:, :, :end], local, part))
+        return torch.cat(outputs, dim=2), None
+
+
+def _fused(query: Tensor, key: Tensor, value: Tensor, totals: Tensor, frame: Frame) -> Tensor:
+    size = query.shape[-1]
+    spare = 4 - size % 4  # kernels want a multiple of 4
+    with torch.autocast(query.device.type, enabled=False):
+        query = F.pad(query.float() * size**-0.5, (0, spare), value=1.0)
+        key = torch.cat([key.float(), F.pad(-totals.float(), (0, spare - 1))], dim=-1)
+        mixed = fused_attention(query, key, F.pad(value.float(), (0, spare)), frame, scale=1.0)
+    return mixed[..., :size].to(value.dtype)
 
 
 def _running_totals(frame: Frame) -> Tensor:

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import perturbed_model
+from support import perturbed_model, random_ids
 
 from distgen_hf import Frame
 
@@ -109,13 +109,23 @@ def test_attention_equals_the_definition(reference, options):
         torch.testing.assert_close(output, expected[:, queries], atol=2e-5, rtol=0)
 
 
-@pytest.mark.parametrize("length", [1024, 8192])
+@pytest.mark.parametrize(("length", "queries"), [(1024, [1023]), (8192, [8191]), (3000, range(3000))])
 @torch.no_grad()
-def test_forgetting_keeps_its_precision_in_a_long_row_under_autocast(length):
+def test_forgetting_keeps_its_precision_in_a_long_row_under_autocast(length, queries):
     module = perturbed_model("forgetting", encoding_options={"gate_bias": -3}).model.encoding
     x, q, k, v = inputs(length)
     with torch.autocast("cpu", torch.bfloat16):
-        found = attend(module, x, q, k, v, [length - 1])
+        found = attend(module, x, q, k, v, list(queries))[:, -1:]
     fading = F.logsigmoid(module.double().gates[LAYER](x.double()) - 3).cumsum(0).T[:, None]
     logits = (q[:, -1:] @ k.mT).double() / math.sqrt(SIZE) - fading
     torch.testing.assert_close(found, logits.softmax(-1) @ v.double(), atol=3e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_forgetting_in_blocks_equals_eager_attention_with_padding():
+    model = perturbed_model("forgetting", encoding_options={"gate_bias": 6})
+    ids = random_ids(length=1100)
+    real = torch.arange(1100) >= torch.tensor([[0], [600]])
+    blocks = model(ids, real).logits
+    model.set_attn_implementation("eager")
+    torch.testing.assert_close(blocks[real], model(ids, real).logits[real], atol=1e-4, rtol=0)
