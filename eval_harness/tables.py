@@ -20,6 +20,7 @@ _TEXT = {
     "encoding",
     "positions",
     "band",
+    "tuned_on",
     "status",
     "error",
     "model",

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -10,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ..metrics.summary import LEARNED
-from .series import Series, band_spans
-from .style import BAND, BASELINE, COLOURS, GREY, Picture, finish, house_style, panels, pen, shade
+from .series import SEEDS, Series, band_spans
+from .style import BAND, BASELINE, COLOURS, GREY, HELD_OUT, Picture, finish, house_style, panels, pen, shade
 
 MAX_PANELS = 24  # in one figure
 Panel = tuple[str, list[Series]]
@@ -57,6 +58,19 @@ Draw = Callable[[Axes, Series, int], tuple[Line2D, dict[str, Any]]]  # gives a l
 
 
 def _figures(name: str, caption: str, series: list[Series], draw: Draw, xlabel: str, ylabel: str) -> list[Picture]:
+    """Where colours are too few for all variants but enough for those with seeds, the others move out."""
+    firm = {each.label for each in series if not each.exploratory}
+    if not 0 < len(firm) <= len(COLOURS) < len({each.label for each in series}):
+        return _pages(name, caption, series, draw, xlabel, ylabel)
+    main, rest = ([each for each in series if (each.label in firm) == wanted] for wanted in (True, False))
+    warning = f"Exploratory: fewer than {SEEDS} seeds. {caption}"
+    return [
+        *_pages(name, caption, main, draw, xlabel, ylabel),
+        *_pages(f"{name}-exploratory", warning, rest, draw, xlabel, ylabel),
+    ]
+
+
+def _pages(name: str, caption: str, series: list[Series], draw: Draw, xlabel: str, ylabel: str) -> list[Picture]:
     layout, labels = _arrange(series), list(dict.fromkeys(each.label for each in series))
     pictures = []
     for start in range(0, len(layout), MAX_PANELS):
@@ -71,6 +85,8 @@ def _figures(name: str, caption: str, series: list[Series], draw: Draw, xlabel: 
                 if each.label not in lines or line.get_linestyle() == "-":
                     lines[each.label] = line
                 extras |= more
+            if xlabel != "step":
+                extras |= _draw_held_out(axes, members)
         if len(labels) > len(COLOURS) and len({each.setting for each in series}) == 1:
             figure.suptitle(series[0].setting, x=0.01, ha="left", fontsize=11)
         number = f"-{start // MAX_PANELS + 1}" if start else ""
@@ -104,6 +120,16 @@ def _draw_scores(axes: Axes, series: Series, number: int, column: str = "exact_m
         axes.fill_between(mean.index, points[low].min(), points[high].max(), color=style["color"], alpha=0.18, lw=0)
         (line,) = axes.plot(mean.index, mean, linewidth=1.7, **style)
     return line, extras
+
+
+def _draw_held_out(axes: Axes, members: Sequence[Series]) -> dict[str, Any]:
+    """Shade the distances that are held out for every line of a panel."""
+    if not all(each.tuned_on for each in members):
+        return {}
+    flags = pd.concat([each.scores for each in members]).groupby("distance")["held_out"].all()
+    stretches = [list(stretch) for held_out, stretch in groupby(flags.index, key=flags.get) if held_out]
+    shade(axes, [(stretch[0], stretch[-1]) for stretch in stretches], HELD_OUT)
+    return {"held out from tuning": Patch(color=HELD_OUT)} if stretches else {}
 
 
 def _draw_background(axes: Axes, series: Series, column: str) -> dict[str, Any]:

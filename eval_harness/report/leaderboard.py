@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from .content import Grid, number, without_constant
-from .series import Series
+from .series import SEEDS, Series
 
-SEEDS = 3  # with fewer, a variant is exploratory
 _NOTE = (
     "In band is the mean of all seeds. Outside, worst and reach count only the seeds that learned their band: the mean "
     "outside it, the lowest score of any seed at any distance, and the span that all of them hold. The time is that "
@@ -25,7 +24,8 @@ def leaderboard(series: Sequence[Series]) -> list[Grid]:
     def rank(each: Series) -> tuple[int, float]:
         return settings.index(each.setting), -_learned(each)["out_of_band"].fillna(0).mean() if each.learned else 1
 
-    rows = [_row(each) for each in sorted(done, key=rank)]
+    marked = any(each.tuned_on for each in done)
+    rows = [_row(each, marked) for each in sorted(done, key=rank)]
     return [Grid("Leaderboard", without_constant(rows, ["task", "context", "band"]), _NOTE)]
 
 
@@ -33,7 +33,7 @@ def _learned(series: Series) -> pd.DataFrame:
     return series.runs[series.runs["run"].isin(series.learned)]
 
 
-def _row(series: Series) -> dict[str, str]:
+def _row(series: Series, marked: bool) -> dict[str, str]:
     done, learned = series.runs[series.runs["status"] == "done"], _learned(series)
     worst = reach = ""
     if len(learned):
@@ -45,13 +45,14 @@ def _row(series: Series) -> dict[str, str]:
         worst = f"{lowest['worst']:.2f} at {lowest['worst_distance']:.0f}"
         reach = f"{low:.0f}-{high:.0f}" if low <= high else "none"
     return {
-        "variant": series.label + " (exploratory)" * (len(done) < SEEDS),
+        "variant": series.label + " (exploratory)" * series.exploratory,
         "task": series.task,
         "context": str(series.context_length),
         "band": series.band,
         "seeds that learned": f"{len(learned)} of {len(series.runs)}",
         "in band": number(done["in_band"].mean()),
         "outside": number(learned["out_of_band"].mean()),
+        **({"held out": number(learned["held_out"].mean() if series.tuned_on else None, 3)} if marked else {}),
         "worst": worst,
         "reach": reach,
         "ms a step": number(done["ms_per_step"].mean(), 0),

@@ -9,6 +9,8 @@ import pandas as pd
 
 from ..results import Results, axis_of
 
+SEEDS = 3  # with fewer, a variant is exploratory
+
 
 @dataclass(frozen=True)
 class Series:
@@ -45,6 +47,15 @@ class Series:
     def mix(self) -> dict[str, str]:
         """The other tasks that it was trained on, and their bands."""
         return self.settings.get("train", {}).get("mix", {})
+
+    @property
+    def tuned_on(self) -> str | None:
+        """The distances that its settings were chosen on, if the study says so."""
+        return self.settings.get("eval", {}).get("tuned_on")
+
+    @property
+    def exploratory(self) -> bool:
+        return int((self.runs["status"] == "done").sum()) < SEEDS
 
     @property
     def learned(self) -> list[str]:

@@ -32,8 +32,11 @@ def study_content(folders: Sequence[Results]) -> Content:
     for each in series:
         failed = each.runs[each.runs["status"] == "failed"]
         verdicts += [(run, f"failed: {error}") for run, error in zip(failed["run"], failed["error"], strict=True)]
-    table = [_row(each, run) for each in series for run in each.runs.to_dict("records")]
-    seen = _histories(series)
+    marked = any(each.tuned_on for each in series)
+    table = [
+        _row(each, run) | (_held_out(run) if marked else {}) for each in series for run in each.runs.to_dict("records")
+    ]
+    seen = _histories(series) + _tunings(series)
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
         seen += [prefix + note for note in results.manifest.get("history", [])]
     if series[0].axis == "length":
@@ -50,6 +53,25 @@ def _histories(series: Sequence[Series]) -> list[str]:
         if "init_from" in each.settings.get("model", {}):
             notes.append(f"{each.label} continues a saved model, which may have seen {each.axis}s outside this band.")
     return list(dict.fromkeys(notes))
+
+
+def _tunings(series: Sequence[Series]) -> list[str]:
+    groups: dict[str, list[Series]] = {}
+    for each in series:
+        if each.tuned_on:
+            groups.setdefault(each.tuned_on, []).append(each)
+    notes = []
+    for tuned_on, members in groups.items():
+        whose = "" if len(members) == len(series) else f" of {'; '.join(dict.fromkeys(m.label for m in members))}"
+        notes.append(
+            f"The study says that the settings{whose} were chosen on the distances {tuned_on}. Held out are the "
+            "tested distances outside those and outside the band."
+        )
+    return notes
+
+
+def _held_out(run: dict[Any, Any]) -> dict[str, str]:
+    return {"held out": number(run.get("held_out"), 3), "worst held out": number(run.get("held_out_worst"))}
 
 
 def _sentence(series: Series) -> str:

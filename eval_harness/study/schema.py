@@ -44,6 +44,7 @@ class Eval(BaseModel):
 
     distances: Points = None
     lengths: Points = None
+    tuned_on: Points = None  # the distances that the settings were chosen on; the others count as held out
     examples: int = Field(default=256, ge=1, le=10**8)  # at each distance or length
     seed: int = Field(default=0, ge=0)
 
@@ -92,6 +93,8 @@ class RunSettings(BaseModel):
     def shareable(self) -> dict[str, Any]:
         """The settings that decide a run's results. A local dataset or model is named without the path to it."""
         settings = self.model_dump(exclude={"dataset": True, "train": {"checkpoint_every", "log_with"}})
+        if self.train.optimizer == "adamw":  # stored runs that name no optimizer must still match
+            del settings["train"]["optimizer"]
         if self.dataset is not None:
             settings["dataset"] = Path(self.dataset).name if Path(self.dataset).is_absolute() else self.dataset
         if Path(parent := self.model.get("init_from", "")).is_absolute():
@@ -139,6 +142,7 @@ def resolve(given: dict[str, Any]) -> RunSettings:
     with section("eval"):
         everything = parse_distances(stored.record["tested"]) if stored else task.points
         tests = fitted(settings.eval, task, "all" if stored else task.default_tests, everything)
+        tests = tests.model_copy(update={"tuned_on": _resolve_tuned_on(tests.tuned_on, task)})
     settings = settings.model_copy(update={"train": train, "eval": tests})
     with section("model"):
         settings = settings.model_copy(update={"model": _resolve_model(settings, task, parent)})
@@ -159,6 +163,18 @@ def fitted(part: Section, task: Task, default: str, everything: Sequence[int]) -
         return part.model_copy(update={key: format_distances(task.fit(points, training=isinstance(part, Train)))})
     except ValueError as error:
         raise OptionError(key, str(error)) from None
+
+
+def _resolve_tuned_on(written: object, task: Task) -> str | None:
+    """They need not fit the task, since a saved model keeps them when it is tested in a shorter context."""
+    if written is None:
+        return None
+    if task.axis != "distance":
+        raise OptionError("tuned_on", f"marks distances as held out, but {task.name} is a task of lengths. Remove it.")
+    try:
+        return format_distances(parse_distances(written, task.points))
+    except ValueError as error:
+        raise OptionError("tuned_on", str(error)) from None
 
 
 def _resolve_mix(settings: RunSettings, task: Task) -> dict[str, str]:

@@ -44,25 +44,37 @@ def tabulate(
         if "scores" not in outcome:
             summary.append(row | {"status": "failed" if "error" in outcome else "pending"})
             continue
-        row |= summarize({score[axis]: score["exact_match"] for score in outcome["scores"]}, band)
+        scores = outcome["scores"]
+        row |= summarize({score[axis]: score["exact_match"] for score in scores}, band)
+        if tuned_on := settings["eval"].get("tuned_on"):
+            known = {*band, *parse_distances(tuned_on)}
+            scores = [score | {"held_out": score[axis] not in known} for score in scores]
+            row |= {"tuned_on": tuned_on} | _held_out_facts(scores)
         row |= _length_facts(outcome) if axis == "length" else {"source_blind": outcome["source_blind"]}
         row |= {"seconds": round(outcome["seconds"], 1), "ms_per_step": outcome.get("ms_per_step")}
         summary.append(row | {"status": "done"})
-        results += [labels | score for score in outcome["scores"]]
+        results += [labels | score for score in scores]
         training += [{"run": name, **point} for point in outcome.get("curve", [])]
 
     swept = list(dict.fromkeys(key for run in runs.values() for key in run["swept"]))
     blind = ["blind_exact_match", "blind_token_accuracy"] if axis == "length" else []
     facts = [*summarize({0: 1.0}, [0]), *([*_LENGTH_MEANS, "level"] if axis == "length" else ["source_blind"])]
+    marked = any("tuned_on" in run["settings"]["eval"] for run in runs.values())
+    facts += ["tuned_on", "held_out", "held_out_worst"] * marked
     types = dict.fromkeys(["worst_distance", "reach_low", "reach_high"], "Int64") | {"learned_band": "boolean"}
     table = pd.DataFrame(
         summary, columns=[*_LABELS, "band", "status", *facts, "seconds", "ms_per_step", "error", *swept]
     )
     return (
-        pd.DataFrame(results, columns=[*_LABELS, axis, *_SCORES, *blind, *swept]),
+        pd.DataFrame(results, columns=[*_LABELS, axis, *_SCORES, *blind, *["held_out"] * marked, *swept]),
         table.astype(types).rename(columns={"worst_distance": f"worst_{axis}"}),
         pd.DataFrame(training, columns=["run", "step", "loss", "exact_match"]),
     )
+
+
+def _held_out_facts(scores: list[dict[str, Any]]) -> dict[str, float]:
+    held_out = [score["exact_match"] for score in scores if score["held_out"]]
+    return {"held_out": fmean(held_out), "held_out_worst": min(held_out)} if held_out else {}
 
 
 def _length_facts(outcome: Mapping[str, Any]) -> dict[str, Any]:

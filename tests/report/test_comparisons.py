@@ -1,14 +1,18 @@
 """The leaderboard, and the comparisons of bands and of mixtures, on curves that are made up."""
 
+from dataclasses import replace
+
+import pandas as pd
 import pytest
 from scipy import stats
 from support import TINY
 
-from eval_harness import Results, write_report
+from eval_harness import Results, load_results, write_report
 from eval_harness.metrics.scores import Tally
-from eval_harness.report.page import content_of
+from eval_harness.report.page import content_of, figures_of
 from eval_harness.report.series import gather_series
 from eval_harness.report.transfer import transfers
+from eval_harness.results import save_results
 from eval_harness.study.expand import load_study
 from eval_harness.study.tabulate import describe, tabulate
 
@@ -62,3 +66,26 @@ def test_transfer_is_paired_by_seed_at_equal_exposure(tmp_path):
     assert found.gains["low"][20] < 0 < found.gains["high"][20]  # equal scores are not certainty
     assert "-0.40 (-0.65 to -0.15)" in write_report(results, out=tmp_path).read_text()
     assert (tmp_path / "transfer.png").is_file()
+
+
+def test_distances_outside_the_band_and_the_tuning_are_held_out(tmp_path):
+    variants = {"tuned": {"eval.tuned_on": "0"}, "silent": {}}
+    made = made_up({"variants": variants, "sweep": {"seed": [0, 1]}}, [[0, 1, 0.8, 0.5], [0, 1, 0.6, 0.1]] * 2)
+    save_results(replace(made, folder=tmp_path))
+    results = load_results(tmp_path)
+    assert results.results["held_out"].tolist() == [False, False, True, True] * 2 + [pd.NA] * 8
+    assert results.summary[["tuned_on", "held_out", "held_out_worst"]].values.tolist()[:2] == [
+        ["0", 0.65, 0.5],
+        ["0", 0.35, 0.1],
+    ]
+    content = content_of([results])
+    assert [row["held out"] for row in content.grids[0].rows] == ["0.500", ""]
+    assert [row["worst held out"] for row in content.table] == ["0.50", "0.10", "", ""]
+    assert "the settings of tuned were chosen on the distances 0." in content.notes[-1]
+    assert "held_out" not in made_up({}, [[0, 1, 1, 1]]).results
+
+
+def test_exploratory_variants_leave_a_crowded_figure():
+    variants = {"firm": {"sweep.seed": [0, 1, 2]}} | {f"trial {number}": {} for number in range(6)}
+    pictures = figures_of([made_up({"variants": variants}, [[0, 1, 1, 0]] * 9)])
+    assert [picture.name for picture in pictures] == ["distance", "distance-exploratory"]
