@@ -45,6 +45,8 @@ def history(config: DistGenConfig) -> list[str]:
     if mix := trained.get("train", {}).get("mix"):
         bands = {trained["task"]["name"]: trained["train"]["distances"]} | mix
         notes.append(f"The model was trained on {', and on '.join(f'{task} at {at}' for task, at in bands.items())}.")
+    if filler := trained.get("train", {}).get("filler"):
+        notes.append(f"The model was trained with the {filler} filler, whichever it is tested with.")
     if "init_from" in trained.get("model", {}):
         notes.append("The model continues a saved one, whose own training may have reached outside this band.")
     return notes

@@ -16,6 +16,7 @@ from .distances import MAX_CONTEXT_LENGTH, format_distances
 from .task import BOS, IGNORED, PAD, Rows, Task
 
 MARKS = ("_", "[", "]", "?", "!", BOS, PAD)
+Filler = Literal["blank", "noise", "mixed"]  # mixed: each row is one of the other two, with equal odds
 
 
 class DelayTask(Task):
@@ -33,7 +34,7 @@ class DelayTask(Task):
         context_length: int = 256
         copy_length: int = 5
         symbols: int = 16
-        filler: Literal["blank", "noise"] = "blank"
+        filler: Filler = "blank"
         layout: Literal["packed", "single", "end"] = "packed"
 
         def __post_init__(self) -> None:
@@ -139,10 +140,7 @@ class DelayTask(Task):
         tail = dice.integers(1 if layout == "end" else slack + 1)
         starts = self.context_length - tail[:, None] - reach + self.lead_length
 
-        if self.options.filler == "noise":
-            tokens = dice.integers(self.options.symbols, self.context_length)
-        else:
-            tokens = np.full((len(dice), self.context_length), self._ids["_"])
+        tokens = self._filler(dice)
         tokens[:, 0] = self._ids[BOS]
         row, episode = np.nonzero(kept)
         start, source = starts[kept], sources[kept]
@@ -162,6 +160,13 @@ class DelayTask(Task):
         labels[row[chosen, None], answer_places[chosen]] = answer[chosen]
         order = scored.sum(axis=1, keepdims=True) - 1 - np.arange(most if test_distance is None else 1)
         return Rows(tokens, labels, np.where(order >= 0, np.take_along_axis(distances, order.clip(0), axis=1), -1))
+
+    def _filler(self, dice: Dice) -> Ints:
+        blanks = np.full((len(dice), self.context_length), self._ids["_"])
+        if self.options.filler == "blank":
+            return blanks
+        noise = dice.integers(self.options.symbols, self.context_length)
+        return noise if self.options.filler == "noise" else np.where(dice.integers(2)[:, None], noise, blanks)
 
     def _write_sources(self, tokens: Ints, row: Ints, start: Ints, sources: Ints) -> None:
         tokens[row, start], tokens[row, start + self.source_length + 1] = self._ids["["], self._ids["]"]

@@ -50,6 +50,8 @@ def _histories(series: Sequence[Series]) -> list[str]:
     notes = []
     for each in series:
         notes += [f"{each.label} was also trained on {task}, at distances {band}." for task, band in each.mix.items()]
+        if filler := each.settings.get("train", {}).get("filler"):
+            notes.append(f"{each.name} was trained with the {filler} filler, whichever it is tested with.")
         if "init_from" in each.settings.get("model", {}):
             notes.append(f"{each.label} continues a saved model, which may have seen {each.axis}s outside this band.")
     return list(dict.fromkeys(notes))

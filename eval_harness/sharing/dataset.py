@@ -64,6 +64,11 @@ def _plans(study: Study) -> dict[str, Plan]:
             raise UsageError(
                 f"run {run.name} mixes tasks, but a config holds one. Add 'train.mix={{}}' to export each."
             )
+        if settings.train.filler:
+            raise UsageError(
+                f"run {run.name} sets train.filler, but a config has one filler in all its splits. "
+                "Add train.filler=null, and choose it with task.filler."
+            )
         plan = Plan(
             task=settings.build_task(),
             band=settings.band,

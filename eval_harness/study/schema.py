@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from distgen_hf import ENCODINGS, DelayTask, DistGenConfig, get_task
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError, checked, require, suggest
+from distgen_hf.tasks.delay import Filler
 from distgen_hf.tasks.distances import format_distances, parse_distances
 from distgen_hf.tasks.task import BOS, PAD, TASKS, Task
 from distgen_hf.training.recipe import Recipe
@@ -36,6 +37,7 @@ class Train(Recipe):
     distances: Points = None
     lengths: Points = None
     mix: dict[str, Any] = Field(default={}, exclude_if=lambda mix: not mix)  # other tasks, each with its band
+    filler: Filler | None = Field(default=None, exclude_if=lambda filler: filler is None)  # in place of task.filler
     log_with: str | None = None  # one of Accelerate's trackers
 
 
@@ -84,8 +86,10 @@ class RunSettings(BaseModel):
     def mixture(self) -> list[tuple[Task, list[int]]]:
         """Every task that the run trains on, the tested one first, with its band."""
         options = {key: value for key, value in self.task.items() if key != "name"}
+        options |= {"filler": self.train.filler} if self.train.filler else {}
         others = [(get_task(name, **options), parse_distances(band)) for name, band in self.train.mix.items()]
-        return [(self.build_task(), self.band), *others]
+        own = get_task(self.task["name"], **options) if self.train.filler else self.build_task()
+        return [(own, self.band), *others]
 
     def longest_row(self, task: Task) -> int:
         return task.row_length(max(self.band[-1], self.tested[-1]))
@@ -137,6 +141,8 @@ def resolve(given: dict[str, Any]) -> RunSettings:
     stored = settings.open_dataset()
     with section("train"):
         _check_training(settings.train)
+        if settings.train.filler and (stored or "filler" not in settings.task):
+            raise OptionError("filler", "applies only to generated rows of a task that has a filler. Remove it.")
         train = fitted(settings.train, task, task.default_band, task.points)
         train = train.model_copy(update={"mix": _resolve_mix(settings, task)})
     with section("eval"):

@@ -27,12 +27,8 @@ def row_sources(settings: RunSettings) -> tuple[Callable[[range], Rows], Callabl
     """Training rows by index, and test rows by distance and index: generated, or read from the run's dataset."""
     if stored := settings.open_dataset():
         return functools.partial(stored.train_rows, seed=settings.seed), stored.test_rows
-    task, band = settings.build_task(), settings.band
-    train = (
-        functools.partial(mixed_rows, settings.mixture())
-        if settings.train.mix
-        else functools.partial(task.train_rows, band)
-    )
+    task, band, parts = settings.build_task(), settings.band, settings.mixture()
+    train = functools.partial(mixed_rows, parts) if len(parts) > 1 else functools.partial(parts[0][0].train_rows, band)
     return (
         functools.partial(train, seed=settings.seed),
         functools.partial(task.test_rows, band=band, seed=settings.eval.seed),

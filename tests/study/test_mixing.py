@@ -42,6 +42,30 @@ def test_a_mixed_task_is_tested_though_the_main_band_would_not_fit_it(tmp_path):
     assert again.summary["band"].tolist() == ["5-10"]
 
 
+def test_training_rows_may_have_another_filler_than_test_rows():
+    blank, noise = (
+        row_sources(load_study(TINY, {"task.filler": tested, "train.filler": "mixed"}).runs[0].settings)
+        for tested in ("blank", "noise")
+    )
+    rows = blank[0](range(200)).input_ids
+    assert np.array_equal(rows, noise[0](range(200)).input_ids)
+    pure = (row_sources(load_study(TINY, {"task.filler": f}).runs[0].settings)[0] for f in ("blank", "noise"))
+    is_blank, is_noise = ((rows == source(range(200)).input_ids).all(axis=1) for source in pure)
+    assert (is_blank | is_noise).all()
+    assert 0.4 < is_noise.mean() < 0.6
+    assert [(source[1](9, range(50)).input_ids == 16).any(axis=1).mean() for source in (blank, noise)] == [1, 0]
+
+
+def test_a_training_filler_is_told_or_refused(tmp_path):
+    run_study(TINY, ["train.filler=noise"], out=tmp_path, progress=False)
+    for page in (tmp_path / "report.html", next(tmp_path.glob("runs/*/model/README.md"))):
+        assert "was trained with the noise filler" in page.read_text()
+    with pytest.raises(UsageError, match=r"train\.filler=null"):
+        export_dataset(TINY, ["train.filler=noise"], out=tmp_path / "data")
+    with pytest.raises(UsageError, match="a task that has a filler"):
+        load_study({"task": {"name": "odds_first"}, "train": {"filler": "noise"}})
+
+
 def test_a_run_inherits_its_attention(trained_model):
     study = {"task": {"name": "bucket_sort"}, "model": {"init_from": str(trained_model)}}
     with pytest.raises(UsageError, match="embed_tokens"):  # and not that the attention differs
