@@ -19,16 +19,18 @@ from distgen_hf.training.checkpoint import CheckpointError
 from distgen_hf.training.curve import Diverged
 from distgen_hf.training.loop import Training
 
-from ..files import make_folder, staged_folder, write_file, write_record
+from ..files import make_folder, read_record, staged_folder, write_file, write_record
 from ..launch import Team, describe_device, new_accelerator
 from ..pretrained import quiet_libraries
 from ..report.sentences import describe_seeds
 from .expand import Run
 from .folder import CHECKPOINT, ERROR, RESULT, run_folder, still_wanted
 from .saved import load_model
+from .schema import RunSettings
 from .scoring import row_sources, score_model, task_facts
 from .settings import dump_yaml
 from .tabulate import describe, tabulate
+from .twins import finished_twin
 
 Report = Callable[[str, int, int, str], None]  # the stage, how much is done, of how much, and a detail
 
@@ -42,7 +44,7 @@ def execute(run: Run, out: Path, team: Team, report: Report) -> str | None:
                 return None
             if not team.by_leader(lambda: still_wanted(out, run)):
                 return "another command has changed its settings"
-            _train_and_test(run, folder, team, report)
+            _train_and_test(run, folder, team.by_leader(lambda: finished_twin(out, run.name)), team, report)
             failure = None
         except Exception as error:
             foreseen = isinstance(error, Diverged | CheckpointError | FloatingPointError | OSError)
@@ -75,7 +77,7 @@ def _claim(folder: Path, report: Report) -> Iterator[bool]:
         lock.release()
 
 
-def _train_and_test(run: Run, folder: Path, team: Team, report: Report) -> None:
+def _train_and_test(run: Run, folder: Path, twin: Path | None, team: Team, report: Report) -> None:
     settings = run.settings
     task = settings.build_task()
     config = settings.build_config(task)
@@ -83,41 +85,61 @@ def _train_and_test(run: Run, folder: Path, team: Team, report: Report) -> None:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(derive_seed(settings.seed, "weights"))
         model = language_model_class(config.attention)(config)
-    if parent := settings.model.get("init_from"):
-        model.load_state_dict(load_model(parent).state_dict())
+    if origin := twin or settings.model.get("init_from"):
+        model.load_state_dict(load_model(str(origin)).state_dict())
 
     with _tracking(run, folder) as accelerator:
-        rows, ragged = row_sources(settings)[0], task.axis == "length"
-        training = Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
-        if team.by_leader((folder / CHECKPOINT).is_file):
-            training.restore(folder / CHECKPOINT)
-
-        def on_point(point: dict[str, Any]) -> None:
-            accelerator.log({f"train/{key}": point[key] for key in ("loss", "exact_match")}, step=point["step"])
-            report("training", point["step"], settings.train.steps, f"exact match {point['exact_match']:.2f}")
-
-        report("training", training.step, settings.train.steps, "")
-        training.run(save=lambda data: write_file(folder / CHECKPOINT, data), report=on_point)
+        if twin:
+            record = read_record(twin / RESULT) | {"seconds": 0.0}
+            for point in record["curve"]:
+                _log(accelerator, point)
+        else:
+            record = _train(model, settings, folder / CHECKPOINT, accelerator, team, report)
         started = time.perf_counter()
-        scores = score_model(model, settings, team, lambda done, total: report("testing", done, total, ""))
+        scores = score_model(model.to(team.device).eval(), settings, team, lambda *count: report("testing", *count, ""))
         for row in scores:
             accelerator.log({f"test/exact_match_by_{task.axis}": row["exact_match"]}, step=row[task.axis])
 
     if team.leads:
-        record = {
-            "scores": scores,
-            "curve": training.curve.points,
-            **task_facts(task),
-            "seconds": training.seconds + time.perf_counter() - started,
-            "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1),
-            "device": describe_device(team.device),
-            "dtype": training.precision,
-            "processes": team.size,
-        }
+        record |= {"scores": scores, **task_facts(task), "seconds": record["seconds"] + time.perf_counter() - started}
         with staged_folder(folder / "model") as staged:
             _save_model(model, run, record, staged)
         write_record(folder / RESULT, record)  # last, since this is what marks the run as finished
         (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _train(
+    model: DistGenLanguageModel,
+    settings: RunSettings,
+    checkpoint: Path,
+    accelerator: Accelerator,
+    team: Team,
+    report: Report,
+) -> dict[str, Any]:
+    """Take the steps that remain, and return what the run's record says of its training."""
+    rows, ragged = row_sources(settings)[0], settings.axis == "length"
+    training = Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
+    if team.by_leader(checkpoint.is_file):
+        training.restore(checkpoint)
+
+    def on_point(point: dict[str, Any]) -> None:
+        _log(accelerator, point)
+        report("training", point["step"], settings.train.steps, f"exact match {point['exact_match']:.2f}")
+
+    report("training", training.step, settings.train.steps, "")
+    training.run(save=lambda data: write_file(checkpoint, data), report=on_point)
+    return {
+        "curve": training.curve.points,
+        "seconds": training.seconds,
+        "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1),
+        "device": describe_device(team.device),
+        "dtype": training.precision,
+        "processes": team.size,
+    }
+
+
+def _log(accelerator: Accelerator, point: dict[str, Any]) -> None:
+    accelerator.log({f"train/{key}": point[key] for key in ("loss", "exact_match")}, step=point["step"])
 
 
 @contextlib.contextmanager
