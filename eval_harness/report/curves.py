@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -31,17 +32,13 @@ def study_figures(series: Sequence[Series]) -> list[Picture]:
     pictures = []
     with house_style():
         if axis == "length":
-            draw = functools.partial(_draw_scores, column="token_accuracy")
-            pictures += _figures(axis, f"Token accuracy against length. {lines}", tested, draw, axis, "token accuracy")
+            plot = Plot(axis, "token accuracy", functools.partial(_draw_scores, column="token_accuracy"))
+            pictures += _figures(axis, f"Token accuracy against length. {lines}", tested, plot)
         caption = f"Exact match against {axis}. {lines} A single seed is shaded by its 95% Wilson interval."
-        name = "exact_match" if axis == "length" else axis
-        pictures += _figures(name, caption, tested, _draw_scores, f"{axis} (tokens)", "exact match")
-        pictures += _figures(
-            "learning", f"Exact match {learning}", trained, _curves("exact_match"), "step", "exact match"
-        )
-        return pictures + _figures(
-            "loss", f"Loss per answer token {learning}", trained, _curves("loss"), "step", "loss"
-        )
+        plot = Plot(f"{axis} (tokens)", "exact match", _draw_scores, _draw_held_out)
+        pictures += _figures("exact_match" if axis == "length" else axis, caption, tested, plot)
+        pictures += _figures("learning", f"Exact match {learning}", trained, _by_step("exact_match"))
+        return pictures + _figures("loss", f"Loss per answer token {learning}", trained, _by_step("loss"))
 
 
 def run_figure(summary: pd.DataFrame, scores: pd.DataFrame) -> bytes:
@@ -54,39 +51,42 @@ def run_figure(summary: pd.DataFrame, scores: pd.DataFrame) -> bytes:
         return finish(figure, {series.label: line} | extras)
 
 
-Draw = Callable[[Axes, Series, int], tuple[Line2D, dict[str, Any]]]  # gives a line, and more for the legend
+@dataclass(frozen=True)
+class Plot:
+    """What each panel of a figure shows. Both functions also give entries for the legend."""
+
+    xlabel: str
+    ylabel: str
+    draw: Callable[[Axes, Series, int], tuple[Line2D, dict[str, Any]]]  # one series, with the number of its pen
+    mark: Callable[[Axes, Sequence[Series]], dict[str, Any]] = lambda axes, members: {}  # the panel as a whole
 
 
-def _figures(name: str, caption: str, series: list[Series], draw: Draw, xlabel: str, ylabel: str) -> list[Picture]:
+def _figures(name: str, caption: str, series: list[Series], plot: Plot) -> list[Picture]:
     """Where colours are too few for all variants but enough for those with seeds, the others move out."""
     firm = {each.label for each in series if not each.exploratory}
     if not 0 < len(firm) <= len(COLOURS) < len({each.label for each in series}):
-        return _pages(name, caption, series, draw, xlabel, ylabel)
+        return _pages(name, caption, series, plot)
     main, rest = ([each for each in series if (each.label in firm) == wanted] for wanted in (True, False))
     warning = f"Exploratory: fewer than {SEEDS} seeds. {caption}"
-    return [
-        *_pages(name, caption, main, draw, xlabel, ylabel),
-        *_pages(f"{name}-exploratory", warning, rest, draw, xlabel, ylabel),
-    ]
+    return _pages(name, caption, main, plot) + _pages(f"{name}-exploratory", warning, rest, plot)
 
 
-def _pages(name: str, caption: str, series: list[Series], draw: Draw, xlabel: str, ylabel: str) -> list[Picture]:
+def _pages(name: str, caption: str, series: list[Series], plot: Plot) -> list[Picture]:
     layout, labels = _arrange(series), list(dict.fromkeys(each.label for each in series))
     pictures = []
     for start in range(0, len(layout), MAX_PANELS):
         page = layout[start : start + MAX_PANELS]
         same_context = len({each.context_length for each in series}) == 1
-        figure, grid = panels([title for title, _ in page], xlabel, ylabel, share_x=same_context)
+        figure, grid = panels([title for title, _ in page], plot.xlabel, plot.ylabel, share_x=same_context)
         lines: dict[str, Any] = {}
         extras: dict[str, Any] = {}
         for axes, (_, members) in zip(grid, page, strict=True):
             for each in members:
-                line, more = draw(axes, each, labels.index(each.label) if len(labels) <= len(COLOURS) else 0)
+                line, more = plot.draw(axes, each, labels.index(each.label) if len(labels) <= len(COLOURS) else 0)
                 if each.label not in lines or line.get_linestyle() == "-":
                     lines[each.label] = line
                 extras |= more
-            if xlabel != "step":
-                extras |= _draw_held_out(axes, members)
+            extras |= plot.mark(axes, members)
         if len(labels) > len(COLOURS) and len({each.setting for each in series}) == 1:
             figure.suptitle(series[0].setting, x=0.01, ha="left", fontsize=11)
         number = f"-{start // MAX_PANELS + 1}" if start else ""
@@ -144,7 +144,7 @@ def _draw_background(axes: Axes, series: Series, column: str) -> dict[str, Any]:
     return {"training band": Patch(color=BAND), f"{blind} baseline": Line2D([], [], **BASELINE)}
 
 
-def _curves(column: str) -> Draw:
+def _by_step(column: str) -> Plot:
     def draw(axes: Axes, series: Series, number: int) -> tuple[Line2D, dict[str, Any]]:
         for _, run in series.training.groupby("run"):
             (line,) = axes.plot(run["step"], run[column], linewidth=1.2, **pen(number, len(run)))
@@ -152,4 +152,4 @@ def _curves(column: str) -> Draw:
             axes.set_ylim(-0.03, 1.03)
         return line, {}
 
-    return draw
+    return Plot("step", column.replace("_", " "), draw)

@@ -12,6 +12,7 @@ _NOTE = (
     "outside it, the lowest score of any seed at any distance, and the span that all of them hold. The time is that "
     f"of these runs, on a machine that may have been busy. A variant with fewer than {SEEDS} seeds is exploratory."
 )
+_HELD_OUT = " Held out is the mean over the distances that neither training nor the choice of settings saw."
 
 
 def leaderboard(series: Sequence[Series]) -> list[Grid]:
@@ -26,7 +27,7 @@ def leaderboard(series: Sequence[Series]) -> list[Grid]:
 
     marked = any(each.tuned_on for each in done)
     rows = [_row(each, marked) for each in sorted(done, key=rank)]
-    return [Grid("Leaderboard", without_constant(rows, ["task", "context", "band"]), _NOTE)]
+    return [Grid("Leaderboard", without_constant(rows, ["task", "context", "band"]), _NOTE + _HELD_OUT * marked)]
 
 
 def _learned(series: Series) -> pd.DataFrame:
