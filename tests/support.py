@@ -39,6 +39,7 @@ COMBINATIONS = [
     for encoding, cls in ENCODINGS.items()
     for positions in POSITIONS
     if cls.reads_positions or positions == "sequential"
+    if positions != "zigzag" or encoding == "rope"  # outside training it is `skip`
 ]
 
 

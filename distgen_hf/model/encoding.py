@@ -22,7 +22,7 @@ class Encoding(nn.Module, Component):
     used: a buffer would be rounded by `model.to(torch.bfloat16)`.
     """
 
-    reads_positions: ClassVar[bool] = True  # False refuses `randomized` and `skip`, which would do nothing
+    reads_positions: ClassVar[bool] = True  # False refuses all positions but `sequential`, as they would do nothing
     causal_only: ClassVar[bool] = False  # True refuses bidirectional attention
     has_table: ClassVar[bool] = False  # True if no position may reach `config.position_limit`
     layers_share_bias: ClassVar[bool] = False  # True computes `bias` once for all layers

@@ -57,8 +57,8 @@ class Block(nn.Module):
 
     def forward(
         self, hidden: Tensor, encoding: Encoding, frame: Frame, cache: Cache | None, shortcuts: Shortcuts
-    ) -> tuple[Tensor, Tensor | None]:
-        """The new residual stream at the tokens that are kept, and the attention weights if `frame.eager`."""
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The residual stream at the kept tokens, the attention weights if `frame.eager`, and the encoding's state."""
         query, key, value, state = self._project(hidden, encoding, shortcuts)
         if cache is not None:
             key, value = cache.update(key, value, self.layer)
@@ -66,9 +66,9 @@ class Block(nn.Module):
         mixed, weights = encoding.attend(query, key, value, replace(frame, layer=self.layer, state=state))
         hidden = pick(hidden, shortcuts.keep) + self.dropout(self.output(mixed.transpose(1, 2).flatten(2)))
         if self.pre_norm:
-            return hidden + self._mlp(self.mlp_norm(hidden)), weights
+            return hidden + self._mlp(self.mlp_norm(hidden)), weights, state
         hidden = self.attention_norm(hidden)
-        return self.mlp_norm(hidden + self._mlp(hidden)), weights
+        return self.mlp_norm(hidden + self._mlp(hidden)), weights, state
 
     def _mlp(self, hidden: Tensor) -> Tensor:
         return self.dropout(self.down(self.activation(self.up(hidden))))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import GenerationMixin, PreTrainedModel
 from transformers.cache_utils import Cache, DynamicCache
 from transformers.dynamic_module_utils import custom_object_save
-from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast, MaskedLMOutput
+from transformers.modeling_outputs import MaskedLMOutput
 from transformers.utils.generic import can_return_tuple
 
 from .configuration_distgen import BUILT_IN_ENCODINGS, DistGenConfig
@@ -18,6 +18,7 @@ from .encoding import ENCODINGS, Encoding
 from .frame import Frame
 from .layers import Block, Shortcuts, extend, pick
 from .options import OptionError
+from .outputs import DistGenCausalLMOutput, DistGenOutput
 
 HEADS = {"causal": "ForCausalLM", "bidirectional": "ForMaskedLM"}
 
@@ -93,13 +94,15 @@ class DistGenModel(DistGenPreTrainedModel):
         output_hidden_states: bool | None = None,
         positions: Tensor | None = None,
         keep: Tensor | None = None,
+        output_encoding_states: bool = False,
         **kwargs: Any,
-    ) -> BaseModelOutputWithPast:
-        """The usual transformers arguments, and two more.
+    ) -> DistGenOutput:
+        """The usual transformers arguments, and three more.
 
         `position_ids` are the tokens' places in their row, which `config.positions` then numbers. `positions`,
         (batch or 1, tokens), skips that step and goes to the encoding as it is. `keep`, (batch or 1, kept), names
-        the tokens to return; the last layer then computes no others.
+        the tokens to return; the last layer then computes no others. `output_encoding_states` also returns what
+        `Encoding.remember` gave in each layer.
         """
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("pass exactly one of input_ids and inputs_embeds")
@@ -124,22 +127,24 @@ class DistGenModel(DistGenPreTrainedModel):
         eager = bool(want_weights) or self.config._attn_implementation == "eager"
         frame = Frame(positions, index, real, all_queries=past == 0, causal=self.config.causal, eager=eager)
 
-        states, attentions = [], []
+        states, attentions, remembered = [], [], []
         prune = keep is not None and not (want_weights or want_states)
         for block in self.layers:
             states.append(hidden)
             only = keep if prune and block is self.layers[-1] else None
             if only is not None:
                 frame = replace(frame, query_index=only + past, all_queries=False, memo={})
-            hidden, weights = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup))
+            hidden, weights, state = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup))
             lookup = None
             attentions.append(weights if want_weights else None)
+            remembered.append(state)
         hidden = self.norm(hidden)
-        return BaseModelOutputWithPast(
+        return DistGenOutput(
             last_hidden_state=hidden if prune else pick(hidden, keep),
             cache=cache,
             hidden_states=(*states, hidden) if want_states else None,
             attentions=tuple(attentions) if want_weights else None,
+            encoding_states=tuple(remembered) if output_encoding_states else None,
         )
 
     def _scaled(self, embeddings: Tensor) -> Tensor:
@@ -216,7 +221,7 @@ class DistGenLanguageModel(DistGenPreTrainedModel):
 
     def _predict(
         self, logits_to_keep: int | Tensor, labels: Tensor | None, **inputs: Any
-    ) -> tuple[Tensor | None, Tensor, BaseModelOutputWithPast]:
+    ) -> tuple[Tensor | None, Tensor, DistGenOutput]:
         """The loss, the logits that were asked for, and what the transformer returned."""
         given = inputs["input_ids"] if inputs["input_ids"] is not None else inputs["inputs_embeds"]
         keep = flags = None
@@ -253,18 +258,19 @@ class DistGenForCausalLM(DistGenLanguageModel, GenerationMixin):
         use_cache: bool | None = None,
         logits_to_keep: int | Tensor = 0,
         **kwargs: Any,
-    ) -> CausalLMOutputWithPast:
+    ) -> DistGenCausalLMOutput:
         """`labels` line up with `input_ids` and are shifted here. `logits_to_keep` is a number of last tokens
         (0 for all), or indices, (kept,) or (batch, kept); only those tokens pass the last layer."""
         kwargs |= {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": position_ids}
         kwargs |= {"inputs_embeds": inputs_embeds, "cache": cache, "use_cache": use_cache}
         loss, logits, outputs = self._predict(logits_to_keep, labels, **kwargs)
-        return CausalLMOutputWithPast(
+        return DistGenCausalLMOutput(
             loss=loss,
             logits=logits,
             cache=outputs.cache,
             hidden_states=outputs.hidden_states,
             attentions=outputs.attentions,
+            encoding_states=outputs.encoding_states,
         )
 
 

@@ -118,6 +118,30 @@ class Skip(Positions):
         return max(2048, 8 * self.config.max_position_embeddings) if given is None else given
 
     def draw(self, rows: int, length: int, whole: bool, generator: torch.Generator | None = None) -> Tensor:
-        jumps = torch.randint(1, self.options.max_jump + 1, (rows, length), generator=generator)
-        jumps *= torch.rand(rows, length, generator=generator) < self.options.probability
-        return torch.arange(length) + jumps.cumsum(dim=1).clamp(max=max(self.limit - length, 0))
+        forward = _summed_jumps((rows, length), self.options.probability, self.options.max_jump, generator)
+        return torch.arange(length) + forward.clamp(max=max(self.limit - length, 0))
+
+
+@POSITIONS.register("zigzag")
+class Zigzag(Skip):
+    """`skip`, with short jumps back as well. Jumps forward alone never show a source nearer than the band has it."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Options(Skip.Options):
+        back_probability: float = 0.005
+        max_back: int = 16
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require(0 < self.back_probability <= 1, "back_probability", self.back_probability, "above 0 and at most 1")
+            require(self.max_back >= 1, "max_back", self.max_back, "at least 1")
+
+    def draw(self, rows: int, length: int, whole: bool, generator: torch.Generator | None = None) -> Tensor:
+        back = _summed_jumps((rows, length), self.options.back_probability, self.options.max_back, generator)
+        positions = super().draw(rows, length, whole, generator) - back
+        return (positions - positions.amin(dim=1, keepdim=True).clamp(max=0)).clamp(max=max(self.limit, length) - 1)
+
+
+def _summed_jumps(shape: tuple[int, int], probability: float, most: int, generator: torch.Generator | None) -> Tensor:
+    jumps = torch.randint(1, most + 1, shape, generator=generator)
+    return (jumps * (torch.rand(shape, generator=generator) < probability)).cumsum(dim=1)

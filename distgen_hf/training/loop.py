@@ -23,6 +23,7 @@ from ..tasks.dice import derive_seed
 from ..tasks.task import IGNORED, Rows
 from . import checkpoint
 from .curve import Curve
+from .penalty import gate_penalty
 from .recipe import Recipe
 from .soap import Soap
 
@@ -103,13 +104,20 @@ class Training:
             wait = part is not passes[-1] and processes > 1
             with self.accelerator.no_sync(self._parallel) if wait else contextlib.nullcontext():
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-                    logits = self._forward(
+                    output = self._forward(
                         self._send(rows.input_ids[part]),
                         positions=self._send(part_positions),
                         logits_to_keep=self._send(index[part]),
-                    ).logits
+                        output_encoding_states=recipe.gate_penalty > 0,
+                    )
+                logits = output.logits
                 loss = F.cross_entropy(logits.float().flatten(0, 1), self._send(targets[part].ravel()), reduction="sum")
-                (loss * scale).backward()
+                objective = loss * scale
+                if recipe.gate_penalty:
+                    objective += (
+                        recipe.gate_penalty * processes / len(rows) * gate_penalty(output.encoding_states).sum()
+                    )
+                objective.backward()
             self.curve.add(loss.detach(), logits.argmax(dim=-1), index[part], targets[part])
 
         if recipe.max_grad_norm is not None:

@@ -18,6 +18,7 @@ class Recipe(BaseModel):
     decay_fraction: float = Field(default=0.3, ge=0, le=1)  # of the steps, at the end
     weight_decay: float = Field(default=0.01, ge=0)  # of matrices only
     max_grad_norm: float | None = Field(default=1.0, gt=0)
+    gate_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)  # for `forgetting` only
     gradient_accumulation: int = Field(default=1, ge=1)  # passes that each process divides its rows into
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto: bf16 on a GPU that has it
     compile: bool | Literal["auto"] = "auto"

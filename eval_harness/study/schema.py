@@ -152,6 +152,9 @@ def resolve(given: dict[str, Any]) -> RunSettings:
     settings = settings.model_copy(update={"train": train, "eval": tests})
     with section("model"):
         settings = settings.model_copy(update={"model": _resolve_model(settings, task, parent)})
+    if train.gate_penalty and (settings.model["encoding"] != "forgetting" or settings.model["num_hidden_layers"] < 2):
+        problem = "applies only to the encoding 'forgetting', from its second layer on. Set it to 0."
+        raise OptionError("train.gate_penalty", problem)
     if stored:
         _check_dataset(settings, stored.record)
     return settings

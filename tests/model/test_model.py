@@ -59,6 +59,7 @@ def test_an_encoding_reads_positions_if_it_says_so(encoding):
         ("rope", "skip", {"position_options": {"probability": 0.5}}),
         ("rope", "skip", {"position_options": {"max_jump": 2}}),
         ("rope", "skip", {"position_options": {"max_position": 33}}),
+        ("rope", "zigzag", {"position_options": {"back_probability": 0.5}}),
     ],
 )
 def test_every_option_changes_the_logits(encoding, positions, change):
@@ -111,6 +112,23 @@ def test_skip_jumps_in_training_only_and_stays_in_the_table():
     assert (drawn.diff() >= 1).all()
     assert drawn.max() == 299
     assert (drawn[:, :4].diff() > 1).float().mean() == pytest.approx(0.1, abs=0.03)
+    assert torch.equal(model(IDS).logits, model(IDS, positions=torch.arange(14)[None]).logits)
+
+
+def test_zigzag_jumps_back_as_often_and_as_far_as_it_is_told():
+    options = {"probability": 1e-9, "back_probability": 0.1, "max_back": 4}
+    numbering = perturbed_model("rope", "zigzag", position_options=options).config.numbering()
+    steps = numbering.draw(500, 32, False, torch.Generator().manual_seed(0)).diff()
+    assert steps.unique().tolist() == [-3, -2, -1, 0, 1]
+    assert (steps < 1).float().mean() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("back_probability", [0.01, 0.3, 1])
+def test_zigzag_stays_in_the_table_and_out_of_the_tests(back_probability):
+    options = {"max_position": 300, "probability": 0.1, "back_probability": back_probability, "max_back": 40}
+    model = perturbed_model("learned", "zigzag", position_options=options)
+    drawn = model.config.numbering().draw(500, 32, False, torch.Generator().manual_seed(0))
+    assert 0 <= drawn.min() < drawn.max() < 300
     assert torch.equal(model(IDS).logits, model(IDS, positions=torch.arange(14)[None]).logits)
 
 

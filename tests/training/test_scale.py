@@ -20,6 +20,7 @@ STUDY = {
         "skip": {"model.positions": "skip"},
         "diverges": {"train.learning_rate": 1e30},
         "accumulates": {"model.encoding": "t5", "model.positions": "randomized", "train.gradient_accumulation": 2},
+        "penalty": {"model.encoding": "forgetting", "train.gate_penalty": 0.01},
     },
 }
 
@@ -33,9 +34,9 @@ def alone(tmp_path_factory):
 
 def assert_same(folder, alone):
     together = load_results(folder)
-    assert together.summary["status"].tolist() == ["done", "failed", "done"]
-    assert together.training["step"].tolist() == [*range(1, 21)] * 2
-    assert together.results["n"].tolist() == [23] * 6
+    assert together.summary["status"].tolist() == ["done", "failed", "done", "done"]
+    assert together.training["step"].tolist() == [*range(1, 21)] * 3
+    assert together.results["n"].tolist() == [23] * 9
     pd.testing.assert_frame_equal(together.training, alone.training, atol=1e-4, rtol=0)
     pd.testing.assert_frame_equal(together.results, alone.results, atol=1e-4, rtol=0)
 

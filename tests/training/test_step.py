@@ -82,3 +82,20 @@ def test_7_and_13_steps_equal_20_bit_for_bit(tmp_path, positions, optimizer):
     (tmp_path / "saved").write_bytes(checkpoints[0].replace(b'"format_version":"1"', b'"format_version":"2"'))
     with pytest.raises(CheckpointError, match="has format 2"):
         resumed.restore(tmp_path / "saved")
+
+
+def test_the_gate_penalty_has_the_gradient_of_its_formula():
+    model = perturbed_model("forgetting", num_hidden_layers=3)
+    plain, batch = copy.deepcopy(model).double(), rows(range(5))
+    output = plain(torch.tensor(batch.input_ids), labels=torch.tensor(batch.labels), output_hidden_states=True)
+    objective = output.loss
+    for layer in (1, 2):
+        normed = plain.model.layers[layer].attention_norm(output.hidden_states[layer])
+        gates = torch.sigmoid(plain.model.encoding.gates[layer](normed) + 2)
+        objective = objective + 0.3 * torch.log(1 - gates.log() / 1e-5).mean()
+    objective.backward()
+
+    run, found = training(model, gate_penalty=0.3, gradient_accumulation=2, max_grad_norm=None, steps=1), []
+    run.optimizer.register_step_pre_hook(lambda *_: found.extend(p.grad.double() for p in model.parameters()))
+    assert losses(run) == pytest.approx([output.loss.item()], abs=1e-4)  # the curve shows the task's loss alone
+    torch.testing.assert_close(found, [p.grad for p in plain.parameters()], atol=1e-5, rtol=1e-3)
