@@ -12,7 +12,7 @@ _NOTE = (
     "outside it, the lowest score of any seed at any distance, and the span that all of them hold. The time is that "
     f"of these runs, on a machine that may have been busy. A variant with fewer than {SEEDS} seeds is exploratory."
 )
-_HELD_OUT = " Held out is the mean over the distances that neither training nor the choice of settings saw."
+_HELD_OUT = " Held out is the mean outside the band and the distances that the study says it was tuned on."
 
 
 def leaderboard(series: Sequence[Series]) -> list[Grid]:

@@ -25,7 +25,7 @@ from ..pretrained import quiet_libraries
 from ..report.sentences import describe_seeds
 from .expand import Run
 from .folder import CHECKPOINT, ERROR, RESULT, run_folder, still_wanted
-from .saved import load_model
+from .saved import fingerprint, load_model
 from .schema import RunSettings
 from .scoring import row_sources, score_model, task_facts
 from .settings import dump_yaml
@@ -129,6 +129,7 @@ def _train(
     report("training", training.step, settings.train.steps, "")
     training.run(save=lambda data: write_file(checkpoint, data), report=on_point)
     return {
+        "weights": fingerprint(model),
         "curve": training.curve.points,
         "seconds": training.seconds,
         "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1),

@@ -51,8 +51,17 @@ def test_only_the_same_training_is_shared(changes, expected, tmp_path, trainings
     assert len(trainings) == len(set(weights(tmp_path).values())) == expected
 
 
-def test_a_deleted_model_is_trained_again(tmp_path, trainings):
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: shutil.rmtree(path.parent),
+        lambda path: path.write_bytes(path.read_bytes()[:-9]),
+        lambda path: path.write_bytes(path.read_bytes()[:-4] + bytes(4)),
+    ],
+    ids=["deleted", "truncated", "changed"],
+)
+def test_a_spoilt_model_is_trained_again(spoil, tmp_path, trainings):
     run({"sweep.eval.seed": [0]}, tmp_path)
-    shutil.rmtree(next(tmp_path.glob("runs/*/model")))
+    spoil(next(tmp_path.glob("runs/*/model/model.safetensors")))
     assert run({"sweep.eval.seed": [0, 1]}, tmp_path).summary["status"].tolist() == ["done", "done"]
     assert len(trainings) == 2
