@@ -1,14 +1,14 @@
 # The recipe of `cure` with one thing changed at a time. Rows have both fillers, unless a variant says otherwise.
 task: {name: full_copy, context_length: 256, copy_length: 5, filler: mixed}
-model: {encoding: forgetting, hidden_size: 64, num_hidden_layers: 2, num_attention_heads: 4, intermediate_size: 128}
-train: {distances: 15-25, steps: 1000, batch_size: 4, optimizer: soap, learning_rate: 3e-3}
-eval: {distances: [0-2, 5-30:5, 40-200:20, largest], tuned_on: 0-100, examples: 128, seed: 2}
+model: {encoding: forgetting, hidden_size: 64, num_hidden_layers: 3, num_attention_heads: 4, intermediate_size: 128}
+train: {distances: 15-25, gate_penalty: 4e-4, steps: 1000, batch_size: 4, optimizer: soap, learning_rate: 3e-3}
+eval: {distances: [0-2, 5-30:5, 40-200:20, largest], tuned_on: 0-100, examples: 128, seed: 3}
 variants:
-  keyed: {task.name: keyed_copy}
+  keyed: {task.name: keyed_copy, train.steps: 2000}  # a harder task, which 1,000 steps do not finish learning
   single: {task.layout: single}
   end: {task.layout: end}
   one-distance: {train.distances: 20, sweep.task.name: [full_copy, selective_copy]}
   blank-only: {task.filler: blank}
-  rope: {model.encoding: rope}
+  no-penalty: {train.gate_penalty: 0}
 sweep:
-  seed: [4, 5, 6]
+  seed: [7, 8, 9]

@@ -1,10 +1,17 @@
-# The best recipe found: `forgetting` attention, trained on both fillers, and tested on each at every distance.
+# The best recipe found: `forgetting` attention with a penalty on its gates, trained on both fillers and tested on each.
 # It was chosen on distances up to 100, with other seeds and other test rows than these.
 task: {context_length: 256, copy_length: 5}
-model: {encoding: forgetting, hidden_size: 64, num_hidden_layers: 2, num_attention_heads: 4, intermediate_size: 128}
-train: {distances: 15-25, filler: mixed, steps: 1000, batch_size: 4, optimizer: soap, learning_rate: 3e-3}
-eval: {distances: all, tuned_on: 0-100, examples: 100, seed: 2}
+model: {encoding: forgetting, hidden_size: 64, num_hidden_layers: 3, num_attention_heads: 4, intermediate_size: 128}
+train:
+  distances: 15-25
+  filler: mixed
+  gate_penalty: 4e-4
+  steps: 1000
+  batch_size: 4
+  optimizer: soap
+  learning_rate: 3e-3
+eval: {distances: all, tuned_on: 0-100, examples: 100, seed: 3}
 sweep:
   task.name: [full_copy, selective_copy]
   task.filler: [blank, noise]
-  seed: [4, 5, 6]
+  seed: [7, 8, 9]

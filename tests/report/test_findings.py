@@ -17,6 +17,7 @@ GRIDS = {
     "transfer": "Transfer",
     "cure": "Leaderboard",
     "cure-controls": "Leaderboard",
+    "cure-rope": "Leaderboard",
 }
 
 

@@ -9,7 +9,7 @@ model:
   encoding: forgetting
   positions: sequential
   hidden_size: 64
-  num_hidden_layers: 2
+  num_hidden_layers: 3
   num_attention_heads: 4
   intermediate_size: 128
   norm: pre
@@ -32,6 +32,7 @@ train:
   checkpoint_every: 500
   distances: 15-25
   log_with: null
+  gate_penalty: 0.0004
 eval:
   distances:
   - 0-2
@@ -40,11 +41,12 @@ eval:
   - largest
   tuned_on: 0-100
   examples: 128
-  seed: 2
+  seed: 3
 dataset: null
 variants:
   keyed:
     task.name: keyed_copy
+    train.steps: 2000
   single:
     task.layout: single
   end:
@@ -56,10 +58,10 @@ variants:
     - selective_copy
   blank-only:
     task.filler: blank
-  rope:
-    model.encoding: rope
+  no-penalty:
+    train.gate_penalty: 0
 sweep:
   seed:
-  - 4
-  - 5
-  - 6
+  - 7
+  - 8
+  - 9

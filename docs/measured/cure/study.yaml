@@ -7,7 +7,7 @@ model:
   encoding: forgetting
   positions: sequential
   hidden_size: 64
-  num_hidden_layers: 2
+  num_hidden_layers: 3
   num_attention_heads: 4
   intermediate_size: 128
   norm: pre
@@ -24,6 +24,7 @@ train:
   decay_fraction: 0.3
   weight_decay: 0.01
   max_grad_norm: 1
+  gate_penalty: 0.0004
   gradient_accumulation: 1
   precision: auto
   compile: auto
@@ -35,7 +36,7 @@ eval:
   distances: all
   tuned_on: 0-100
   examples: 100
-  seed: 2
+  seed: 3
 dataset: null
 sweep:
   task.name:
@@ -45,6 +46,6 @@ sweep:
   - blank
   - noise
   seed:
-  - 4
-  - 5
-  - 6
+  - 7
+  - 8
+  - 9
