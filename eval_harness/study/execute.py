@@ -90,13 +90,15 @@ def _train_and_test(run: Run, folder: Path, twin: Path | None, team: Team, repor
 
     with _tracking(run, folder) as accelerator:
         if twin:
-            record = read_record(twin / RESULT) | {"seconds": 0.0}
+            record = read_record(twin / RESULT)
+            record["seconds"] = 0.0
             for point in record["curve"]:
                 _log(accelerator, point)
         else:
             record = _train(model, settings, folder / CHECKPOINT, accelerator, team, report)
         started = time.perf_counter()
-        scores = score_model(model.to(team.device).eval(), settings, team, lambda *count: report("testing", *count, ""))
+        model.to(team.device).eval()
+        scores = score_model(model, settings, team, lambda done, total: report("testing", done, total, ""))
         for row in scores:
             accelerator.log({f"test/exact_match_by_{task.axis}": row["exact_match"]}, step=row[task.axis])
 
