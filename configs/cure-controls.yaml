@@ -4,7 +4,7 @@ model: {encoding: forgetting, hidden_size: 64, num_hidden_layers: 3, num_attenti
 train: {distances: 15-25, gate_penalty: 4e-4, steps: 1000, batch_size: 4, optimizer: soap, learning_rate: 3e-3}
 eval: {distances: [0-2, 5-30:5, 40-200:20, largest], tuned_on: 0-100, examples: 128, seed: 3}
 variants:
-  keyed: {task.name: keyed_copy, train.steps: 2000}  # a harder task, which 1,000 steps do not finish learning
+  keyed: {task.name: keyed_copy, train.steps: 2000}  # a harder task, which is slower to learn
   single: {task.layout: single}
   end: {task.layout: end}
   one-distance: {train.distances: 20, sweep.task.name: [full_copy, selective_copy]}
