@@ -26,6 +26,7 @@ class Encoding(nn.Module, Component):
     causal_only: ClassVar[bool] = False  # True refuses bidirectional attention
     has_table: ClassVar[bool] = False  # True if no position may reach `config.position_limit`
     layers_share_bias: ClassVar[bool] = False  # True computes `bias` once for all layers
+    attend_adds_noise: ClassVar[bool] = False  # True if an override of `attend` adds `frame.noise` to its logits
 
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__()
@@ -35,6 +36,10 @@ class Encoding(nn.Module, Component):
     @classmethod
     def check(cls, config: "DistGenConfig", options: Any) -> None:
         """Raise `OptionError` if this encoding cannot work in a model of this shape."""
+
+    @classmethod
+    def takes_noise(cls) -> bool:
+        return cls.attend is Encoding.attend or cls.attend_adds_noise
 
     def embed(self, hidden: Tensor, positions: Tensor) -> Tensor:
         """Change the token embeddings, (batch, tokens, width), given their positions, (batch, tokens)."""
@@ -62,6 +67,8 @@ class Encoding(nn.Module, Component):
                 bias = frame.once("bias", lambda: self._masked_bias(query, key, frame))
             else:
                 bias = self._masked_bias(query, key, frame)
+            if frame.noise is not None:
+                bias = (torch.where(frame.mask, 0.0, -torch.inf) if bias is None else bias) + frame.noise[:, :, None]
 
             if frame.eager:
                 logits = scaled_logits(query, key)

@@ -24,7 +24,7 @@ class Forgetting(Encoding):
     With f_t = sigmoid(w.x_t + b) for each head, key j's logit gets log f_{j+1} + ... + log f_i.
     """
 
-    causal_only, reads_positions = True, False
+    causal_only, reads_positions, attend_adds_noise = True, False, True
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
@@ -50,6 +50,8 @@ class Forgetting(Encoding):
         if frame.eager or (length > FUSED_KEYS and not frame.all_queries):
             return super().attend(query, key, value, frame)
         totals = _running_totals(frame)
+        if frame.noise is not None:
+            totals = totals - frame.noise[..., None]
         if length <= FUSED_KEYS:
             return _fused(query, key, value, totals, frame), None
         outputs = []

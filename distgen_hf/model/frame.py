@@ -27,6 +27,7 @@ class Frame:
     state: Tensor | None = None  # (batch, heads, keys, features): what `Encoding.remember` kept for each key
     eager: bool = False  # attention weights are wanted
     memo: dict[str, Any] = field(default_factory=dict)
+    noise: Tensor | None = None  # (batch, heads, keys): to be added to each key's logits
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
         """`compute()`, shared between the layers that have the same queries."""

@@ -95,17 +95,20 @@ class DistGenModel(DistGenPreTrainedModel):
         positions: Tensor | None = None,
         keep: Tensor | None = None,
         output_encoding_states: bool = False,
+        attention_noise: Tensor | None = None,
         **kwargs: Any,
     ) -> DistGenOutput:
-        """The usual transformers arguments, and three more.
+        """The usual transformers arguments, and four more.
 
         `position_ids` are the tokens' places in their row, which `config.positions` then numbers. `positions`,
         (batch or 1, tokens), skips that step and goes to the encoding as it is. `keep`, (batch or 1, kept), names
         the tokens to return; the last layer then computes no others. `output_encoding_states` also returns what
-        `Encoding.remember` gave in each layer.
+        `Encoding.remember` gave in each layer. `attention_noise`, (batch, layers, heads, keys), is added to the logits.
         """
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("pass exactly one of input_ids and inputs_embeds")
+        if attention_noise is not None and not self.encoding.takes_noise():
+            raise ValueError(f"encoding '{self.config.encoding}' takes no attention_noise")
         hidden = self._scaled(self.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds)
         want_weights = self.config.output_attentions if output_attentions is None else output_attentions
         want_states = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
@@ -134,6 +137,8 @@ class DistGenModel(DistGenPreTrainedModel):
             only = keep if prune and block is self.layers[-1] else None
             if only is not None:
                 frame = replace(frame, query_index=only + past, all_queries=False, memo={})
+            if attention_noise is not None:
+                frame = replace(frame, noise=attention_noise[:, block.layer])
             hidden, weights, state = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup))
             lookup = None
             attentions.append(weights if want_weights else None)

@@ -23,8 +23,8 @@ from ..tasks.dice import derive_seed
 from ..tasks.task import IGNORED, Rows
 from . import checkpoint
 from .curve import Curve
-from .penalty import gate_penalty
 from .recipe import Recipe
+from .regularizers import attention_noise, gate_penalty
 from .soap import Soap
 
 CURVE_POINTS = 100
@@ -94,7 +94,7 @@ class Training:
         recipe, rank, processes = self.recipe, self.accelerator.process_index, self.accelerator.num_processes
         rows = self.rows(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
         index, targets = rows.targets(at_least=self._least_width)
-        positions = self._draw_positions(rows)
+        positions, noise = self._draw_positions(rows), self._draw_noise(rows)
         # Gradients are averaged over the processes, so each scales its sum up to give the global mean.
         scale = processes / int((targets != IGNORED).sum())
 
@@ -109,6 +109,7 @@ class Training:
                         positions=self._send(part_positions),
                         logits_to_keep=self._send(index[part]),
                         output_encoding_states=recipe.gate_penalty > 0,
+                        attention_noise=None if noise is None else self._send(noise[part]),
                     )
                 logits = output.logits
                 loss = F.cross_entropy(logits.float().flatten(0, 1), self._send(targets[part].ravel()), reduction="sum")
@@ -147,6 +148,14 @@ class Training:
         generator = torch.Generator().manual_seed(derive_seed(self.seed, "positions", self.step))
         drawn = self._numbering.draw(len(rows), length, self._whole_rows, generator)
         return np.arange(length)[None] if drawn is None else drawn[:, :length].numpy()
+
+    def _draw_noise(self, rows: Rows) -> np.ndarray | None:
+        """Attention noise for the global batch, so that it does not depend on how the rows are divided."""
+        if not self.recipe.attention_noise:
+            return None
+        config, seed = self.model.config, derive_seed(self.seed, "noise", self.step)
+        shape = len(rows), config.num_hidden_layers, config.num_attention_heads, rows.input_ids.shape[1]
+        return attention_noise(*shape, deviation=self.recipe.noise(self.step), seed=seed)
 
     def _send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

@@ -152,9 +152,8 @@ def resolve(given: dict[str, Any]) -> RunSettings:
     settings = settings.model_copy(update={"train": train, "eval": tests})
     with section("model"):
         settings = settings.model_copy(update={"model": _resolve_model(settings, task, parent)})
-    if train.gate_penalty and (settings.model["encoding"] != "forgetting" or settings.model["num_hidden_layers"] < 2):
-        problem = "applies only to the encoding 'forgetting', from its second layer on. Set it to 0."
-        raise OptionError("train.gate_penalty", problem)
+    with section("train"):
+        _check_regularizers(train, settings.model)
     if stored:
         _check_dataset(settings, stored.record)
     return settings
@@ -261,6 +260,17 @@ def _check_training(train: Train) -> None:
         raise OptionError("log_with", f"unknown tracker {train.log_with!r}. {hint}")
     if train.log_with not in map(str, get_available_trackers()):
         raise OptionError("log_with", f"{train.log_with} is not installed. Run: pip install {train.log_with}")
+
+
+def _check_regularizers(train: Train, model: dict[str, Any]) -> None:
+    encoding = model["encoding"]
+    if train.gate_penalty and encoding != "forgetting":
+        raise OptionError("gate_penalty", f"applies only to the encoding 'forgetting', not '{encoding}'. Set it to 0.")
+    if train.attention_noise and not ENCODINGS[encoding].takes_noise():
+        raise OptionError("attention_noise", f"'{encoding}' has its own attention, which takes no noise. Set it to 0.")
+    for key in ("gate_penalty", "attention_noise"):
+        if getattr(train, key) and model["num_hidden_layers"] == 1:
+            raise OptionError(key, "applies from the second layer on, and the model has one. Set it to 0.")
 
 
 def _in_plain_words(error: ValidationError) -> OptionError:

@@ -36,6 +36,8 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("eval: {tuned_on: 100-0}", ["eval.tuned_on", "Write 0-100"]),
         ("task: {name: odds_first}\neval: {tuned_on: 5}", ["eval.tuned_on", "a task of lengths"]),
         ("train: {optimizer: adam}", ["train.optimizer", "'adamw' or 'soap'"]),
+        ("model: {encoding: stick_breaking}\ntrain: {attention_noise: 4}", ["s.yaml:2", "takes no noise"]),
+        ("model: {num_hidden_layers: 1}\ntrain: {attention_noise: 4}", ["train.attention_noise", "second layer"]),
         ("train: {gate_penalty: 1e-4}", ["s.yaml:1", "train.gate_penalty", "only to the encoding 'forgetting'"]),
         ("model: {encoding: forgetting, num_hidden_layers: 1}\ntrain: {gate_penalty: 1}", ["s.yaml:2", "second layer"]),
         ("model: {positions: zigzag, position_options: {max_back: 0}}", ["position_options.max_back", "at least 1"]),

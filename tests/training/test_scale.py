@@ -20,7 +20,7 @@ STUDY = {
         "skip": {"model.positions": "skip"},
         "diverges": {"train.learning_rate": 1e30},
         "accumulates": {"model.encoding": "t5", "model.positions": "randomized", "train.gradient_accumulation": 2},
-        "penalty": {"model.encoding": "forgetting", "train.gate_penalty": 0.01},
+        "penalty": {"model.encoding": "forgetting", "train.gate_penalty": 0.01, "train.attention_noise": 2},
     },
 }
 

@@ -61,14 +61,14 @@ def test_bf16_stays_near_fp32():
 @pytest.mark.slow
 def test_compiled_losses_equal_eager_ones():
     plain, compiled = (
-        losses(training(perturbed_model("rope", "skip", num_hidden_layers=1), compile=on)) for on in (False, True)
+        losses(training(perturbed_model("rope", "skip"), attention_noise=2, compile=on)) for on in (False, True)
     )
     assert compiled == pytest.approx(plain, abs=1e-4)
 
 
 @pytest.mark.parametrize(("positions", "optimizer"), [("skip", "adamw"), ("randomized", "adamw"), ("skip", "soap")])
 def test_7_and_13_steps_equal_20_bit_for_bit(tmp_path, positions, optimizer):
-    recipe, checkpoints = {"steps": 20, "optimizer": optimizer}, []
+    recipe, checkpoints = {"steps": 20, "optimizer": optimizer, "attention_noise": 2}, []
     whole = training(perturbed_model("t5", positions, dropout=0.1), checkpoint_every=7, **recipe)
     whole.run(save=checkpoints.append)
     (tmp_path / "saved").write_bytes(checkpoints[0])
@@ -99,3 +99,17 @@ def test_the_gate_penalty_has_the_gradient_of_its_formula():
     run.optimizer.register_step_pre_hook(lambda *_: found.extend(p.grad.double() for p in model.parameters()))
     assert losses(run) == pytest.approx([output.loss.item()], abs=1e-4)  # the curve shows the task's loss alone
     torch.testing.assert_close(found, [p.grad for p in plain.parameters()], atol=1e-5, rtol=1e-3)
+
+
+def test_attention_noise_rises_over_the_second_quarter_and_spares_the_first_layer():
+    model, given = perturbed_model("forgetting", num_hidden_layers=3), []
+    model.register_forward_pre_hook(lambda _, __, inputs: given.append(inputs["attention_noise"]), with_kwargs=True)
+    noisy = losses(training(model, attention_noise=4, steps=8))
+    noise = torch.stack(given)
+    assert not noise[:, :, 0].any()
+    assert noise[:, :, 1:].flatten(1).std(dim=1).tolist() == pytest.approx([0, 0, 0, 2, 4, 4, 4, 4], rel=0.1)
+    assert torch.corrcoef(noise[4:].flatten(1)).triu(1).abs().max() < 0.15  # drawn anew at each step
+
+    quiet = losses(training(perturbed_model("forgetting", num_hidden_layers=3), steps=8))
+    assert noisy[:3] == quiet[:3]
+    assert noisy[3] != quiet[3]
