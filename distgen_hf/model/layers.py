@@ -56,14 +56,29 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(
-        self, hidden: Tensor, encoding: Encoding, frame: Frame, cache: Cache | None, shortcuts: Shortcuts
+        self,
+        hidden: Tensor,
+        encoding: Encoding,
+        frame: Frame,
+        cache: Cache | None,
+        shortcuts: Shortcuts,
+        watch: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """The residual stream at the kept tokens, the attention weights if `frame.eager`, and the encoding's state."""
+        """The residual stream at the kept tokens, the attention weights, and the encoding's state.
+
+        The weights are those of the tokens at `watch`, (batch or 1, watched), or else of all if `frame.eager`.
+        """
         query, key, value, state = self._project(hidden, encoding, shortcuts)
         if cache is not None:
             key, value = cache.update(key, value, self.layer)
             state = None if state is None else extend(cache, self.state_slot, state)
-        mixed, weights = encoding.attend(query, key, value, replace(frame, layer=self.layer, state=state))
+        frame = replace(frame, layer=self.layer, state=state)
+        mixed, weights = encoding.attend(query, key, value, frame)
+        if watch is not None:
+            past = key.shape[2] - hidden.shape[1]
+            few = replace(frame, query_index=watch + past, all_queries=False, eager=True, memo={})
+            query = self._heads(self.query(self._attention_input(pick(hidden, watch))))
+            weights = encoding.attend(query, key, value, few)[1]
         hidden = pick(hidden, shortcuts.keep) + self.dropout(self.output(mixed.transpose(1, 2).flatten(2)))
         if self.pre_norm:
             return hidden + self._mlp(self.mlp_norm(hidden)), weights, state
@@ -73,17 +88,22 @@ class Block(nn.Module):
     def _mlp(self, hidden: Tensor) -> Tensor:
         return self.dropout(self.down(self.activation(self.up(hidden))))
 
+    def _attention_input(self, hidden: Tensor) -> Tensor:
+        return self.attention_norm(hidden) if self.pre_norm else hidden
+
+    def _heads(self, projected: Tensor) -> Tensor:
+        return projected.unflatten(-1, (-1, self.head_size)).transpose(1, 2)
+
     def _project(
         self, hidden: Tensor, encoding: Encoding, shortcuts: Shortcuts
     ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         if shortcuts.lookup is None:
-            normed = self.attention_norm(hidden) if self.pre_norm else hidden
+            normed = self._attention_input(hidden)
             query, key, value = self.query(pick(normed, shortcuts.keep)), self.key(normed), self.value(normed)
             state = encoding.remember(normed, self.layer)
         else:
             table, ids = shortcuts.lookup
-            normed = self.attention_norm(table) if self.pre_norm else table
+            normed = self._attention_input(table)
             query, key, value = (F.embedding(ids, linear(normed)) for linear in (self.query, self.key, self.value))
             query, state = pick(query, shortcuts.keep), None
-        query, key, value = (x.unflatten(-1, (-1, self.head_size)).transpose(1, 2) for x in (query, key, value))
-        return query, key, value, state
+        return self._heads(query), self._heads(key), self._heads(value), state

@@ -96,14 +96,16 @@ class DistGenModel(DistGenPreTrainedModel):
         keep: Tensor | None = None,
         output_encoding_states: bool = False,
         attention_noise: Tensor | None = None,
+        watch: Tensor | None = None,
         **kwargs: Any,
     ) -> DistGenOutput:
-        """The usual transformers arguments, and four more.
+        """The usual transformers arguments, and five more.
 
         `position_ids` are the tokens' places in their row, which `config.positions` then numbers. `positions`,
         (batch or 1, tokens), skips that step and goes to the encoding as it is. `keep`, (batch or 1, kept), names
         the tokens to return; the last layer then computes no others. `output_encoding_states` also returns what
         `Encoding.remember` gave in each layer. `attention_noise`, (batch, layers, heads, keys), is added to the logits.
+        `watch`, (batch or 1, watched), returns `attentions` for those tokens alone, far cheaper than for all.
         """
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("pass exactly one of input_ids and inputs_embeds")
@@ -132,23 +134,23 @@ class DistGenModel(DistGenPreTrainedModel):
 
         states, attentions, remembered = [], [], []
         prune = keep is not None and not (want_weights or want_states)
-        for block in self.layers:
+        for layer, block in enumerate(self.layers):
             states.append(hidden)
             only = keep if prune and block is self.layers[-1] else None
             if only is not None:
                 frame = replace(frame, query_index=only + past, all_queries=False, memo={})
             if attention_noise is not None:
-                frame = replace(frame, noise=attention_noise[:, block.layer])
-            hidden, weights, state = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup))
+                frame = replace(frame, noise=attention_noise[:, layer])
+            hidden, weights, state = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup), watch)
             lookup = None
-            attentions.append(weights if want_weights else None)
+            attentions.append(weights)
             remembered.append(state)
         hidden = self.norm(hidden)
         return DistGenOutput(
             last_hidden_state=hidden if prune else pick(hidden, keep),
             cache=cache,
             hidden_states=(*states, hidden) if want_states else None,
-            attentions=tuple(attentions) if want_weights else None,
+            attentions=tuple(attentions) if want_weights or watch is not None else None,
             encoding_states=tuple(remembered) if output_encoding_states else None,
         )
 

@@ -24,7 +24,7 @@ from ..tasks.task import IGNORED, Rows
 from . import checkpoint
 from .curve import Curve
 from .recipe import Recipe
-from .regularizers import attention_noise, gate_penalty
+from .regularizers import drawn_inputs, penalty
 from .soap import Soap
 
 CURVE_POINTS = 100
@@ -94,7 +94,8 @@ class Training:
         recipe, rank, processes = self.recipe, self.accelerator.process_index, self.accelerator.num_processes
         rows = self.rows(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
         index, targets = rows.targets(at_least=self._least_width)
-        positions, noise = self._draw_positions(rows), self._draw_noise(rows)
+        positions = self._draw_positions(rows)
+        drawn = drawn_inputs(recipe, self.model.config, rows, step=self.step, seed=self.seed)
         # Gradients are averaged over the processes, so each scales its sum up to give the global mean.
         scale = processes / int((targets != IGNORED).sum())
 
@@ -109,16 +110,11 @@ class Training:
                         positions=self._send(part_positions),
                         logits_to_keep=self._send(index[part]),
                         output_encoding_states=recipe.gate_penalty > 0,
-                        attention_noise=None if noise is None else self._send(noise[part]),
+                        **{name: self._send(array[part]) for name, array in drawn.items()},
                     )
                 logits = output.logits
                 loss = F.cross_entropy(logits.float().flatten(0, 1), self._send(targets[part].ravel()), reduction="sum")
-                objective = loss * scale
-                if recipe.gate_penalty:
-                    objective += (
-                        recipe.gate_penalty * processes / len(rows) * gate_penalty(output.encoding_states).sum()
-                    )
-                objective.backward()
+                (loss * scale + penalty(recipe, output, self.step) * processes / len(rows)).backward()
             self.curve.add(loss.detach(), logits.argmax(dim=-1), index[part], targets[part])
 
         if recipe.max_grad_norm is not None:
@@ -148,14 +144,6 @@ class Training:
         generator = torch.Generator().manual_seed(derive_seed(self.seed, "positions", self.step))
         drawn = self._numbering.draw(len(rows), length, self._whole_rows, generator)
         return np.arange(length)[None] if drawn is None else drawn[:, :length].numpy()
-
-    def _draw_noise(self, rows: Rows) -> np.ndarray | None:
-        """Attention noise for the global batch, so that it does not depend on how the rows are divided."""
-        if not self.recipe.attention_noise:
-            return None
-        config, seed = self.model.config, derive_seed(self.seed, "noise", self.step)
-        shape = len(rows), config.num_hidden_layers, config.num_attention_heads, rows.input_ids.shape[1]
-        return attention_noise(*shape, deviation=self.recipe.noise(self.step), seed=seed)
 
     def _send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

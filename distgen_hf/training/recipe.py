@@ -20,6 +20,7 @@ class Recipe(BaseModel):
     max_grad_norm: float | None = Field(default=1.0, gt=0)
     gate_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)  # for `forgetting` only
     attention_noise: float = Field(default=0.0, ge=0, le=100, exclude_if=lambda deviation: not deviation)
+    entropy_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)
     gradient_accumulation: int = Field(default=1, ge=1)  # passes that each process divides its rows into
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto: bf16 on a GPU that has it
     compile: bool | Literal["auto"] = "auto"
@@ -31,6 +32,7 @@ class Recipe(BaseModel):
         falling = (self.steps - step) / max(self.decay_fraction * self.steps, 1)
         return self.learning_rate * min(rising, 1.0) * min(falling, 1.0)
 
-    def noise(self, step: int) -> float:
-        """The deviation of the attention noise. It rises over the second quarter, once the task has been learned."""
-        return self.attention_noise * min(max(4 * step / self.steps - 1, 0.0), 1.0)
+    def onset(self, step: int) -> float:
+        """How much of `attention_noise` and `entropy_penalty` applies. They wait, since they hinder a first grasp
+        of the task, and come in over the second quarter of the steps."""
+        return min(max(4 * step / self.steps - 1, 0.0), 1.0)

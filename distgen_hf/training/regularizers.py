@@ -1,6 +1,8 @@
-"""Two ways to ask more of a model than its band does, with no knowledge of the task.
+"""Ways to ask more of a model than its band does, with no knowledge of the task.
 
-Both spare the first layer, whose soft and fading attention is how a model tells the order of nearby tokens.
+A head that is just sharp enough to find the source among 20 tokens loses it among 200, and a gate that leaks a little
+at every token erases it a thousand tokens on. Neither shows in the band. The gate penalty and the noise spare the first
+layer, whose fading attention is how `forgetting` tells the order of nearby tokens.
 """
 
 from collections.abc import Sequence
@@ -8,25 +10,61 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from transformers.utils import ModelOutput
 
-FREE_RATE = 1e-5  # of forgetting per token, below which the penalty vanishes
+from ..model.configuration_distgen import DistGenConfig
+from ..tasks.dice import derive_seed
+from ..tasks.task import IGNORED, Rows
+from .recipe import Recipe
+
+FREE_RATE = 1e-5  # of forgetting per token, below which the gate penalty vanishes
+WATCHED = 12  # scored tokens of a row, and as many of any kind, on which the entropy is measured
 
 
-def gate_penalty(log_gates: Sequence[Tensor]) -> Tensor:
-    """A price on forgetting for each row, from each layer's log f, (rows, heads, tokens, 1).
+def drawn_inputs(recipe: Recipe, config: DistGenConfig, rows: Rows, *, step: int, seed: int) -> dict[str, np.ndarray]:
+    """The model's random arguments, as arrays for the global batch, so that no division of its rows changes them."""
+    inputs, random = {}, np.random.default_rng(derive_seed(seed, "noise", step))
+    if recipe.attention_noise:
+        shape = len(rows), config.num_hidden_layers, config.num_attention_heads, rows.input_ids.shape[1]
+        inputs["attention_noise"] = recipe.attention_noise * recipe.onset(step) * _noise(shape, random)
+    if recipe.entropy_penalty:
+        inputs["watch"] = _watched(rows, random)
+    return inputs
 
-    A gate that leaks a little at every token is harmless in the band, and erases the source a thousand tokens on.
+
+def penalty(recipe: Recipe, output: ModelOutput, step: int) -> Tensor | float:
+    """What these rows add to the loss, summed over them."""
+    total: Tensor | float = 0.0
+    if recipe.gate_penalty:
+        total += recipe.gate_penalty * _forgetfulness(output["encoding_states"]).sum()
+    if recipe.entropy_penalty:
+        total += recipe.entropy_penalty * recipe.onset(step) * _entropy(output["attentions"]).sum()
+    return total
+
+
+def _noise(shape: tuple[int, int, int, int], random: np.random.Generator) -> np.ndarray:
+    """Adding z to a key's logit counts it as exp(z) copies of itself, so a short gap can weigh like a long one."""
+    noise = np.zeros(shape, dtype=np.float32)
+    noise[:, 1:] = random.standard_normal(noise[:, 1:].shape, dtype=np.float32)
+    return noise
+
+
+def _watched(rows: Rows, random: np.random.Generator) -> np.ndarray:
+    index, targets = rows.targets()
+    shape, counts = (len(rows), WATCHED), (targets != IGNORED).sum(axis=1, keepdims=True)
+    scored = np.take_along_axis(index, random.integers(counts.clip(min=1), size=shape), axis=1)
+    return np.hstack([scored, random.integers(rows.input_ids.shape[1], size=shape)])
+
+
+def _forgetfulness(log_gates: Sequence[Tensor]) -> Tensor:
+    """For each row, from each layer's log f, (rows, heads, tokens, 1).
+
     The logarithm pushes as hard on a slow leak as on a fast one, and makes it cheap to shut a gate at a few tokens.
     """
     return torch.stack(list(log_gates[1:])).div(-FREE_RATE).log1p().mean(dim=(2, 3, 4)).sum(dim=0)
 
 
-def attention_noise(rows: int, layers: int, heads: int, keys: int, *, deviation: float, seed: int) -> np.ndarray:
-    """(rows, layers, heads, keys): what to add to each key's logits.
-
-    A head that is just sharp enough to find the source among 20 tokens loses it among 200. Adding z to a key's
-    logit counts it as exp(z) copies of itself, so a short gap can weigh as much as a long one.
-    """
-    noise = np.zeros((rows, layers, heads, keys), dtype=np.float32)
-    noise[:, 1:] = np.random.default_rng(seed).standard_normal(noise[:, 1:].shape, dtype=np.float32)
-    return deviation * noise
+def _entropy(attentions: Sequence[Tensor]) -> Tensor:
+    """For each row, from each layer's weights, (rows, heads, watched, keys)."""
+    weights = torch.stack(list(attentions)).float()
+    return -(weights * weights.clamp(min=1e-20).log()).sum(dim=-1).mean(dim=(2, 3)).sum(dim=0)

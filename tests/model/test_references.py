@@ -149,3 +149,13 @@ def test_noise_counts_a_key_as_so_many_copies_of_itself(encoding):
 def test_an_attention_that_would_ignore_noise_refuses_it():
     with pytest.raises(ValueError, match="takes no attention_noise"):
         perturbed_model("stick_breaking")(random_ids(), attention_noise=torch.zeros(2, 2, HEADS, 14))
+
+
+@pytest.mark.parametrize("encoding", BUILT_IN)
+@torch.no_grad()
+def test_watched_tokens_have_the_weights_that_all_tokens_give(encoding):
+    model, ids, watch = perturbed_model(encoding), random_ids(), torch.tensor([[5, 0, 5], [1, 2, 3]])
+    whole = model(ids, output_attentions=True)
+    part = model(ids[:, 8:], cache=model(ids[:, :8], use_cache=True).cache, watch=watch, logits_to_keep=1)
+    expected = tuple(weights.take_along_dim(watch[:, None, :, None] + 8, dim=2) for weights in whole.attentions)
+    torch.testing.assert_close((part.attentions, part.logits), (expected, whole.logits[:, -1:]), atol=1e-4, rtol=0)

@@ -17,7 +17,7 @@ STUDY = {
     "train": {"distances": "2-40", "steps": 20, "batch_size": 7, "warmup_steps": 5, "precision": "fp32"},
     "eval": {"distances": [0, 3, 99], "examples": 23},
     "variants": {
-        "skip": {"model.positions": "skip"},
+        "skip": {"model.positions": "skip", "train.entropy_penalty": 0.1},
         "diverges": {"train.learning_rate": 1e30},
         "accumulates": {"model.encoding": "t5", "model.positions": "randomized", "train.gradient_accumulation": 2},
         "penalty": {"model.encoding": "forgetting", "train.gate_penalty": 0.01, "train.attention_noise": 2},

@@ -60,15 +60,14 @@ def test_bf16_stays_near_fp32():
 @pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="torch.compile needs a C++ compiler")
 @pytest.mark.slow
 def test_compiled_losses_equal_eager_ones():
-    plain, compiled = (
-        losses(training(perturbed_model("rope", "skip"), attention_noise=2, compile=on)) for on in (False, True)
-    )
+    more = {"attention_noise": 2, "entropy_penalty": 0.1}
+    plain, compiled = (losses(training(perturbed_model("rope", "skip"), compile=on, **more)) for on in (False, True))
     assert compiled == pytest.approx(plain, abs=1e-4)
 
 
 @pytest.mark.parametrize(("positions", "optimizer"), [("skip", "adamw"), ("randomized", "adamw"), ("skip", "soap")])
 def test_7_and_13_steps_equal_20_bit_for_bit(tmp_path, positions, optimizer):
-    recipe, checkpoints = {"steps": 20, "optimizer": optimizer, "attention_noise": 2}, []
+    recipe, checkpoints = {"steps": 20, "optimizer": optimizer, "attention_noise": 2, "entropy_penalty": 0.1}, []
     whole = training(perturbed_model("t5", positions, dropout=0.1), checkpoint_every=7, **recipe)
     whole.run(save=checkpoints.append)
     (tmp_path / "saved").write_bytes(checkpoints[0])
@@ -113,3 +112,25 @@ def test_attention_noise_rises_over_the_second_quarter_and_spares_the_first_laye
     quiet = losses(training(perturbed_model("forgetting", num_hidden_layers=3), steps=8))
     assert noisy[:3] == quiet[:3]
     assert noisy[3] != quiet[3]
+
+
+def test_the_entropy_penalty_has_the_gradient_of_its_formula():
+    model, batch, given, found = perturbed_model("rope"), rows(range(15, 20)), [], []
+    plain = copy.deepcopy(model).double()
+    model.register_forward_pre_hook(lambda _, __, inputs: given.append(inputs["watch"]), with_kwargs=True)
+    run = training(model, entropy_penalty=0.3, gradient_accumulation=2, max_grad_norm=None, steps=8)
+    run.optimizer.register_step_pre_hook(lambda *_: found.extend(p.grad.double() for p in model.parameters()))
+    run.step = 3  # halfway through the onset
+    run.take_step()
+
+    watch, labels = torch.cat(given), torch.tensor(batch.labels)
+    assert (labels.gather(1, watch[:, :12] + 1) >= 0).all()
+    output = plain(torch.tensor(batch.input_ids), labels=labels, output_attentions=True)
+    entropies = [
+        torch.special.entr(weights[row, :, place, : place + 1]).sum(dim=1).mean()
+        for weights in output.attentions
+        for row, places in enumerate(watch)
+        for place in places
+    ]
+    (output.loss + 0.15 * sum(entropies) / watch.numel()).backward()
+    torch.testing.assert_close(found, [p.grad for p in plain.parameters()], atol=1e-5, rtol=1e-3)
