@@ -16,7 +16,7 @@ model:
   dropout: 0
   initializer_range: 0.08
 train:
-  steps: 1000
+  steps: 1500
   batch_size: 4
   optimizer: soap
   learning_rate: 0.003
@@ -25,6 +25,7 @@ train:
   weight_decay: 0.01
   max_grad_norm: 1
   gate_penalty: 0.0004
+  attention_noise: 5
   gradient_accumulation: 1
   precision: auto
   compile: auto
@@ -36,7 +37,7 @@ eval:
   distances: all
   tuned_on: 0-100
   examples: 100
-  seed: 3
+  seed: 4
 dataset: null
 sweep:
   task.name:
@@ -46,6 +47,6 @@ sweep:
   - blank
   - noise
   seed:
-  - 7
-  - 8
-  - 9
+  - 10
+  - 11
+  - 12
