@@ -26,7 +26,7 @@ class Encoding(nn.Module, Component):
     causal_only: ClassVar[bool] = False  # True refuses bidirectional attention
     has_table: ClassVar[bool] = False  # True if no position may reach `config.position_limit`
     layers_share_bias: ClassVar[bool] = False  # True computes `bias` once for all layers
-    attend_adds_noise: ClassVar[bool] = False  # True if an override of `attend` adds `frame.noise` to its logits
+    attend_adds_noise: ClassVar[bool] = True  # set it beside an `attend` that adds `frame.noise` to its logits
 
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__()
@@ -39,7 +39,9 @@ class Encoding(nn.Module, Component):
 
     @classmethod
     def takes_noise(cls) -> bool:
-        return cls.attend is Encoding.attend or cls.attend_adds_noise
+        """Only the class that wrote `attend` can vouch for it, so an inherited `attend_adds_noise` does not count."""
+        author = next(vars(base) for base in cls.__mro__ if "attend" in vars(base))
+        return author.get("attend_adds_noise", False)
 
     def embed(self, hidden: Tensor, positions: Tensor) -> Tensor:
         """Change the token embeddings, (batch, tokens, width), given their positions, (batch, tokens)."""

@@ -79,6 +79,8 @@ class Block(nn.Module):
             few = replace(frame, query_index=watch + past, all_queries=False, eager=True, memo={})
             query = self._heads(self.query(self._attention_input(pick(hidden, watch))))
             weights = encoding.attend(query, key, value, few)[1]
+            if weights is None:
+                raise ValueError(f"{type(encoding).__name__}.attend must return its weights if `frame.eager`")
         hidden = pick(hidden, shortcuts.keep) + self.dropout(self.output(mixed.transpose(1, 2).flatten(2)))
         if self.pre_norm:
             return hidden + self._mlp(self.mlp_norm(hidden)), weights, state

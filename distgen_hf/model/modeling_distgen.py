@@ -109,8 +109,6 @@ class DistGenModel(DistGenPreTrainedModel):
         """
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("pass exactly one of input_ids and inputs_embeds")
-        if attention_noise is not None and not self.encoding.takes_noise():
-            raise ValueError(f"encoding '{self.config.encoding}' takes no attention_noise")
         hidden = self._scaled(self.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds)
         want_weights = self.config.output_attentions if output_attentions is None else output_attentions
         want_states = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
@@ -118,6 +116,8 @@ class DistGenModel(DistGenPreTrainedModel):
         past = 0 if cache is None else int(cache.get_seq_length())
         real = _real_tokens(attention_mask, past + hidden.shape[1])
         index = torch.arange(past, past + hidden.shape[1], device=hidden.device)[None]
+        noise = None if attention_noise is None else self._noise(attention_noise, len(hidden), past + hidden.shape[1])
+        watch = None if watch is None else _places(watch, hidden)
 
         if positions is None:
             if position_ids is None and real is not None:
@@ -139,8 +139,8 @@ class DistGenModel(DistGenPreTrainedModel):
             only = keep if prune and block is self.layers[-1] else None
             if only is not None:
                 frame = replace(frame, query_index=only + past, all_queries=False, memo={})
-            if attention_noise is not None:
-                frame = replace(frame, noise=attention_noise[:, layer])
+            if noise is not None:
+                frame = replace(frame, noise=noise[:, layer])
             hidden, weights, state = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup), watch)
             lookup = None
             attentions.append(weights)
@@ -167,6 +167,18 @@ class DistGenModel(DistGenPreTrainedModel):
         if use_cache is None:
             use_cache = self.config.use_cache and not self.training
         return DynamicCache(config=self.config) if cache is None and use_cache else cache
+
+    def _noise(self, noise: Tensor, rows: int, keys: int) -> Tensor:
+        """Any other shape might broadcast into a constant, which softmax ignores."""
+        if not self.encoding.takes_noise():
+            raise ValueError(f"encoding '{self.config.encoding}' takes no attention_noise")
+        shape = rows, len(self.layers), self.config.num_attention_heads, keys
+        if noise.shape != shape:
+            raise ValueError(
+                f"attention_noise must be (batch, layers, heads, keys), cached keys included: {shape}, "
+                f"not {tuple(noise.shape)}"
+            )
+        return noise.float()
 
     def _lookup(self, input_ids: Tensor | None) -> tuple[Tensor, Tensor] | None:
         """In training, the first layer's input as a table and ids, if it depends on nothing but each token's id.
@@ -206,6 +218,12 @@ def _real_tokens(attention_mask: Tensor | None, length: int) -> Tensor | None:
     return None if bool(attention_mask.all()) else attention_mask.bool()
 
 
+def _places(indices: Tensor, tokens: Tensor) -> Tensor:
+    """Indices of tokens as (batch or 1, indices), with negative ones counted from the end."""
+    indices = torch.atleast_2d(indices).to(tokens.device)
+    return torch.where(indices < 0, indices + tokens.shape[1], indices)
+
+
 class DistGenLanguageModel(DistGenPreTrainedModel):
     """The transformer with a head over the vocabulary."""
 
@@ -235,7 +253,7 @@ class DistGenLanguageModel(DistGenPreTrainedModel):
         if isinstance(logits_to_keep, Tensor) and logits_to_keep.dtype == torch.bool:
             flags = logits_to_keep
         elif given is not None and isinstance(logits_to_keep, Tensor):
-            keep = torch.atleast_2d(logits_to_keep).to(given.device) % given.shape[1]
+            keep = _places(logits_to_keep, given)
         elif given is not None and logits_to_keep:
             keep = torch.arange(given.shape[1], device=given.device)[None, -logits_to_keep:]
 

@@ -114,7 +114,7 @@ class Training:
                     )
                 logits = output.logits
                 loss = F.cross_entropy(logits.float().flatten(0, 1), self._send(targets[part].ravel()), reduction="sum")
-                (loss * scale + penalty(recipe, output, self.step) * processes / len(rows)).backward()
+                (loss * scale + penalty(recipe, output, step=self.step, per_row=processes / len(rows))).backward()
             self.curve.add(loss.detach(), logits.argmax(dim=-1), index[part], targets[part])
 
         if recipe.max_grad_norm is not None:

@@ -32,13 +32,13 @@ def drawn_inputs(recipe: Recipe, config: DistGenConfig, rows: Rows, *, step: int
     return inputs
 
 
-def penalty(recipe: Recipe, output: ModelOutput, step: int) -> Tensor | float:
-    """What these rows add to the loss, summed over them."""
+def penalty(recipe: Recipe, output: ModelOutput, *, step: int, per_row: float) -> Tensor | float:
+    """What these rows add to the loss, where each counts `per_row`."""
     total: Tensor | float = 0.0
     if recipe.gate_penalty:
-        total += recipe.gate_penalty * _forgetfulness(output["encoding_states"]).sum()
+        total += recipe.gate_penalty * per_row * _forgetfulness(output["encoding_states"]).sum()
     if recipe.entropy_penalty:
-        total += recipe.entropy_penalty * recipe.onset(step) * _entropy(output["attentions"]).sum()
+        total += recipe.entropy_penalty * recipe.onset(step) * per_row * _entropy(output["attentions"]).sum()
     return total
 
 

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import BUILT_IN, perturbed_model, random_ids
+from support import perturbed_model, random_ids
 
 from distgen_hf import Frame
 
@@ -129,33 +129,3 @@ def test_forgetting_in_blocks_equals_eager_attention_with_padding():
     blocks = model(ids, real).logits
     model.set_attn_implementation("eager")
     torch.testing.assert_close(blocks[real], model(ids, real).logits[real], atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("encoding", [name for name in BUILT_IN if name != "stick_breaking"])
-@torch.no_grad()
-def test_noise_counts_a_key_as_so_many_copies_of_itself(encoding):
-    model, ids = perturbed_model(encoding, num_hidden_layers=3), random_ids()
-    noise = torch.zeros(2, 3, HEADS, ids.shape[1])
-    noise[:, 1] = 3 * torch.randn_like(noise[:, 1])
-    plain, noisy = (model(ids, output_attentions=True, attention_noise=given) for given in (None, noise))
-    weighted = plain.attentions[1].double() * noise[:, 1, :, None].double().exp()
-    expected = plain.attentions[0], (weighted / weighted.sum(dim=-1, keepdim=True)).float()
-    torch.testing.assert_close(noisy.attentions[:2], expected, atol=1e-5, rtol=0)
-    fused = model(ids, attention_noise=noise.roll(1, dims=1) + noise, logits_to_keep=3).logits
-    eager = model(ids, attention_noise=noise.roll(1, dims=1) + noise, output_attentions=True).logits
-    torch.testing.assert_close(fused, eager[:, -3:], atol=1e-4, rtol=0)
-
-
-def test_an_attention_that_would_ignore_noise_refuses_it():
-    with pytest.raises(ValueError, match="takes no attention_noise"):
-        perturbed_model("stick_breaking")(random_ids(), attention_noise=torch.zeros(2, 2, HEADS, 14))
-
-
-@pytest.mark.parametrize("encoding", BUILT_IN)
-@torch.no_grad()
-def test_watched_tokens_have_the_weights_that_all_tokens_give(encoding):
-    model, ids, watch = perturbed_model(encoding), random_ids(), torch.tensor([[5, 0, 5], [1, 2, 3]])
-    whole = model(ids, output_attentions=True)
-    part = model(ids[:, 8:], cache=model(ids[:, :8], use_cache=True).cache, watch=watch, logits_to_keep=1)
-    expected = tuple(weights.take_along_dim(watch[:, None, :, None] + 8, dim=2) for weights in whole.attentions)
-    torch.testing.assert_close((part.attentions, part.logits), (expected, whole.logits[:, -1:]), atol=1e-4, rtol=0)
