@@ -23,6 +23,7 @@ train:
   decay_fraction: 0.3
   weight_decay: 0.01
   max_grad_norm: 1
+  entropy_penalty: 0.02
   gradient_accumulation: 1
   precision: auto
   compile: auto
@@ -37,7 +38,7 @@ eval:
   - largest
   tuned_on: 0-100
   examples: 128
-  seed: 3
+  seed: 4
 dataset: null
 variants:
   zigzag:
@@ -50,6 +51,6 @@ sweep:
   - blank
   - noise
   seed:
-  - 7
-  - 8
-  - 9
+  - 10
+  - 11
+  - 12
