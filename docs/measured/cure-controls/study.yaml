@@ -18,7 +18,7 @@ model:
   dropout: 0
   initializer_range: 0.08
 train:
-  steps: 1000
+  steps: 1500
   batch_size: 4
   optimizer: soap
   learning_rate: 0.003
@@ -33,6 +33,7 @@ train:
   distances: 15-25
   log_with: null
   gate_penalty: 0.0004
+  attention_noise: 5
 eval:
   distances:
   - 0-2
@@ -41,12 +42,12 @@ eval:
   - largest
   tuned_on: 0-100
   examples: 128
-  seed: 3
+  seed: 4
 dataset: null
 variants:
   keyed:
     task.name: keyed_copy
-    train.steps: 2000
+    train.steps: 3000
   single:
     task.layout: single
   end:
@@ -60,8 +61,10 @@ variants:
     task.filler: blank
   no-penalty:
     train.gate_penalty: 0
+  no-attention-noise:
+    train.attention_noise: 0
 sweep:
   seed:
-  - 7
-  - 8
-  - 9
+  - 10
+  - 11
+  - 12
