@@ -20,10 +20,9 @@ from ..progress import progress_bars
 from ..report.attention import AttentionMap, draw_inspection
 from ..results import package_versions
 from ..tables import write_table
-from .evaluate import open_test, refuse_other_results
+from .evaluate import describe_test, open_test, refuse_other_results
 from .saved import fingerprint
 from .settings import Overrides, flatten, parse_overrides
-from .tabulate import describe
 
 EXAMPLES, GRID_POINTS = 32, 32  # by default
 MAX_WEIGHTS = 2**28  # attention weights of one row, over all layers and heads
@@ -82,7 +81,7 @@ def inspect_model(
     distances = sorted({*grid, seen, seen if unseen is None else unseen})
     examples = settings.eval.examples if "eval.examples" in given else EXAMPLES
     manifest: dict[str, Any] = {"kind": "inspection", "name": name, "weights": fingerprint(loaded)}
-    manifest["runs"] = {run.name: describe(run)}
+    manifest["runs"] = {run.name: describe_test(run, config)}
     folder = None if out is None else Path(out).expanduser()
     if folder:
         refuse_other_results(folder, manifest)

@@ -14,6 +14,7 @@ from distgen_hf.hub.cards import history
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError
 from distgen_hf.tasks.task import Task
+from distgen_hf.training.recipe import Recipe
 
 from ..errors import UsageError, blaming_input
 from ..files import StrPath, differences, make_folder, open_manifest
@@ -49,7 +50,7 @@ def evaluate_model(
     name, loaded, runs = open_test(model, parse_overrides(overrides))
     manifest: dict[str, Any] = {"kind": "test", "name": name, "weights": fingerprint(loaded)}
     manifest["history"] = history(loaded.config)
-    manifest["runs"] = described = {run.name: describe(run) for run in runs}
+    manifest["runs"] = described = {run.name: describe_test(run, loaded.config) for run in runs}
     folder = None if out is None else Path(out).expanduser()
     if folder:
         team.by_leader(lambda: refuse_other_results(folder, manifest))
@@ -94,6 +95,19 @@ def open_test(
     else:
         name, loaded = model_name(str(model)), load_model(str(model)).to(Team().device)
     return name, loaded, _plan(loaded.config, changes)
+
+
+def describe_test(run: Run, config: DistGenConfig) -> dict[str, Any]:
+    """A test as the manifest records it, with the recipe that the model was trained by, where that is known."""
+    described, trained = describe(run), (config.trained_on or {}).get("train", {})
+    recipe = {key: value for key, value in trained.items() if key in Recipe.model_fields}
+    return _with_recipe(described, recipe)
+
+
+def _with_recipe(described: dict[str, Any], recipe: dict[str, Any]) -> dict[str, Any]:
+    settings = described["settings"]
+    band = {key: value for key, value in settings["train"].items() if key not in Recipe.model_fields}
+    return described | {"settings": settings | {"train": recipe | band}}
 
 
 def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
@@ -148,9 +162,13 @@ def _check_fit(config: DistGenConfig, task: Task, row_length: int) -> None:
         raise OptionError(row_key, f"{problem}, not {row_length}. Use rows of at most that.")
 
 
+def _identity(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The weights stand for the recipe, in whose place a stored manifest may hold the defaults."""
+    return {"weights": manifest["weights"]} | {name: _with_recipe(run, {}) for name, run in manifest["runs"].items()}
+
+
 def refuse_other_results(folder: Path, manifest: dict[str, Any]) -> None:
     make_folder(folder)
     held = open_manifest(folder, manifest["kind"])
-    gaps = differences(*({"weights": m["weights"], **m["runs"]} for m in (held, manifest))) if held else []
-    if gaps:
+    if gaps := differences(_identity(held), _identity(manifest)) if held else []:
         raise UsageError(f"{folder} holds another test ({gaps[0][:200]}). Choose another --out, or delete it.")

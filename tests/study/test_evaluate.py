@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import perturbed_model
 
-from eval_harness import UsageError, evaluate_model, load_results
+from eval_harness import UsageError, evaluate_model, inspect_model, load_results
 
 QUICK = {"train.distances": 3, "eval.examples": 2, "eval.distances": 3}
 
@@ -28,6 +28,31 @@ def test_other_fillers_layouts_and_context_lengths(distgen, trained_model):
     status, _, errors = distgen("eval", trained_model, *words, "eval.seed=1", "--out", "out")
     assert status == 2
     assert "eval.seed is 0 there and 1 here" in errors
+
+
+def recorded_training(manifest):
+    (run,) = manifest["runs"].values()
+    return run["settings"]["train"]
+
+
+@pytest.mark.parametrize("command", [evaluate_model, inspect_model])
+def test_the_manifest_has_the_models_own_recipe(trained, trained_model, command, tmp_path):
+    command(trained_model, {"eval.examples": 2, "eval.distances": 3}, out=tmp_path, progress=False)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert recorded_training(manifest) == recorded_training(trained.manifest)
+
+
+def test_an_unknown_recipe_is_not_made_up():
+    assert recorded_training(evaluate_model(perturbed_model(), QUICK, progress=False).manifest) == {"distances": "3"}
+
+
+def test_a_folder_that_holds_the_default_recipe_is_the_same_test(trained, trained_model, tmp_path):
+    evaluate_model(trained_model, out=tmp_path, progress=False)
+    stored = json.loads((path := tmp_path / "manifest.json").read_text())
+    recorded_training(stored).update(steps=1500, batch_size=8)
+    path.write_text(json.dumps(stored))
+    evaluate_model(trained_model, out=tmp_path, progress=False)
+    assert recorded_training(load_results(tmp_path).manifest) == recorded_training(trained.manifest)
 
 
 @pytest.mark.parametrize(
