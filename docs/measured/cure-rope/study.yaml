@@ -1,10 +1,12 @@
 task:
+  name: full_copy
   context_length: 256
   copy_length: 5
   symbols: 16
   layout: packed
 model:
   encoding: rope
+  positions: sequential
   hidden_size: 64
   num_hidden_layers: 3
   num_attention_heads: 4
@@ -15,7 +17,7 @@ model:
   dropout: 0
   initializer_range: 0.08
 train:
-  steps: 5000
+  steps: 10000
   batch_size: 4
   optimizer: soap
   learning_rate: 0.003
@@ -38,7 +40,7 @@ eval:
   - largest
   tuned_on: 0-100
   examples: 128
-  seed: 4
+  seed: 5
 dataset: null
 variants:
   zigzag:
@@ -46,11 +48,12 @@ variants:
     sweep.task.name:
     - full_copy
     - selective_copy
+  no-zigzag: {}
 sweep:
   task.filler:
   - blank
   - noise
   seed:
-  - 10
-  - 11
-  - 12
+  - 13
+  - 14
+  - 15
