@@ -109,6 +109,7 @@ def test_the_metric_equals_the_harness(exported, trained_model):
         metric.compute(predictions=[[1, 2, 3]], references=[[1, -100, 3]], distances=[4], band=[4])
 
 
+@pytest.mark.slow
 def test_the_trainer_example_in_the_docs_learns(exported, tmp_path, monkeypatch):
     code = re.search(r"```python\n([^`]*Trainer\([^`]*)```", (ROOT / "docs" / "hub.md").read_text())[1]
     smaller = {"data/delay-copy": str(exported), "range(15, 26)": "range(2, 5)", "hidden_size=64": "hidden_size=32"}

@@ -67,6 +67,7 @@ def test_the_folder_holds_the_promised_files(trained):
     pd.testing.assert_frame_equal(load_results(trained.folder).results, trained.results)
 
 
+@pytest.mark.slow
 def test_side_by_side_with_plug_ins_equals_one_at_a_time_from_the_resolved_study(distgen, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     variants = {"mine": {"model.encoding": "log_decay"}, "skip": {"model.positions": "skip"}}

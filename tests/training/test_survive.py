@@ -61,6 +61,7 @@ def stop(command, number):
     return output, workers
 
 
+@pytest.mark.slow
 def test_a_study_killed_at_random_moments_ends_with_the_same_bits(tmp_path):
     """DISTGEN_KILLS=20 gives the long version."""
     study, out, rng = write_study(tmp_path, RANDOM), tmp_path / "killed", random.Random(0)
