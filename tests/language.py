@@ -6,17 +6,14 @@ import types
 from pathlib import Path
 
 import torch
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
-
-from eval_harness import probes
 
 TEMPLATE = (
     "{{ bos_token }}<|system|>\nIt is {{ strftime_now('%Y-%m-%d %f') }}<|end|>\n"
     "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
 )
-SPECIAL = ["<s>", "</s>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"]
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.3}
 LLAMA = SHAPE | {"intermediate_size": 32, "num_key_value_heads": 1, "max_position_embeddings": 4096}
 ARCHITECTURES = {
@@ -42,22 +39,11 @@ ARCHITECTURES = {
 
 @functools.cache
 def tokenizer(style="bytes"):
-    """`bytes` is like GPT-2's. `pieces` is like Llama 2's: it adds BOS, and a space before the first word."""
-    core = Tokenizer(models.BPE())
-    if style == "bytes":
-        core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-        alphabet = pre_tokenizers.ByteLevel.alphabet()
-    else:
-        spaces = {"prepend_scheme": "first"}
-        punctuation = pre_tokenizers.Split(Regex(r"[^\w▁]"), "isolated")
-        core.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Metaspace(**spaces), punctuation])
-        core.decoder, alphabet = decoders.Metaspace(**spaces), [chr(code) for code in (10, *range(33, 127))]
-    text = [path.read_text().replace("|", " ").replace("\n", " ") for path in Path(probes.__file__).parent.glob("*.py")]
-    core.train_from_iterator(
-        text, trainers.BpeTrainer(vocab_size=4000, special_tokens=SPECIAL, initial_alphabet=alphabet)
-    )
-    if style == "pieces":
-        core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    """`bytes` is like GPT-2's. `pieces` is like Llama 2's: it adds BOS, and a space before the first word.
+
+    Both are frozen, since the pinned rows are in their tokens. Ids 0 to 5 are the special tokens.
+    """
+    core = Tokenizer.from_file(str(Path(__file__).parent / "data" / "tokenizers" / f"{style}.json"))
     return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE)
 
 

@@ -12,6 +12,16 @@ from eval_harness.metrics.probes import clustered_interval
 from eval_harness.metrics.scores import wilson
 from eval_harness.report.page import content_of
 
+WAYS = {
+    "llama": "one prefill, queries side by side",
+    "gpt2": "one prefill, queries side by side",
+    "windowed": "one prefill, queries in turn",
+    "local": "one prefill, queries in turn",
+    "alibi": "one prefill, queries in turn",
+    "recurrent": "plain passes, since this model's cache does not branch exactly",
+    "dynamic": "plain passes, since this model's RoPE depends on the row's length",
+}
+
 
 def run(model, **options):
     defaults = {"tokenizer": tokenizer(), "context_length": 160, "distances": [0, 30, 70], "examples": 3}
@@ -27,8 +37,7 @@ def test_shared_scores_equal_plain_passes(tmp_path, kind, anchor):
     assert len(items) == 12
     assert [item["logprob"] for item in items] == pytest.approx([plain_logprob(model, i) for i in items], abs=1e-3)
     (method,) = results.manifest["scoring"].values()
-    expected = {"llama": "side by side", "gpt2": "side by side", "windowed": "in turn", "dynamic": "plain"}
-    assert expected.get(kind, "") in method
+    assert method == WAYS[kind]
     page = (tmp_path / "report.html").read_text()
     assert method.partition("'")[0] in page
     assert ("see only the last 24 tokens" in page) == (kind == "windowed")

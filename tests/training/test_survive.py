@@ -13,7 +13,7 @@ from support import TINY, Started, wait_for, weights, write_study
 from eval_harness import UsageError, load_results, run_study
 from eval_harness.study import execute
 
-KILLS = int(os.environ.get("DISTGEN_KILLS", 2))
+KILLS = int(os.environ.get("DISTGEN_KILLS", 1))
 RANDOM = TINY | {
     "model": TINY["model"] | {"dropout": 0.1},
     "train": TINY["train"] | {"steps": 150 * KILLS, "checkpoint_every": 7},
@@ -61,7 +61,6 @@ def stop(command, number):
     return output, workers
 
 
-@pytest.mark.slow
 def test_a_study_killed_at_random_moments_ends_with_the_same_bits(tmp_path):
     """DISTGEN_KILLS=20 gives the long version."""
     study, out, rng = write_study(tmp_path, RANDOM), tmp_path / "killed", random.Random(0)
