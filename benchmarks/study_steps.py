@@ -8,14 +8,14 @@ from common import interleaved, machine
 
 from distgen_hf.model.modeling_distgen import language_model_class
 from distgen_hf.training.loop import Training, flushing_denormals
-from eval_harness.launch import new_accelerator
+from eval_harness.runtime.ranks import new_accelerator
 from eval_harness.study.expand import load_study
+from eval_harness.study.rows import train_rows
 from eval_harness.study.schema import RunSettings
-from eval_harness.study.scoring import row_sources
 
 
 def stepper(settings: RunSettings) -> Callable[[], None]:
-    config, rows = settings.build_config(settings.build_task()), row_sources(settings)[0]
+    config, rows = settings.build_config(settings.build_task()), train_rows(settings)
     model = language_model_class(config.attention)(config)
     return Training(model, rows, settings.train, seed=settings.seed, accelerator=new_accelerator()).take_step
 

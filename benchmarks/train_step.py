@@ -17,7 +17,7 @@ from distgen_hf import DistGenConfig, DistGenForCausalLM, get_task
 from distgen_hf.tasks.task import Rows
 from distgen_hf.training.loop import Training, flushing_denormals
 from distgen_hf.training.recipe import Recipe
-from eval_harness.launch import new_accelerator
+from eval_harness.runtime.ranks import new_accelerator
 
 SHAPES = {"small": (2, 64, 4), "paper": (8, 512, 8)}  # layers, width, heads
 CONTEXT, BAND, VOCABULARY = 256, range(15, 26), 23

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 from .errors import UsageError
 
 if TYPE_CHECKING:
-    from .corpus.audit import audit
-    from .probes.runner import probe
-    from .report.page import write_report
+    from .commands.audit import audit
+    from .commands.catalog import catalog
+    from .commands.dataset import export_dataset
+    from .commands.evaluate import evaluate_model
+    from .commands.inspect import inspect_model
+    from .commands.probe import probe
+    from .commands.push import push
+    from .commands.report import write_report
+    from .commands.run import run_study
+    from .metrics import metric_path
     from .results import Results, load_results
-    from .sharing import metric_path
-    from .sharing.dataset import export_dataset
-    from .sharing.push import push
-    from .study.attention import inspect_model
-    from .study.catalog import catalog
-    from .study.evaluate import evaluate_model
-    from .study.runner import run_study
 
 __all__ = [
     "Results",
@@ -39,17 +39,17 @@ __all__ = [
 
 _HOMES = {
     "Results": "results",
-    "audit": "corpus.audit",
-    "catalog": "study.catalog",
-    "evaluate_model": "study.evaluate",
-    "export_dataset": "sharing.dataset",
-    "inspect_model": "study.attention",
+    "audit": "commands.audit",
+    "catalog": "commands.catalog",
+    "evaluate_model": "commands.evaluate",
+    "export_dataset": "commands.dataset",
+    "inspect_model": "commands.inspect",
     "load_results": "results",
-    "metric_path": "sharing",
-    "probe": "probes.runner",
-    "push": "sharing.push",
-    "run_study": "study.runner",
-    "write_report": "report.page",
+    "metric_path": "metrics",
+    "probe": "commands.probe",
+    "push": "commands.push",
+    "run_study": "commands.run",
+    "write_report": "commands.report",
 }
 
 

@@ -8,6 +8,16 @@ class UsageError(ValueError):
     """Bad input. The message names the place, the value and what would work; the command exits with status 2."""
 
 
+class Damaged(UsageError):
+    """A stored file that is not as it was written."""
+
+    def __init__(self, path: object, remedy: str = "Repeat the command that made it.") -> None:
+        super().__init__(path, remedy)
+
+    def __str__(self) -> str:
+        return "{} is damaged, or was changed since distgen wrote it. {}".format(*self.args)
+
+
 @contextlib.contextmanager
 def at_place(place: str) -> Iterator[None]:
     """Put the place before the message of a `UsageError`."""
@@ -18,7 +28,7 @@ def at_place(place: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def blaming_input(*kinds: type[Exception]) -> Iterator[None]:
+def as_usage_error(*kinds: type[Exception]) -> Iterator[None]:
     """Treat these errors, which `distgen_hf` words for users too, as a `UsageError`."""
     try:
         yield

@@ -1,16 +1,25 @@
-"""An output folder, as Python sees it."""
+"""A folder of scores, as Python sees it: of a study, of a test of a saved model, or of a probe."""
 
-import platform
-from dataclasses import dataclass
-from importlib import metadata
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from .errors import UsageError
-from .files import StrPath, read_record, write_record
-from .tables import read_table, write_table
+from .errors import Damaged, UsageError
+from .metrics import probes
+from .metrics.axes import axis_of
+from .metrics.bands import band_points
+from .metrics.runs import tabulate_runs
+from .storage.atomic import StrPath
+from .storage.folder import MANIFEST, Manifest
+from .storage.items import ITEMS, read_items
+from .storage.records import has_checksum, read_record
+from .storage.runs import Outcome, RunFolder
+from .storage.tables import read_table, write_table
+
+KINDS = ("study", "test", "probe")
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,10 +27,16 @@ class Results:
     """The tables of one output folder."""
 
     folder: Path | None  # None where nothing was written
-    manifest: dict[str, Any]
+    manifest: Manifest
     results: pd.DataFrame  # a row per run (or model and probe) and distance or length
     summary: pd.DataFrame  # a row per run (or model and probe)
     training: pd.DataFrame  # a row per run and point of its learning curve; empty where nothing was trained
+    _read_items: Callable[[], pd.DataFrame] = field(default=pd.DataFrame, compare=False)
+
+    @functools.cached_property
+    def items(self) -> pd.DataFrame:
+        """A row per scored answer, read when it is first used. Runs that stored no items have no rows."""
+        return self._read_items()
 
     @property
     def failed(self) -> bool:
@@ -32,51 +47,111 @@ class Results:
         return f"Results({str(self.folder)!r}, {len(self.summary)} in the summary)"
 
 
-def axis_of(manifest: dict[str, Any]) -> str:
-    """The column that the results have a row for each value of."""
-    by_length = any("lengths" in run["settings"]["train"] for run in manifest.get("runs", {}).values())
-    return "length" if by_length else "distance"
-
-
 def load_results(folder: StrPath) -> Results:
-    """Read what `run_study`, `evaluate_model` or `probe` wrote."""
+    """Read what `run_study`, `evaluate_model` or `probe` wrote.
+
+    Tables that are damaged, or that a killed command left out of date, are worked out again from the scores.
+    """
     folder = Path(folder)
-    if not (folder / "manifest.json").is_file():
+    manifest = read_manifest(folder)
+    try:
+        return read_tables(folder, manifest)
+    except Damaged as damage:
+        has_scores = (folder / (ITEMS if is_probe(manifest) else "runs")).exists()
+        if not has_scores and manifest.get("finished", (folder / "results.csv").exists()):
+            raise Damaged(damage.args[0], "Restore it from a copy, or repeat the command that made it.") from None
+    return tabulate_folder(folder, manifest)
+
+
+def is_probe(manifest: Manifest) -> bool:
+    return manifest["kind"] == "probe"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a results folder: it has no manifest.json. Give the --out of a command.")
-    manifest = read_record(folder / "manifest.json")
-    if manifest.get("kind") not in ("study", "test", "probe"):
-        raise UsageError(f"{folder} holds an {manifest.get('kind')}, which has no scores. Open its report.html.")
-    if not (folder / "summary.csv").is_file():
-        raise UsageError(f"{folder} has no tables yet. Repeat the command that made it, to let it finish.")
-    curves = folder / "training.csv"
-    return Results(
-        folder,
-        manifest,
-        results=read_table(folder / "results.csv", needs=[axis_of(manifest), "n", "exact_match", "ci_low", "ci_high"]),
-        summary=read_table(folder / "summary.csv", needs=["context_length", "status"]),
-        training=read_table(curves, needs=["run", "step"]) if curves.is_file() else pd.DataFrame(),
-    )
+    manifest = read_record(folder / MANIFEST)
+    if (kind := manifest.get("kind")) not in KINDS:
+        raise UsageError(f"{folder} is of the kind '{kind}', which has no scores. Give a study, a test or a probe.")
+    return manifest
 
 
-def save_results(results: Results) -> Results:
-    """Write the tables, the manifest and the report into `results.folder`, whose lock the caller holds."""
-    from .report.page import draw_report  # the report reads `Results`
+def read_tables(folder: Path, manifest: Manifest) -> Results:
+    """The stored tables. Raises `Damaged` unless they are whole and up to date."""
+    checksums = manifest.get("checksums")
 
-    if folder := results.folder:
-        write_table(folder / "results.csv", results.results)
-        write_table(folder / "summary.csv", results.summary)
-        if not results.training.empty:
-            write_table(folder / "training.csv", results.training)
-        write_record(folder / "manifest.json", results.manifest)
-        draw_report([results], folder)
-    return results
+    def read(name: str, needs: list[str]) -> pd.DataFrame:
+        path = folder / name
+        whole = _ends_a_line(path) if checksums is None else has_checksum(path, checksums.get(name))
+        if not whole:
+            raise Damaged(path)
+        return read_table(path, needs=needs)
+
+    summary = read("summary.csv", ["context_length", "status"])
+    results = read("results.csv", [axis_of(manifest).name, "n", "exact_match", "ci_low", "ci_high"])
+    trained = "training.csv" in checksums if checksums else (folder / "training.csv").exists()
+    training = read("training.csv", ["run", "step"]) if trained else pd.DataFrame()
+    if checksums is None:
+        _count_rows(folder, manifest, results, summary)
+    return Results(folder, manifest, results, summary, training, functools.partial(_items, folder, manifest))
 
 
-def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in ("distgen-hf", "torch", "transformers", "accelerate", "datasets", "numpy"):
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            versions[package] = "not installed"
-    return versions
+def tabulate_folder(folder: Path, manifest: Manifest, outcomes: Mapping[str, Outcome] | None = None) -> Results:
+    """The tables, from a probe's items or from the runs' outcomes."""
+    items = functools.partial(_items, folder, manifest)
+    if is_probe(manifest):
+        return Results(folder, manifest, *probes.tabulate_probe(manifest, items()), pd.DataFrame(), items)
+    outcomes = outcomes or {name: RunFolder.of(folder, name).outcome() for name in manifest["runs"]}
+    return Results(folder, manifest, *tabulate_runs(manifest["runs"], outcomes), items)
+
+
+def write_tables(results: Results, folder: Path) -> list[str]:
+    """Returns the files' names."""
+    tables = {"results.csv": results.results, "summary.csv": results.summary}
+    if not results.training.empty:
+        tables["training.csv"] = results.training
+    for name, table in tables.items():
+        write_table(folder / name, table)
+    return list(tables)
+
+
+def in_memory(results: Results) -> Results:
+    """The same results, for when their folder is gone."""
+    return replace(results, folder=None, _read_items=results.items.copy)
+
+
+def _items(folder: Path, manifest: Manifest) -> pd.DataFrame:
+    if is_probe(manifest):
+        _check(folder / ITEMS, manifest)
+        return probes.item_table(read_items(folder / ITEMS), [*probes.LABELS, "distance"])
+    labels = ["run", "task", "context_length", axis_of(manifest).name]
+    tables = []
+    for run in (RunFolder.of(folder, name) for name in manifest["runs"]):
+        if "scores" in (outcome := run.outcome()):
+            _check(run.items, outcome)
+            tables.append(probes.item_table(read_items(run.items), labels))
+    tables = [table for table in tables if len(table)]
+    return pd.concat(tables, ignore_index=True) if tables else probes.item_table([], labels)
+
+
+def _check(items: Path, record: Manifest) -> None:
+    expected = record.get("checksums", {}).get(ITEMS)
+    if expected and not has_checksum(items, expected):
+        raise Damaged(items)
+
+
+def _ends_a_line(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().rstrip(b"\0").endswith((b"\n", b"\r"))
+
+
+def _count_rows(folder: Path, manifest: Manifest, results: pd.DataFrame, summary: pd.DataFrame) -> None:
+    """A folder without checksums shows a cut table by having fewer rows than its manifest calls for."""
+    if is_probe(manifest):
+        tested = [curve["distances"] for curve in manifest["curves"]]
+    else:
+        tested = [axis_of(manifest).tested(run["settings"]) for run in manifest["runs"].values()]
+    if len(summary) != len(tested):
+        raise Damaged(folder / "summary.csv")
+    done = [points for points, status in zip(tested, summary["status"], strict=True) if status == "done"]
+    if len(results) < sum(len(band_points(points)) for points in done):
+        raise Damaged(folder / "results.csv")

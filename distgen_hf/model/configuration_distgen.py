@@ -15,7 +15,7 @@ from .encoding import ENCODINGS, NoEncoding
 from .fire import Fire
 from .forgetting import Forgetting
 from .hard_alibi import HardAlibi
-from .options import OptionError, checked, require, suggest
+from .options import OptionError, UnknownName, checked, require, suggest
 from .path import Householder
 from .positions import POSITIONS, Positions, Sequential
 from .relative import Relative
@@ -112,7 +112,7 @@ class DistGenConfig(PreTrainedConfig):
         require(self.hidden_size % heads == 0, "hidden_size", self.hidden_size, multiple)
         require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
         if self.hidden_act not in ACT2CLS:
-            raise OptionError("hidden_act", f"unknown value {self.hidden_act!r}. {suggest(self.hidden_act, ACT2CLS)}")
+            raise UnknownName("hidden_act", f"unknown value {self.hidden_act!r}. {suggest(self.hidden_act, ACT2CLS)}")
 
     def _check_encoding(self) -> None:
         encoding, positions = ENCODINGS.find(self.encoding), POSITIONS.find(self.positions)

@@ -1,5 +1,6 @@
 """The interface of an encoding, and the attention that it gets unless it brings its own."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -42,6 +43,14 @@ class Encoding(nn.Module, Component):
         """Only the class that wrote `attend` can vouch for it, so an inherited `attend_adds_noise` does not count."""
         author = next(vars(base) for base in cls.__mro__ if "attend" in vars(base))
         return author.get("attend_adds_noise", False)
+
+    @classmethod
+    def has_gates(cls) -> bool:
+        return cls.gate_penalty is not Encoding.gate_penalty
+
+    def gate_penalty(self, states: Sequence[Tensor]) -> Tensor:
+        """For each row, what `train.gate_penalty` is the weight of. `states` are what `remember` gave in each layer."""
+        raise NotImplementedError
 
     def embed(self, hidden: Tensor, positions: Tensor) -> Tensor:
         """Change the token embeddings, (batch, tokens, width), given their positions, (batch, tokens)."""

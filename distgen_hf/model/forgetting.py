@@ -1,5 +1,6 @@
 """Forgetting attention (arXiv 2503.02130)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 FUSED_KEYS = 1024  # beyond, a running total can be so large that fp32 rounds away the logit beside it
 BLOCK = 512  # queries that share one origin of the totals, in longer rows
+FREE_RATE = 1e-5  # of forgetting per token, below which the gate penalty vanishes
 
 
 @register_encoding("forgetting")
@@ -38,6 +40,15 @@ class Forgetting(Encoding):
 
     def remember(self, hidden: Tensor, layer: int) -> Tensor:
         return F.logsigmoid(linear_in_fp32(self.gates[layer], hidden) + self.options.gate_bias).mT[..., None]
+
+    def gate_penalty(self, states: Sequence[Tensor]) -> Tensor:
+        """A gate that leaks a little at every token erases a source a thousand tokens on, and no band shows it.
+
+        The logarithm pushes as hard on a slow leak as on a fast one, and makes it cheap to shut a gate at a few tokens.
+        The first layer is spared, since its fading attention is how the model tells the order of nearby tokens.
+        """
+        log_gates = torch.stack(list(states[1:]))  # (layers, rows, heads, tokens, 1)
+        return log_gates.div(-FREE_RATE).log1p().mean(dim=(2, 3, 4)).sum(dim=0)
 
     def bias(self, query: Tensor, key: Tensor, frame: Frame) -> Tensor:
         totals = _running_totals(frame)

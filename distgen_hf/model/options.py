@@ -20,7 +20,15 @@ class OptionError(ValueError):
         return f"{self.key}: {self.problem}"
 
     def under(self, section: str) -> "OptionError":
-        return OptionError(f"{section}.{self.key}", self.problem)
+        return type(self)(f"{section}.{self.key}", self.problem)
+
+
+class UnknownName(OptionError):
+    """A key or a value that is not among the choices, whatever the other settings are."""
+
+
+class Unregistered(UnknownName):
+    """The name of a component that no imported file has registered."""
 
 
 def require(condition: bool, key: str, value: object, expected: str) -> None:
@@ -48,7 +56,7 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
         for choice in arguments:
             if str(choice).lower() == str(value).lower():
                 return choice
-        raise OptionError(key, f"unknown value {value!r}. {suggest(str(value), map(str, arguments))}")
+        raise UnknownName(key, f"unknown value {value!r}. {suggest(str(value), map(str, arguments))}")
     kind = origin or annotation
     if kind is float and type(value) is int:
         value = float(value)
@@ -113,5 +121,5 @@ class Registry(dict[str, type[C]]):
         plain = str(name).strip().lower().replace("-", "_")
         found = self.get(self.aliases.get(plain, plain))
         if found is None:
-            raise OptionError(key or self.kind, f"unknown {self.kind} {name!r}. {suggest(plain, self)}")
+            raise Unregistered(key or self.kind, f"unknown {self.kind} {name!r}. {suggest(plain, self)}")
         return found

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .dice import Dice, Ints
 from .expressions import MODULUS, bracketed, evaluate
 from .length import BITS, DIGITS, END, END_WORD, LengthTask, column
+from .randomness import Ints, RowRandom
 from .task import IGNORED, register_task
 
 POP, PUSH_0 = 2, 3
@@ -34,14 +34,14 @@ class StackManipulation(ContextFree):
                 stack.pop()
         return [*reversed(stack), END]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        given = np.arange(length) <= column(dice.integers(length - 1))
-        inputs = np.where(given, dice.integers(2, length), POP + dice.integers(3, length))
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        given = np.arange(length) <= column(rng.integers(length - 1))
+        inputs = np.where(given, rng.integers(2, length), POP + rng.integers(3, length))
         # A push survives if the stack never again gets lower than that push left it.
         pushes = inputs != POP
         height = np.where(pushes, 1, -1).cumsum(axis=1)[:, ::-1]
         survives = pushes[:, ::-1] & (height == np.minimum.accumulate(height, axis=1))
-        answers = np.full((len(dice), length + 1), IGNORED)
+        answers = np.full((len(rng), length + 1), IGNORED)
         count = column(survives.sum(axis=1))
         answers[np.arange(length + 1) < count] = inputs[:, ::-1][survives] % PUSH_0
         np.put_along_axis(answers, count, END, axis=1)
@@ -58,8 +58,8 @@ class ReverseString(ContextFree):
     def solve(self, source: Sequence[int]) -> list[int]:
         return list(reversed(source))
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = self.random_words(rng, length)
         return bits, bits[:, ::-1]
 
 
@@ -72,8 +72,8 @@ class ModularArithmeticBrackets(ContextFree):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [evaluate([self.input_words[token] for token in source])]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        inputs, values = bracketed(dice, length, operators=3)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        inputs, values = bracketed(rng, length, operators=3)
         return inputs, column(values)
 
 
@@ -87,10 +87,10 @@ class SolveEquation(ContextFree):
         *left, _, right = (self.input_words[token] for token in source)
         return [x for x in range(MODULUS) if evaluate([word.replace("x", str(x)) for word in left]) == int(right)]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        left, values = bracketed(dice, length - 2, operators=2)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        left, values = bracketed(rng, length - 2, operators=2)
         # As in the authors' code, x is the first digit from a random place on, wrapping around.
-        ahead = (np.arange(length - 2) - column(dice.integers(length - 2))) % (length - 2)
+        ahead = (np.arange(length - 2) - column(rng.integers(length - 2))) % (length - 2)
         hidden = column(np.where(left < MODULUS, ahead, length).argmin(axis=1))
         answers = np.take_along_axis(left, hidden, axis=1)
         np.put_along_axis(left, hidden, self.input_words.index("x"), axis=1)

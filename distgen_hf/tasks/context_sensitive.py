@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .dice import Dice, Ints
 from .length import BITS, DIGITS, END, END_WORD, LengthTask, column
+from .randomness import Ints, RowRandom
 from .task import register_task
 
 HIDDEN, FILL = 2, 3
@@ -30,8 +30,8 @@ class DuplicateString(ContextSensitive):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [*source, *source]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = self.random_words(rng, length)
         return bits, np.tile(bits, 2)
 
 
@@ -48,10 +48,10 @@ class MissingDuplicateString(ContextSensitive):
         half, hidden = len(source) // 2, list(source).index(HIDDEN)
         return [source[hidden + half if hidden < half else hidden - half]]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = dice.integers(2, length // 2)
-        inputs = np.hstack([bits, bits, np.full((len(dice), length % 2), FILL)])
-        hidden = column(dice.integers(length - length % 2))
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = rng.integers(2, length // 2)
+        inputs = np.hstack([bits, bits, np.full((len(rng), length % 2), FILL)])
+        hidden = column(rng.integers(length - length % 2))
         answers = np.take_along_axis(inputs, hidden, axis=1)
         np.put_along_axis(inputs, hidden, HIDDEN, axis=1)
         return inputs, answers
@@ -64,8 +64,8 @@ class OddsFirst(ContextSensitive):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [*source[1::2], *source[::2]]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = self.random_words(rng, length)
         return bits, np.hstack([bits[:, 1::2], bits[:, ::2]])
 
 
@@ -82,9 +82,9 @@ class TwoNumbers(ContextSensitive):
         a, b = _number(source[:middle][::-1]), _number(source[middle + 1 :][::-1])
         return [*map(int, reversed(f"{self.combine(a, b):b}")), END]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        middle, places = column(1 + dice.integers(length - 2)), np.arange(length)
-        first, second = _non_zero(dice, places, middle), _non_zero(dice, places - middle - 1, length - 1 - middle)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        middle, places = column(1 + rng.integers(length - 2)), np.arange(length)
+        first, second = _non_zero(rng, places, middle), _non_zero(rng, places - middle - 1, length - 1 - middle)
         inputs = np.select([places < middle, places > middle], [first, second], OPERATOR)
         return inputs, self.solve_each(inputs, length)
 
@@ -122,8 +122,8 @@ class ComputeSqrt(ContextSensitive):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [int(bit) for bit in f"{math.isqrt(_number(source)):0{self.slots(len(source))}b}"]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = _non_zero(dice, np.arange(length), length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = _non_zero(rng, np.arange(length), length)
         return bits, self.solve_each(bits, length)
 
 
@@ -136,8 +136,8 @@ class BucketSort(ContextSensitive):
     def solve(self, source: Sequence[int]) -> list[int]:
         return sorted(source)
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        digits = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        digits = self.random_words(rng, length)
         return digits, np.sort(digits)
 
 
@@ -145,10 +145,10 @@ def _number(high_bit_first: Sequence[int]) -> int:
     return int("".join(map(str, high_bit_first)), 2)
 
 
-def _non_zero(dice: Dice, places: Ints, width: int | Ints) -> Ints:
+def _non_zero(rng: RowRandom, places: Ints, width: int | Ints) -> Ints:
     """The bits at `places` of a number that is uniform among the non-zero ones of `width` bits.
 
     The place of its first one is drawn from its own law, since redrawing zeros would make a row depend on its batch.
     """
-    first = np.floor(-np.log2(1 - dice.uniform(1) * (1 - 0.5**width))).clip(max=width - 1)
-    return np.where(places > first, dice.integers(2, places.shape[-1]), places == first)
+    first = np.floor(-np.log2(1 - rng.uniform(1) * (1 - 0.5**width))).clip(max=width - 1)
+    return np.where(places > first, rng.integers(2, places.shape[-1]), places == first)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model.options import require
 from .delay import DelayTask
-from .dice import Dice, Ints
+from .randomness import Ints, RowRandom
 from .task import register_task
 
 
@@ -34,10 +34,10 @@ class SelectiveCopy(DelayTask):
         require(symbols >= 4 and symbols % 2 == 0, "symbols", symbols, "even and at least 4 for selective_copy")
         super().__init__(**options)
 
-    def sources(self, dice: Dice, count: int) -> Ints:
+    def sources(self, rng: RowRandom, count: int) -> Ints:
         length = self.options.copy_length
-        odd = dice.uniform(count, 2 * length).argsort(axis=-1) < length
-        return 2 * dice.integers(self.options.symbols // 2, count, 2 * length) + odd
+        odd = rng.uniform(count, 2 * length).argsort(axis=-1) < length
+        return 2 * rng.integers(self.options.symbols // 2, count, 2 * length) + odd
 
     def solve(self, source: Sequence[int]) -> list[int]:
         return [symbol for symbol in source if symbol % 2 == 0]

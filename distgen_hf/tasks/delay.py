@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ..model.options import OptionError, require
-from .dice import Dice, Ints
+from .axes import DISTANCE
 from .distances import MAX_CONTEXT_LENGTH, format_distances
+from .randomness import Ints, RowRandom
 from .task import BOS, IGNORED, PAD, Rows, Task
 
 MARKS = ("_", "[", "]", "?", "!", BOS, PAD)
@@ -25,7 +26,7 @@ class DelayTask(Task):
     Symbols are their own token ids. All sources of a task have one length, and so do all answers.
     """
 
-    axis, default_band, default_tests = "distance", "15-25", "all"
+    axis, default_band, default_tests = DISTANCE, "15-25", "all"
     cue: ClassVar[str] = "?"
     key_length: ClassVar[int] = 0  # of the source's first symbols, which are repeated between the cue and the answer
 
@@ -46,7 +47,7 @@ class DelayTask(Task):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._ids = {mark: self.options.symbols + i for i, mark in enumerate(MARKS)}
-        source = self.sources(Dice(0, "shape", [0]), 1)[0, 0].tolist()
+        source = self.sources(RowRandom(0, "shape", [0]), 1)[0, 0].tolist()
         self.source_length, self.answer_length = len(source), len(self.solve(source))
         # An episode's tokens besides its gap.
         self._overhead = self.lead_length + self.source_length + self.key_length + self.answer_length + 3
@@ -54,9 +55,9 @@ class DelayTask(Task):
             problem = f"{self.context_length} is too short for one episode, which needs {self._overhead + 1}"
             raise OptionError("context_length", f"{problem}. Raise it, or lower copy_length.")
 
-    def sources(self, dice: Dice, count: int) -> Ints:
+    def sources(self, rng: RowRandom, count: int) -> Ints:
         """(rows, count, source length) symbols."""
-        return dice.integers(self.options.symbols, count, self.options.copy_length)
+        return rng.integers(self.options.symbols, count, self.options.copy_length)
 
     def origins(self, source: Sequence[int]) -> list[int] | None:
         """The place in the source that each answer token copies, if there is one."""
@@ -67,7 +68,7 @@ class DelayTask(Task):
         """The room for decoys before each source."""
         return 0
 
-    def decoys(self, dice: Dice, sources: Ints, distances: Ints) -> tuple[Ints, Ints] | None:
+    def decoys(self, rng: RowRandom, sources: Ints, distances: Ints) -> tuple[Ints, Ints] | None:
         """Sources that nothing asks for, (rows, count, decoys, source length), and how far after the real one each
         starts, (rows, count, decoys)."""
         return None
@@ -97,13 +98,13 @@ class DelayTask(Task):
         return self.context_length
 
     def train_rows(self, band: Sequence[int], indices: Iterable[int], *, seed: int = 0) -> Rows:
-        return self._rows(Dice(seed, "train", indices), band, None)
+        return self._rows(RowRandom(seed, "train", indices), band, None)
 
     def test_rows(
         self, point: int, indices: Iterable[int], *, band: Sequence[int], seed: int = 0, split: str = "test"
     ) -> Rows:
         """An index has the same source at every distance, so scores at different distances are paired."""
-        return self._rows(Dice(seed, split, indices), band, point)
+        return self._rows(RowRandom(seed, split, indices), band, point)
 
     def locate(self, rows: Rows) -> tuple[Ints, Ints | None]:
         """In test rows, the places of the source's symbols, and of those that the answer's tokens copy."""
@@ -112,35 +113,38 @@ class DelayTask(Task):
         origins = [self.origins(source) for source in np.take_along_axis(rows.input_ids, places, axis=1).tolist()]
         return places, None if origins[0] is None else places[:, :1] + np.array(origins)
 
+    def run_facts(self) -> dict[str, Any]:
+        return {"source_blind": self.blind_exact_match()}
+
     def blind_exact_match(self) -> float:
         """The exact match of the best predictor that ignores the source.
 
         Estimated: the commonest answer of one sample of sources, scored on a second sample.
         """
         first, second = (
-            [tuple(self.solve(source)) for source in self.sources(Dice(0, "blind", [i]), 20_000)[0].tolist()]
+            [tuple(self.solve(source)) for source in self.sources(RowRandom(0, "blind", [i]), 20_000)[0].tolist()]
             for i in range(2)
         )
         return second.count(Counter(first).most_common(1)[0][0]) / len(second)
 
-    def _rows(self, dice: Dice, band: Sequence[int], test_distance: int | None) -> Rows:
+    def _rows(self, rng: RowRandom, band: Sequence[int], test_distance: int | None) -> Rows:
         for distance in (min(band), max(band), test_distance or 0):
             require(distance in self.points, "distance", distance, f"from 0 to {self.points[-1]}")
         room, layout = self.context_length - 1, self.options.layout
 
         # Episodes are drawn last first, and kept for as long as they fit.
         most = max(room // (self._overhead + min(band)), 1) + 1 if layout == "packed" else 1
-        sources = self.sources(dice, most)
-        distances = np.asarray(band)[dice.integers(len(band), most)]
+        sources = self.sources(rng, most)
+        distances = np.asarray(band)[rng.integers(len(band), most)]
         if test_distance is not None:
             distances[:, 0] = test_distance
         reach = (distances + self._overhead).cumsum(axis=1)  # from an episode's start to the end of the block
         kept = reach <= room
         slack = room - (reach * kept).max(axis=1)
-        tail = dice.integers(1 if layout == "end" else slack + 1)
+        tail = rng.integers(1 if layout == "end" else slack + 1)
         starts = self.context_length - tail[:, None] - reach + self.lead_length
 
-        tokens = self._filler(dice)
+        tokens = self._filler(rng)
         tokens[:, 0] = self._ids[BOS]
         row, episode = np.nonzero(kept)
         start, source = starts[kept], sources[kept]
@@ -148,7 +152,7 @@ class DelayTask(Task):
         cue = start + self.source_length + distances[kept] + 2
         answer_places = cue[:, None] + 1 + self.key_length + np.arange(self.answer_length)
         self._write_sources(tokens, row, start, source)
-        if decoys := self.decoys(dice, sources, distances):
+        if decoys := self.decoys(rng, sources, distances):
             self._write_sources(tokens, row[:, None], start[:, None] + decoys[1][kept], decoys[0][kept])
         tokens[row[:, None], cue[:, None] + 1 + np.arange(self.key_length)] = source[:, : self.key_length]
         tokens[row, cue] = self._ids[self.cue]
@@ -161,12 +165,12 @@ class DelayTask(Task):
         order = scored.sum(axis=1, keepdims=True) - 1 - np.arange(most if test_distance is None else 1)
         return Rows(tokens, labels, np.where(order >= 0, np.take_along_axis(distances, order.clip(0), axis=1), -1))
 
-    def _filler(self, dice: Dice) -> Ints:
-        blanks = np.full((len(dice), self.context_length), self._ids["_"])
+    def _filler(self, rng: RowRandom) -> Ints:
+        blanks = np.full((len(rng), self.context_length), self._ids["_"])
         if self.options.filler == "blank":
             return blanks
-        noise = dice.integers(self.options.symbols, self.context_length)
-        return noise if self.options.filler == "noise" else np.where(dice.integers(2)[:, None], noise, blanks)
+        noise = rng.integers(self.options.symbols, self.context_length)
+        return noise if self.options.filler == "noise" else np.where(rng.integers(2)[:, None], noise, blanks)
 
     def _write_sources(self, tokens: Ints, row: Ints, start: Ints, sources: Ints) -> None:
         tokens[row, start], tokens[row, start + self.source_length + 1] = self._ids["["], self._ids["]"]

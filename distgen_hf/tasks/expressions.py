@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .dice import Dice, Ints
+from .randomness import Ints, RowRandom
 
 MODULUS = 5
 PLUS, MINUS, TIMES = 5, 6, 7
@@ -41,15 +41,15 @@ def evaluate(words: Sequence[str]) -> int:
     return expression()
 
 
-def bracketed(dice: Dice, length: int, operators: int) -> tuple[Ints, Ints]:
+def bracketed(rng: RowRandom, length: int, operators: int) -> tuple[Ints, Ints]:
     """Expressions of exactly `length` tokens, and their values. The brackets' ids follow those of the operators.
 
     Lengths 1 to 4 are `d`, `-d`, `(d)` and `(-d)`. A longer one is `(` A op B `)`, with A's length uniform. The trees
     grow a level at a time. No two of a row's nodes start at the same place, so that place picks a node's draws.
     """
-    digits, chosen, splits = dice.integers(MODULUS, length), dice.integers(operators, length), dice.uniform(length)
+    digits, chosen, splits = rng.integers(MODULUS, length), rng.integers(operators, length), rng.uniform(length)
     tokens = np.empty_like(digits)
-    row = np.arange(len(dice))
+    row = np.arange(len(rng))
     start, size = np.zeros_like(row), np.full_like(row, length)
     levels = []
     while len(row):

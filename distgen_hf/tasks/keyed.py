@@ -10,7 +10,7 @@ import numpy as np
 
 from ..model.options import require
 from .copying import FullCopy
-from .dice import Dice, Ints
+from .randomness import Ints, RowRandom
 from .task import register_task
 
 DECOYS = 3
@@ -30,8 +30,8 @@ class KeyedCopy(FullCopy):
         require(symbols > DECOYS, "symbols", symbols, f"at least {DECOYS + 1} for keyed_copy")
         super().__init__(**options)
 
-    def sources(self, dice: Dice, count: int) -> Ints:
-        return dice.integers(self.options.symbols, count, 1 + self.options.copy_length)
+    def sources(self, rng: RowRandom, count: int) -> Ints:
+        return rng.integers(self.options.symbols, count, 1 + self.options.copy_length)
 
     def solve(self, source: Sequence[int]) -> list[int]:
         return list(source[1:])
@@ -44,18 +44,18 @@ class KeyedCopy(FullCopy):
         """One more than the decoys need, so that they are spaced as in a gap, and spacing does not mark the source."""
         return (DECOYS + 1) * (self.source_length + 2)
 
-    def decoys(self, dice: Dice, sources: Ints, distances: Ints) -> tuple[Ints, Ints]:
+    def decoys(self, rng: RowRandom, sources: Ints, distances: Ints) -> tuple[Ints, Ints]:
         count, size, symbols = distances.shape[1], self.source_length + 2, self.options.symbols
-        decoys = dice.integers(symbols, count, DECOYS, self.source_length)
-        steps = dice.integers(symbols - 1 - np.arange(DECOYS), count, DECOYS)
+        decoys = rng.integers(symbols, count, DECOYS, self.source_length)
+        steps = rng.integers(symbols - 1 - np.arange(DECOYS), count, DECOYS)
         for later in reversed(range(1, DECOYS)):  # a Lehmer code, which decodes to different numbers
             steps[..., later:] += steps[..., later:] >= steps[..., later - 1, None]
         decoys[..., 0] = (sources[..., :1] + 1 + steps) % symbols
 
-        before = DECOYS - np.minimum(dice.integers(DECOYS + 1, count), distances // size)[..., None]
+        before = DECOYS - np.minimum(rng.integers(DECOYS + 1, count), distances // size)[..., None]
         rank = np.arange(DECOYS)
         in_gap = rank >= before
-        shares = np.sort(dice.uniform(count, DECOYS) + in_gap) - in_gap  # of the free room, rising on either side
+        shares = np.sort(rng.uniform(count, DECOYS) + in_gap) - in_gap  # of the free room, rising on either side
         free = np.where(in_gap, distances[..., None] - (DECOYS - before) * size, self.lead_length - before * size)
         packed = np.where(in_gap, (1 + rank - before) * size, rank * size - self.lead_length)
         return decoys, packed + (shares * (free + 1)).astype(np.int64)

@@ -5,13 +5,14 @@
 """
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..model.options import require
-from .dice import Dice, Ints
+from .axes import LENGTH
 from .distances import format_distances
+from .randomness import Ints, RowRandom
 from .task import BOS, IGNORED, MASK, PAD, Rows, Task
 
 MAX_LENGTH = 10_000
@@ -27,7 +28,7 @@ class LengthTask(Task):
     Inputs are numbered by `input_words` and answers by `answer_words`. An input's numbers are also its token ids.
     """
 
-    axis, default_band, default_tests = "length", "1-40", "1-40,50-500:50"
+    axis, default_band, default_tests = LENGTH, "1-40", "1-40,50-500:50"
     attentions = ("bidirectional", "causal")
     level: ClassVar[str] = ""  # in the Chomsky hierarchy
     input_words: ClassVar[tuple[str, ...]] = BITS
@@ -38,13 +39,13 @@ class LengthTask(Task):
         """The most tokens that an answer can have. It must not give away anything about the input."""
         return 1
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
         """Inputs, (rows, tokens), and their answers, (rows, slots), which are filled up with `IGNORED`."""
-        inputs = self.random_words(dice, length)
+        inputs = self.random_words(rng, length)
         return inputs, self.solve_each(inputs, length)
 
-    def random_words(self, dice: Dice, length: int) -> Ints:
-        return dice.integers(len(self.input_words), length)
+    def random_words(self, rng: RowRandom, length: int) -> Ints:
+        return rng.integers(len(self.input_words), length)
 
     def solve_each(self, inputs: Ints, length: int) -> Ints:
         answers = np.full((len(inputs), self.slots(length)), IGNORED)
@@ -79,20 +80,26 @@ class LengthTask(Task):
         """One batch. Its rows share a length, which its first index decides."""
         indices = list(indices)
         length = batch_length(self.fit(sorted(band), training=False), indices[0], seed)
-        return self._rows(Dice(seed, "train", indices), length)
+        return self._rows(RowRandom(seed, "train", indices), length)
 
     def test_rows(
         self, point: int, indices: Iterable[int], *, band: Sequence[int] = (), seed: int = 0, split: str = "test"
     ) -> Rows:
         require(self.shortest <= point <= MAX_LENGTH, "length", point, f"from {self.shortest} to {MAX_LENGTH:,}")
-        return self._rows(Dice(seed, f"{split}/{point}", indices), point)
+        return self._rows(RowRandom(seed, f"{split}/{point}", indices), point)
+
+    def run_facts(self) -> dict[str, Any]:
+        return {"level": self.level}
+
+    def facts_at(self, point: int) -> dict[str, Any]:
+        return {"context_length": self.row_length(point), **self.blind_scores(point)}
 
     def blind_scores(self, length: int) -> dict[str, float]:
         """The scores of the best predictors that know the length, but not the input.
 
         They take each slot's commonest token, and the commonest answer, from one sample, and are scored on another.
         """
-        fitted, scored = (self.sample(Dice(0, f"{use}/{length}", range(BLIND_SAMPLE)), length)[1] for use in "ab")
+        fitted, scored = (self.sample(RowRandom(0, f"{use}/{length}", range(BLIND_SAMPLE)), length)[1] for use in "ab")
         counts = np.stack([(fitted == word).sum(axis=0) for word in range(len(self.answer_words))])
         answers, repeats = np.unique(fitted.astype(np.int32).view(f"V{4 * fitted.shape[1]}"), return_counts=True)
         commonest = np.frombuffer(answers[repeats.argmax()].tobytes(), np.int32)
@@ -101,23 +108,23 @@ class LengthTask(Task):
             "blind_token_accuracy": float((scored == counts.argmax(axis=0)).sum() / (scored != IGNORED).sum()),
         }
 
-    def _rows(self, dice: Dice, length: int) -> Rows:
-        inputs, answers = self.sample(dice, length)
+    def _rows(self, rng: RowRandom, length: int) -> Rows:
+        inputs, answers = self.sample(rng, length)
         ids = {word: number for number, word in enumerate(self.vocabulary)}
         scored = answers != IGNORED
         answers = np.array([ids[word] for word in self.answer_words])[answers.clip(0)]
         if causal := self.attention == "causal":
-            start, cue = (np.full((len(dice), 1), ids[word]) for word in (BOS, CUE))
+            start, cue = (np.full((len(rng), 1), ids[word]) for word in (BOS, CUE))
             tokens = np.hstack([start, inputs, cue, np.where(scored, answers, ids[PAD])])
         else:
             tokens = np.hstack([inputs, np.full_like(answers, ids[MASK])])
         labels = np.full_like(tokens, IGNORED)
         labels[:, -answers.shape[1] :] = np.where(scored, answers, IGNORED)
-        return Rows(tokens, labels, np.full((len(dice), 1), length), causal)
+        return Rows(tokens, labels, np.full((len(rng), 1), length), causal)
 
 
 def batch_length(band: Sequence[int], first_index: int, seed: int) -> int:
-    return band[Dice(seed, "length", [first_index]).integers(len(band))[0]]
+    return band[RowRandom(seed, "length", [first_index]).integers(len(band))[0]]
 
 
 def column(values: np.ndarray) -> Ints:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .dice import derive_seed
+from .randomness import derive_seed
 from .task import Rows, Task
 
 

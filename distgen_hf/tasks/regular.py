@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from .dice import Dice, Ints
 from .expressions import MINUS, MODULUS, PLUS, TIMES, evaluate
 from .length import DIGITS, LengthTask, column
+from .randomness import Ints, RowRandom
 from .task import register_task
 
 
@@ -22,8 +22,8 @@ class EvenPairs(Regular):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [sum(a != b for a, b in pairwise(source)) % 2]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = self.random_words(rng, length)
         return bits, column(bits[:, 0] != bits[:, -1])
 
 
@@ -34,8 +34,8 @@ class ParityCheck(Regular):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [sum(source) % 2]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        bits = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        bits = self.random_words(rng, length)
         return bits, column(np.bitwise_xor.reduce(bits, axis=1))
 
 
@@ -48,8 +48,8 @@ class CycleNavigation(Regular):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [sum(step - 1 for step in source) % MODULUS]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        steps = self.random_words(dice, length)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        steps = self.random_words(rng, length)
         return steps, column((steps.sum(axis=1) - length) % MODULUS)
 
 
@@ -70,10 +70,10 @@ class ModularArithmetic(Regular):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [evaluate([self.input_words[token] for token in source])]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        inputs = dice.integers(MODULUS, self.input_length(length))
-        inputs[:, 1::2] = PLUS + dice.integers(3, inputs.shape[1] // 2)
-        total, term = np.zeros(len(dice), np.int64), inputs[:, 0]
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        inputs = rng.integers(MODULUS, self.input_length(length))
+        inputs[:, 1::2] = PLUS + rng.integers(3, inputs.shape[1] // 2)
+        total, term = np.zeros(len(rng), np.int64), inputs[:, 0]
         for operator, digit in zip(inputs[:, 1::2].T, inputs[:, 2::2].T, strict=True):
             total = total + term * (operator != TIMES)
             term = np.select([operator == TIMES, operator == MINUS], [term * digit % MODULUS, -digit], digit)
@@ -89,10 +89,10 @@ class IsSorted(Regular):
     def solve(self, source: Sequence[int]) -> list[int]:
         return [int(list(source) == sorted(source))]
 
-    def sample(self, dice: Dice, length: int) -> tuple[Ints, Ints]:
-        digits = self.random_words(dice, length)
-        other = (digits[:, 0] + 1 + dice.integers(len(DIGITS) - 1)) % len(DIGITS)
+    def sample(self, rng: RowRandom, length: int) -> tuple[Ints, Ints]:
+        digits = self.random_words(rng, length)
+        other = (digits[:, 0] + 1 + rng.integers(len(DIGITS) - 1)) % len(DIGITS)
         digits[:, 0] = np.where(np.ptp(digits, axis=1) == 0, other, digits[:, 0])
-        ascending, answers = np.sort(digits), column(dice.integers(2))
+        ascending, answers = np.sort(digits), column(rng.integers(2))
         unsorted = np.where(column((digits == ascending).all(axis=1)), digits[:, ::-1], digits)
         return np.where(answers, ascending, unsorted), answers

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..model.options import Component, Registry
-from .dice import Ints
+from .axes import Axis
+from .randomness import Ints
 
 IGNORED = -100  # the label of a token that is neither scored nor trained on, as in transformers
 BOS, PAD, MASK = "<bos>", "<pad>", "<mask>"
@@ -47,7 +48,7 @@ class Task(Component):
     A task is trained on a band of points on its `axis`, distances or lengths, and tested at others.
     """
 
-    axis: ClassVar[str]
+    axis: ClassVar[Axis]
     default_band: ClassVar[str]
     default_tests: ClassVar[str]
     attentions: ClassVar[tuple[str, ...]] = ("causal",)  # the models that it has rows for, the default first
@@ -91,6 +92,14 @@ class Task(Component):
     ) -> Rows:
         """Rows that score one answer, at `point`."""
         raise NotImplementedError
+
+    def run_facts(self) -> dict[str, Any]:
+        """What a run's summary says of its task, such as a baseline."""
+        return {}
+
+    def facts_at(self, point: int) -> dict[str, Any]:
+        """What the results say of the task at one point."""
+        return {}
 
 
 TASKS = Registry("task", Task)

@@ -1,5 +1,6 @@
 """A run's state between steps, as one safetensors file. Data and randomness follow from the step's number."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -15,24 +16,32 @@ class CheckpointError(ValueError):
     """A checkpoint that cannot be continued from."""
 
 
+class DamagedCheckpoint(CheckpointError):
+    """One that is not as it was written."""
+
+
 def dump(model: nn.Module, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> bytes:
     tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{number}/{name}": value for name, value in state.items()}
+    tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
     metadata = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(progress)}
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()}, metadata)
+    return safetensors.torch.save(tensors, metadata | {"sha256": _checksum(tensors, metadata["progress"])})
 
 
 def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
     """Load the weights and the optimizer's state, and return the `progress` that was stored with them."""
+    damaged = DamagedCheckpoint(f"{path} is damaged. Delete it to start this run again.")
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata()
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise CheckpointError(f"{path} is damaged ({error}). Delete it to start this run again.") from None
+    except safetensors.SafetensorError:
+        raise damaged from None
     if (version := int(metadata["format_version"])) > FORMAT_VERSION:
         raise CheckpointError(f"{path} has format {version}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
+    if not _is_whole(tensors, metadata):
+        raise damaged
 
     weights, states = {}, dict[int, dict[str, torch.Tensor]]()
     for name, value in tensors.items():
@@ -45,3 +54,19 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> d
     model.load_state_dict(weights)
     optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
     return json.loads(metadata["progress"])
+
+
+def _is_whole(tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> bool:
+    if "sha256" in metadata:
+        return metadata["sha256"] == _checksum(tensors, metadata["progress"])
+    # Without a checksum: the file ends in one of the optimizer's step counts, which a lost tail sets to zero.
+    counts = [value for name, value in tensors.items() if name.startswith("optimizer/") and name.endswith("/step")]
+    return json.loads(metadata["progress"])["step"] < 2 or all(count > 0 for count in counts)
+
+
+def _checksum(tensors: dict[str, torch.Tensor], progress: str) -> str:
+    digest = hashlib.sha256(progress.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

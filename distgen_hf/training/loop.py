@@ -19,7 +19,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from ..model.modeling_distgen import DistGenLanguageModel
-from ..tasks.dice import derive_seed
+from ..tasks.randomness import derive_seed
 from ..tasks.task import IGNORED, Rows
 from . import checkpoint
 from .curve import Curve
@@ -99,7 +99,9 @@ class Training:
         # Gradients are averaged over the processes, so each scales its sum up to give the global mean.
         scale = processes / int((targets != IGNORED).sum())
 
-        passes = np.array_split(np.array_split(np.arange(len(rows)), processes)[rank], recipe.gradient_accumulation)
+        encoding = self.model.model.encoding
+        own_rows = np.array_split(np.arange(len(rows)), processes)[rank]
+        passes = np.array_split(own_rows, recipe.gradient_accumulation)
         for part in passes:
             part_positions = positions if len(positions) == 1 else positions[part]
             wait = part is not passes[-1] and processes > 1
@@ -114,7 +116,8 @@ class Training:
                     )
                 logits = output.logits
                 loss = F.cross_entropy(logits.float().flatten(0, 1), self._send(targets[part].ravel()), reduction="sum")
-                (loss * scale + penalty(recipe, output, step=self.step, per_row=processes / len(rows))).backward()
+                extra = penalty(recipe, encoding, output, step=self.step, per_row=processes / len(rows))
+                (loss * scale + extra).backward()
             self.curve.add(loss.detach(), logits.argmax(dim=-1), index[part], targets[part])
 
         if recipe.max_grad_norm is not None:

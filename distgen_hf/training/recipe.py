@@ -18,7 +18,7 @@ class Recipe(BaseModel):
     decay_fraction: float = Field(default=0.3, ge=0, le=1)  # of the steps, at the end
     weight_decay: float = Field(default=0.01, ge=0)  # of matrices only
     max_grad_norm: float | None = Field(default=1.0, gt=0)
-    gate_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)  # for `forgetting` only
+    gate_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)  # for an encoding with gates
     attention_noise: float = Field(default=0.0, ge=0, le=100, exclude_if=lambda deviation: not deviation)
     entropy_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)
     gradient_accumulation: int = Field(default=1, ge=1)  # passes that each process divides its rows into

@@ -1,8 +1,7 @@
 """Ways to ask more of a model than its band does, with no knowledge of the task.
 
-A head that is just sharp enough to find the source among 20 tokens loses it among 200, and a gate that leaks a little
-at every token erases it a thousand tokens on. Neither shows in the band. The gate penalty and the noise spare the first
-layer, whose fading attention is how `forgetting` tells the order of nearby tokens.
+A head that is just sharp enough to find the source among 20 tokens loses it among 200, which no score in the band
+shows. The noise and the entropy penalty work against that. The gate penalty is the encoding's own.
 """
 
 from collections.abc import Sequence
@@ -13,11 +12,11 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from ..model.configuration_distgen import DistGenConfig
-from ..tasks.dice import derive_seed
+from ..model.encoding import Encoding
+from ..tasks.randomness import derive_seed
 from ..tasks.task import IGNORED, Rows
 from .recipe import Recipe
 
-FREE_RATE = 1e-5  # of forgetting per token, below which the gate penalty vanishes
 WATCHED = 12  # scored tokens of a row, and as many of any kind, on which the entropy is measured
 
 
@@ -32,18 +31,21 @@ def drawn_inputs(recipe: Recipe, config: DistGenConfig, rows: Rows, *, step: int
     return inputs
 
 
-def penalty(recipe: Recipe, output: ModelOutput, *, step: int, per_row: float) -> Tensor | float:
+def penalty(recipe: Recipe, encoding: Encoding, output: ModelOutput, *, step: int, per_row: float) -> Tensor | float:
     """What these rows add to the loss, where each counts `per_row`."""
     total: Tensor | float = 0.0
     if recipe.gate_penalty:
-        total += recipe.gate_penalty * per_row * _forgetfulness(output["encoding_states"]).sum()
+        total += recipe.gate_penalty * per_row * encoding.gate_penalty(output["encoding_states"]).sum()
     if recipe.entropy_penalty:
         total += recipe.entropy_penalty * recipe.onset(step) * per_row * _entropy(output["attentions"]).sum()
     return total
 
 
 def _noise(shape: tuple[int, int, int, int], random: np.random.Generator) -> np.ndarray:
-    """Adding z to a key's logit counts it as exp(z) copies of itself, so a short gap can weigh like a long one."""
+    """Adding z to a key's logit counts it as exp(z) copies of itself, so a short gap can weigh like a long one.
+
+    The first layer is spared, since it tells the order of nearby tokens.
+    """
     noise = np.zeros(shape, dtype=np.float32)
     noise[:, 1:] = random.standard_normal(noise[:, 1:].shape, dtype=np.float32)
     return noise
@@ -54,14 +56,6 @@ def _watched(rows: Rows, random: np.random.Generator) -> np.ndarray:
     shape, counts = (len(rows), WATCHED), (targets != IGNORED).sum(axis=1, keepdims=True)
     scored = np.take_along_axis(index, random.integers(counts.clip(min=1), size=shape), axis=1)
     return np.hstack([scored, random.integers(rows.input_ids.shape[1], size=shape)])
-
-
-def _forgetfulness(log_gates: Sequence[Tensor]) -> Tensor:
-    """For each row, from each layer's log f, (rows, heads, tokens, 1).
-
-    The logarithm pushes as hard on a slow leak as on a fast one, and makes it cheap to shut a gate at a few tokens.
-    """
-    return torch.stack(list(log_gates[1:])).div(-FREE_RATE).log1p().mean(dim=(2, 3, 4)).sum(dim=0)
 
 
 def _entropy(attentions: Sequence[Tensor]) -> Tensor:

@@ -1,1 +1,3 @@
-"""Ways to score a probe's rows: a model loaded here, or an OpenAI-compatible server."""
+"""Ways to score a probe's rows. Importing a back end's module registers it."""
+
+from . import completions, local  # noqa: F401

@@ -3,31 +3,92 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import field_validator
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 from transformers.utils import cached_file
 
 from ..errors import UsageError
-from ..launch import describe_device
-from ..pretrained import load_whole
-from ..probes.options import ProbeOptions
-from ..probes.rows import Branch, Context
-from . import passes
-from .score import Halted, Score, Scores, Work
-from .subject import Subject, loading
+from ..runtime.loading import load_whole, loading
+from ..runtime.ranks import describe_device
+from ..text.rows import Branch, Context
+from . import configs, passes
+from .backend import Backend, Halted, Score, Scores, Work, register_backend
 
 Passes = Callable[[Any, Context, Sequence[Branch]], Iterator[Tensor]]
 _TOLERANCE = {torch.float32: 5e-4, torch.float64: 5e-4, torch.float16: 0.05, torch.bfloat16: 0.3}  # of a logprob
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_AS_STORED = "as stored"
 
 
-class LocalModel:
-    def __init__(self, model: Any, subject: Subject) -> None:
-        self._model, self._subject = model, subject
+@register_backend("local")
+class LocalModel(Backend):
+    """A transformers model in this process."""
+
+    gives_logprobs = True
+
+    class Options(Backend.Options):
+        dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+        device_map: Any = None
+
+        @field_validator("dtype", mode="before")
+        @classmethod
+        def _spell_dtype(cls, given: Any) -> str:
+            name = str(given).removeprefix("torch.").lower()
+            return _DTYPES.get(name, name)
+
+    def __init__(self, label: str, source: Any, options: Options, device: torch.device) -> None:
+        if isinstance(source, str):
+            config = configs.load_config(source, options)
+            configs.require_causal(label, config)
+            weights = configs.stored_fingerprint(source, options.revision)
+            default_dtype = "float32" if device.type == "cpu" else _AS_STORED
+            dtype = default_dtype if options.dtype == "auto" else options.dtype
+        elif isinstance(source, torch.nn.Module):
+            for option in options.model_fields_set & {"dtype", "device_map", "revision"}:
+                raise UsageError(f"{option} does nothing for a model that is already in memory. Remove it.")
+            config, weights = getattr(source, "config", None), configs.fingerprint_in_memory(source)
+            dtype = str(next(source.parameters(), torch.empty(0)).dtype).removeprefix("torch.")
+        else:
+            kind = type(source).__name__
+            raise UsageError(f"cannot probe a {kind}. Give a Hub id, a folder or a transformers model.")
+        super().__init__(label, source, options, device)
+        self.limit, self.window = configs.limit_and_window(config)
+        self.identity = {"weights": weights, "dtype": dtype}
+        self._vocabulary = getattr(config.get_text_config(), "vocab_size", None) if config else None
         self._passes: Passes = passes.plain
-        self._weight = next(model.parameters(), torch.empty(0))
+        self._model: Any = None
+
+    @classmethod
+    def can_share_work(cls, options: Options) -> bool:
+        return not options.device_map
+
+    def check_rows(self, contexts: Sequence[Context]) -> None:
+        first_row = contexts[0].row(contexts[0].branches[0])
+        highest = max(*first_row, *(max(context.ids) for context in contexts))
+        if self._vocabulary and highest >= self._vocabulary:
+            problem = f"{self.label} knows {self._vocabulary} tokens, but its rows need token {highest}"
+            raise UsageError(f"{problem}. Name the model's own tokenizer with --tokenizer.")
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """A model that was already in memory is left in the mode that it was in."""
+        model = self._from_pretrained() if isinstance(self.source, str) else self.source
+        modes = {module: module.training for module in model.modules()}
+        self._model = model.eval()
+        try:
+            yield
+        finally:
+            self._model = None
+            for module, training in modes.items():
+                module.training = training
+
+    @property
+    def _weight(self) -> Tensor:
+        return next(self._model.parameters(), torch.empty(0))
 
     def facts(self) -> dict[str, str]:
         return {"device": describe_device(self._weight.device), "dtype": str(self._weight.dtype).removeprefix("torch.")}
@@ -39,9 +100,8 @@ class LocalModel:
         self._passes = passes.plain
         if self._rescales_by_length():
             return "plain passes, since this model's RoPE depends on the row's length"
-        branches = sorted(context.branches, key=lambda branch: branch.cut)[
-            : passes.branches_per_pass(context.branches[0])
-        ]
+        by_cut = sorted(context.branches, key=lambda branch: branch.cut)
+        branches = by_cut[: passes.branches_per_pass(context.branches[0])]
         ways: dict[Passes, str] = {passes.in_turn: "one prefill, queries in turn"}
         if self._obeys_positions(len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)):
             ways = {passes.together: "one prefill, queries side by side"} | ways
@@ -82,7 +142,7 @@ class LocalModel:
         """Windows and ALiBi count places in the cache, which branches side by side push apart."""
         takes_positions = "position_ids" in inspect.signature(self._model.forward).parameters
         alibi = getattr(getattr(self._model, "config", None), "alibi", False)
-        return takes_positions and not alibi and (self._subject.window or length) >= length
+        return takes_positions and not alibi and (self.window or length) >= length
 
     def _rescales_by_length(self) -> bool:
         config = getattr(self._model, "config", None)
@@ -97,39 +157,27 @@ class LocalModel:
         rows = (Branch(0, None, None, 0, query, following) for following in (answer, other))
         one, two = (next(passes.plain(self._model, Context(0, [], [], []), [row])).float() for row in rows)
         if (one - two).abs().max() > _TOLERANCE.get(self._weight.dtype, 0) * one.std():
-            raise UsageError(f"{self._subject.name} is not a causal language model: it sees the tokens that follow.")
+            raise UsageError(f"{self.label} is not a causal language model: it sees the tokens that follow.")
+
+    def _from_pretrained(self) -> Any:
+        source, options, dtype = self.source, self.options, self.identity["dtype"]
+        with loading(source):
+            lenient = {"revision": options.revision, "_raise_exceptions_for_missing_entries": False}
+            if not any(cached_file(source, f"model.safetensors{end}", **lenient) for end in ("", ".index.json")):
+                problem = f"{source} has no safetensors weights"
+                raise UsageError(f"{problem}. Pickled weights are never loaded; convert them.")
+            model = load_whole(
+                AutoModelForCausalLM,
+                source,
+                source,
+                surplus_ok=True,  # such as a vision tower
+                revision=options.revision,
+                trust_remote_code=options.trust_remote_code,
+                dtype="auto" if dtype == _AS_STORED else dtype,
+                device_map=options.device_map,
+            )
+        return model if options.device_map else model.to(self.device)
 
 
 def _logprobs(logits: Tensor, branch: Branch) -> Tensor:
     return logits.float().log_softmax(dim=-1)[range(len(branch.answer)), branch.answer].cpu()
-
-
-@contextlib.contextmanager
-def load(subject: Subject, options: ProbeOptions, device: torch.device) -> Iterator[LocalModel]:
-    """A model that was already in memory is left in the mode that it was in."""
-    model = _from_pretrained(subject, options, device) if isinstance(subject.source, str) else subject.source
-    modes = {module: module.training for module in model.modules()}
-    try:
-        yield LocalModel(model.eval(), subject)
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-def _from_pretrained(subject: Subject, options: ProbeOptions, device: torch.device) -> Any:
-    source, dtype = subject.source, subject.identity["dtype"]
-    with loading(source):
-        lenient = {"revision": options.revision, "_raise_exceptions_for_missing_entries": False}
-        if not any(cached_file(source, f"model.safetensors{end}", **lenient) for end in ("", ".index.json")):
-            raise UsageError(f"{source} has no safetensors weights. Pickled weights are never loaded; convert them.")
-        model = load_whole(
-            AutoModelForCausalLM,
-            source,
-            source,
-            surplus_ok=True,  # such as a vision tower
-            revision=options.revision,
-            trust_remote_code=options.trust_remote_code,
-            dtype="auto" if dtype == "as stored" else dtype,
-            device_map=options.device_map,
-        )
-    return model if options.device_map else model.to(device)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from ..probes.rows import Branch, Context
+from ..text.rows import Branch, Context
 
 BRANCH_TOKENS = 512  # in one pass of `together`, which bounds its mask
 

@@ -17,8 +17,8 @@ def main() -> None:
     try:
         app(prog_name="distgen")
     except (UsageError, OSError) as error:
-        if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"error: {error}", file=sys.stderr)
+        rank = os.environ.get("RANK", "0")  # every rank speaks, since the error may be its own
+        print(f"error: {error}" if rank == "0" else f"error on rank {rank}: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 

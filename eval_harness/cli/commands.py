@@ -61,7 +61,7 @@ def evaluate(
     quiet: Quiet = False,
 ) -> None:
     """Test a saved model on other distances, lengths, fillers or contexts."""
-    from ..study.evaluate import default_folder
+    from ..commands.evaluate import default_folder
 
     folder = out or default_folder("eval", model, overrides)
     print_results(eval_harness.evaluate_model(model, overrides, out=folder, progress=not quiet))
@@ -77,8 +77,8 @@ def inspect(
     quiet: Quiet = False,
 ) -> None:
     """Show where a saved model's heads look, at seen and unseen distances."""
+    from ..commands.evaluate import default_folder
     from ..report.attention import describe_heads
-    from ..study.evaluate import default_folder
 
     folder = out or default_folder("inspect", model, overrides)
     found = eval_harness.inspect_model(model, overrides, seen=seen, unseen=unseen, out=folder, progress=not quiet)

@@ -58,8 +58,8 @@ def probe(
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
+    from ..commands.probe import default_folder
     from ..metrics.summary import reaches
-    from ..probes.runner import default_folder
 
     own = ("models", "out", "fail_under", "quiet")
     options = {key: value for key, value in context.params.items() if key not in own and value not in (None, ())}

@@ -1,1 +1,1 @@
-"""Users' own records: reading them, and auditing their distances."""
+"""Reading users' own records."""

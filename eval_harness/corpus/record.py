@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
-from ..files import with_newlines
+from ..storage.text import with_newlines
 from .columns import Columns
 from .spans import Span, find, stands_alone
 

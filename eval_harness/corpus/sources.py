@@ -1,6 +1,7 @@
 """From a file, a `datasets` folder or a Hub id to records, one at a time."""
 
 import contextlib
+import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ import pyarrow.parquet as pq
 
 from distgen_hf.hub.access import HubError, explaining
 
-from ..errors import UsageError, at_place, blaming_input
+from ..errors import UsageError, as_usage_error, at_place
+from ..storage.records import checksum
 from .columns import Columns, require_parts
 from .delimited import read_delimited
 from .nested import flattened, read_json
@@ -36,6 +38,14 @@ class Data:
 
     def __post_init__(self) -> None:
         self._files = self._find_files(Path(self.source).expanduser())
+
+    def identity(self) -> dict[str, str]:
+        """Where the records lie and what they hold, as hashes, since a path may be private."""
+        local = Path(self.source).expanduser()
+        place = str(local.resolve()) if local.exists() else self.source
+        content = "".join(checksum(path) for _, path in self._files)
+        parts = {"place_sha256": f"{place}/{self.subset}", "content_sha256": content}
+        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] for key, text in parts.items()}
 
     @property
     def name(self) -> str:
@@ -81,7 +91,7 @@ class Data:
 
         import datasets  # takes a second
 
-        with blaming_input(HubError), _explained(self.source):
+        with as_usage_error(HubError), _explained(self.source):
             builder = datasets.load_dataset_builder(str(local) if local.is_dir() else self.source, self.subset)
             files = builder.config.data_files[self._choose_split([*map(str, builder.config.data_files)])]
             return [(url, Path(datasets.DownloadManager().download(url))) for url in files]
@@ -135,7 +145,7 @@ def _explained(source: str) -> Iterator[None]:
     except (HubError, UsageError):
         raise
     except (OSError, ValueError, RuntimeError) as error:
-        hint = " Choose with --subset." if "config" in str(error).lower() else ""
+        hint = " If it has several configs, choose one with --subset." if isinstance(error, ValueError) else ""
         raise UsageError(f"cannot read the dataset {source}: {str(error).splitlines()[0][:300]}{hint}") from None
     finally:
         if not hidden:

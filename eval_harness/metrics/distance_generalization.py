@@ -1,13 +1,13 @@
 """The harness's scores as an `evaluate` module. It is published together with `scores.py` and `summary.py`."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import datasets
 import evaluate
+import pandas as pd
 
-from .scores import IGNORED, Tally
+from .scores import IGNORED, score_answers, tabulate, totals
 from .summary import summarize
 
 DESCRIPTION = "Exact match at each distance between a source and its recall, in and outside the training band."
@@ -42,22 +42,26 @@ class DistanceGeneralization(evaluate.Metric):
     ) -> dict[str, Any]:
         if isinstance(band, str) or not len(band):
             raise ValueError("pass the distances seen in training as numbers, as in band=range(15, 26)")
-        tallies: dict[int, Tally] = defaultdict(Tally)
+        rows = []
         for row, (guesses, targets, distance) in enumerate(zip(predictions, references, distances, strict=True)):
             if len(guesses) != len(targets):
                 raise ValueError(f"row {row} has {len(guesses)} predictions for {len(targets)} references")
             scored = [place for place, target in enumerate(targets) if target != IGNORED]
             if not scored or scored[-1] - scored[0] + 1 != len(scored):
                 raise ValueError(f"row {row} must score exactly one answer, as the validation and test splits do")
-            tallies[distance].add([guesses], [targets])
+            scores = {name: column[0] for name, column in score_answers([guesses], [targets]).items()}
+            rows.append({"distance": distance, "context_id": row, **scores})
 
-        scores = {distance: tallies[distance].scores() for distance in sorted(tallies)}
-        curve = {distance: each["exact_match"] for distance, each in scores.items()}
-        overall = sum(tallies.values(), Tally()).scores()
+        items = pd.DataFrame(rows)
+        per_distance, overall = tabulate(items), totals(items)
+        curve = {row["distance"]: row["exact_match"] for row in per_distance}
         result = {key: overall[key] for key in ("exact_match", "token_accuracy")}
-        result |= {key: value for key, value in summarize(curve, band).items() if value is not None and value == value}
+        result |= {key: value for key, value in summarize(curve, band).items() if not pd.isna(value)}
         result |= {f"exact_match_at_{distance}": score for distance, score in curve.items()}
         if table:
-            rows = ({"distance": distance, "in_band": distance in band, **each} for distance, each in scores.items())
-            result["per_distance"] = [{key: value for key, value in row.items() if key != "logprob"} for row in rows]
+            result["per_distance"] = [
+                {"distance": row["distance"], "in_band": row["distance"] in band}
+                | {key: value for key, value in row.items() if key != "logprob"}
+                for row in per_distance
+            ]
         return result

@@ -1,96 +1,76 @@
 """From a probe's items to its tables."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from .scores import wilson
-from .summary import reaches
+from .scores import TOTALS, tabulate, totals
+from .summary import spans_that_hold
 
-KEPT = 0.9  # the share of its near score that a model must keep for a distance to count as held
+KEPT = 0.9  # the share of its near score that a model must keep
 SCORED = ("ok", "unverified")  # an item with any other status is not counted, and is tried again
-_LABELS = ["model", "probe", "context_length"]
+LABELS = ["model", "probe", "context_length"]
+ITEM_COLUMNS = ["example", "context_id", "control", "status", "exact_match", "logprob", "token_accuracy"]
 _SETTINGS = ["prompt", "anchor", "filler", "shots", "decoys", "window"]
-_RESULTS = ["distance", "in_band", "n", "exact_match", "ci_low", "ci_high", "token_accuracy", "logprob"]
-_ITEMS = [
-    *_LABELS,
-    "distance",
-    "example",
-    "context_id",
-    "control",
-    "status",
-    "exact_match",
-    "token_accuracy",
-    "logprob",
-    "error",
-]
 _SUMMARY = [
     *("status", "signal", "near_distance", "near", "holds_to", "worst", "worst_distance", "mean", "ci_low", "ci_high"),
     *("floor", "floor_logprob", "chance", "exposed", "rows", "scored", "unverified", "error"),
 ]
+_SUMMARY_TYPES = dict.fromkeys(["near_distance", "holds_to", "worst_distance", "window"], "Int64")
 
 
-def clustered_interval(values: pd.Series, clusters: pd.Series) -> tuple[float, float]:
-    """A Wilson interval at the effective sample size: items that share a context are not independent.
-
-    The size is p(1 - p) over the cluster-robust variance of the mean, and never more than the number of items.
-    Where all items agree, nothing shows how alike a cluster's are, so each cluster counts as one.
-    """
-    n, count, rate = len(values), clusters.nunique(), float(values.mean())
-    if count in (1, n) or rate in (0, 1):
-        return wilson(rate, count)
-    variance = ((values - rate).groupby(clusters).sum() ** 2).sum() * count / (count - 1) / n**2
-    return wilson(rate, min(rate * (1 - rate) / variance, n) if variance > 0 else n)
+def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.DataFrame:
+    """Items as a table that has every usual column, even where no item does. The last label is the axis."""
+    table = pd.DataFrame(items)
+    usual = [*labels, *ITEM_COLUMNS]
+    table = table.reindex(columns=[*usual, *(column for column in table if column not in usual)])
+    types = {labels[-1]: "Int64", "control": bool, "exact_match": "boolean", "logprob": float, "token_accuracy": float}
+    return table.astype(types)
 
 
-def tabulate_probe(
-    manifest: Mapping[str, Any], items: Sequence[Mapping[str, Any]]
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    numeric = dict.fromkeys(["distance", "exact_match", "token_accuracy", "logprob"], float)
-    table = pd.DataFrame(items, columns=_ITEMS).astype(numeric | {"control": bool})
-    table = table.sort_values(["context_id", "distance"])  # sums must not depend on the order of arrival
+def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The results and the summary. Every curve of the manifest gets its row of the summary, however incomplete."""
+    items = items.sort_values(["context_id", "distance"])  # sums must not depend on the order of arrival
     results, summary = [], []
     for curve in manifest["curves"]:
-        labels = {key: curve[key] for key in _LABELS}
-        mine = table[(table[_LABELS] == list(labels.values())).all(axis=1)]
-        if "data" in curve:  # a record's rows are alike, though each may have a context of its own
-            mine = mine.assign(context_id=mine["example"])
-        scored = mine[mine["status"].isin(SCORED)]
+        labels = {key: curve[key] for key in LABELS}
+        own = items_of_curve(items, curve)
+        scored = own[own["status"].isin(SCORED)]
         sourced, controls = scored[~scored["control"]], scored[scored["control"]]
-        rows = [labels | {"distance": int(d), **_scores(group)} for d, group in sourced.groupby("distance")]
+        rows = tabulate(sourced)
         if band := manifest.get("band"):
             rows = [row | {"in_band": band[0] <= row["distance"] <= band[1]} for row in rows]
-        complete = len(scored) == curve["rows"]
-        why = manifest.get("halted", {}).get(curve["model"]) or next(iter(mine["error"].dropna()), "")
+        results += [labels | row for row in rows]
+
         facts = {
-            "status": "done" if complete else "incomplete",
             "rows": curve["rows"],
             "exposed": " ".join(map(str, curve["exposed"])),
             "scored": len(scored),
             "unverified": int((scored["status"] == "unverified").sum()),
-            "error": "" if complete else why,
-            "floor": controls["exact_match"].mean(),
+            "floor": controls["exact_match"].astype(float).mean(),
             "floor_logprob": controls["logprob"].mean(),
             "chance": 1 / (curve["decoys"] + 1) if curve["decoys"] else math.nan,
         }
-        verdict = _judge(rows, sourced, curve["exposed"], _scores(controls), facts["chance"]) if complete else {}
-        results += rows
-        summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts | verdict)
-    types = dict.fromkeys(["near_distance", "holds_to", "worst_distance", "window"], "Int64") | {"signal": "boolean"}
+        if len(scored) == curve["rows"]:
+            facts |= {"status": "done", "error": ""}
+            facts |= _judge(rows, sourced, curve["exposed"], totals(controls), facts["chance"])
+        else:
+            first_error = next(iter(own["error"].dropna()), "") if "error" in own else ""
+            facts |= {"status": "incomplete", "error": manifest.get("halted", {}).get(curve["model"], first_error)}
+        summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts)
     return (
-        pd.DataFrame(results, columns=[*_LABELS, *_RESULTS]),
-        pd.DataFrame(summary, columns=[*_LABELS, *_SUMMARY, *_SETTINGS]).astype(types),
-        pd.DataFrame(),
+        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS]),
+        pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS]).astype(_SUMMARY_TYPES | {"signal": "boolean"}),
     )
 
 
-def _scores(items: pd.DataFrame) -> dict[str, Any]:
-    low, high = clustered_interval(items["exact_match"], items["context_id"])
-    means = items[["exact_match", "token_accuracy", "logprob"]].mean().to_dict()
-    return {"n": len(items), "ci_low": low, "ci_high": high, **means}
+def items_of_curve(items: pd.DataFrame, curve: Mapping[str, Any]) -> pd.DataFrame:
+    own = items[(items[LABELS] == [curve[key] for key in LABELS]).all(axis=1)]
+    if "data" in curve:  # a record's rows are alike, though each may have a context of its own
+        return own.assign(context_id=own["example"])
+    return own
 
 
 def _judge(
@@ -105,14 +85,15 @@ def _judge(
 
     fair = [row for row in rows if row["distance"] not in exposed] or rows
     near, worst = fair[0], min(rows, key=lambda row: row["exact_match"])
-    overall = _scores(items[items["distance"].isin([row["distance"] for row in fair])])
-    onward = rows[rows.index(near) :] if is_signal(near) else []
-    held = list(itertools.takewhile(lambda row: reaches(row["exact_match"], KEPT * near["exact_match"]), onward))
+    overall = totals(items[items["distance"].isin([row["distance"] for row in fair])])
+    curve = {row["distance"]: row["exact_match"] for row in rows}
+    spans = spans_that_hold(curve, KEPT * near["exact_match"]) if is_signal(near) else []
+    held = next((span for span in spans if near["distance"] in span), [])
     return {
         "signal": bool(held) or is_signal(overall),
         "near_distance": near["distance"],
         "near": near["exact_match"],
-        "holds_to": held[-1]["distance"] if held else None,
+        "holds_to": held[-1] if held else None,
         "worst": worst["exact_match"],
         "worst_distance": worst["distance"],
         "mean": overall["exact_match"],

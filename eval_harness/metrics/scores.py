@@ -1,16 +1,57 @@
-"""Per-item scores, and their totals and intervals at each distance."""
+"""The score of each answer, and the totals of any set of them. Studies, probes and the metric all count here."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 IGNORED = -100
 Z_95 = float(ndtri(0.975))
+TOTALS = ["n", "exact_match", "ci_low", "ci_high", "token_accuracy", "logprob"]
+
+
+def score_answers(guesses: ArrayLike, targets: ArrayLike, logprobs: ArrayLike | None = None) -> dict[str, list[Any]]:
+    """Columns of items, from arrays of (items, tokens). Places where `targets` is `IGNORED` do not count."""
+    scored = np.asarray(targets) != IGNORED
+    right = (np.asarray(guesses) == np.asarray(targets)) & scored
+    logprobs = np.full(scored.shape, math.nan) if logprobs is None else np.asarray(logprobs, dtype=np.float64)
+    lowest = np.finfo(np.float32).min  # JSON has no infinity
+    return {
+        "exact_match": (right == scored).all(axis=1).tolist(),
+        "logprob": logprobs.sum(axis=1, where=scored).clip(min=lowest).tolist(),
+        "token_accuracy": (right.sum(axis=1) / scored.sum(axis=1)).tolist(),
+        "answer_tokens": scored.sum(axis=1).tolist(),
+    }
+
+
+def totals(items: pd.DataFrame) -> dict[str, Any]:
+    """The `TOTALS` of scored items, whose `context_id` says which of them share a context."""
+    exact = items["exact_match"].astype(float)
+    low, high = clustered_interval(exact, items["context_id"])
+    return {
+        "n": len(items),
+        "exact_match": float(exact.mean()),
+        "ci_low": low,
+        "ci_high": high,
+        "token_accuracy": _token_accuracy(items),
+        "logprob": float(items["logprob"].mean()),
+    }
+
+
+def tabulate(items: pd.DataFrame, axis: str = "distance") -> list[dict[str, Any]]:
+    """A row of totals for each distance, or length, in order."""
+    return [{axis: int(point), **totals(group)} for point, group in items.groupby(axis)]
+
+
+def _token_accuracy(items: pd.DataFrame) -> float:
+    """Over all tokens where the items count theirs, as a task's do. A probe's answers weigh the same."""
+    if "answer_tokens" not in items:
+        return float(items["token_accuracy"].mean())
+    right = (items["token_accuracy"] * items["answer_tokens"]).round()
+    return float(right.sum() / items["answer_tokens"].sum())
 
 
 def wilson(rate: float, n: float) -> tuple[float, float]:
@@ -21,47 +62,15 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
     return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
 
 
-@dataclass
-class Tally:
-    """Running totals over items, so that memory does not grow with their number. An item is one answer."""
+def clustered_interval(values: pd.Series, clusters: pd.Series) -> tuple[float, float]:
+    """A Wilson interval at the effective sample size: items that share a context are not independent.
 
-    n: int = 0
-    exact: int = 0
-    tokens: int = 0
-    right_tokens: int = 0
-    logprob: float = 0.0
-
-    def add(self, guesses: ArrayLike, targets: ArrayLike, logprobs: ArrayLike | None = None) -> None:
-        """Arrays of (items, tokens). Places where `targets` is `IGNORED` do not count."""
-        scored = np.asarray(targets) != IGNORED
-        right = (np.asarray(guesses) == np.asarray(targets)) & scored
-        self.n += len(scored)
-        self.exact += int((right == scored).all(axis=1).sum())
-        self.tokens += int(scored.sum())
-        self.right_tokens += int(right.sum())
-        self.logprob += math.nan if logprobs is None else float(np.asarray(logprobs, dtype=np.float64)[scored].sum())
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
-
-    def scores(self, effective_n: float | None = None) -> dict[str, Any]:
-        """`logprob` is the mean over items of the sum over an answer's tokens."""
-        rate = self.exact / self.n
-        low, high = wilson(rate, effective_n or self.n)
-        return {
-            "n": self.n,
-            "exact_match": rate,
-            "ci_low": low,
-            "ci_high": high,
-            "token_accuracy": self.right_tokens / self.tokens if self.tokens else math.nan,
-            "logprob": self.logprob / self.n,
-        }
-
-
-def merge(parts: list[dict[int, Tally]]) -> dict[int, Tally]:
-    """The tallies of several processes, added up by distance, in order of distance."""
-    total: dict[int, Tally] = defaultdict(Tally)
-    for part in parts:
-        for distance, tally in part.items():
-            total[distance] += tally
-    return dict(sorted(total.items()))
+    The size is p(1 - p) over the cluster-robust variance of the mean, and never more than the number of items.
+    Where all items agree, nothing shows how alike a cluster's are, so each cluster counts as one.
+    """
+    n, count, rate = len(values), clusters.nunique(), float(values.mean())
+    if count in (1, n) or rate in (0, 1):
+        return wilson(rate, count)
+    residuals = (values - rate).groupby(clusters).sum()
+    variance = (residuals**2).sum() * count / (count - 1) / n**2
+    return wilson(rate, min(rate * (1 - rate) / variance, n) if variance > 0 else n)

@@ -8,8 +8,8 @@ from pathlib import Path
 from distgen_hf.model.options import Component, Registry
 
 from ..errors import UsageError
-from ..files import read_text
-from .tokens import Ids, Tokens
+from ..storage.text import read_text
+from ..text.tokens import Ids, Tokens
 from .words import FILLER_WORDS
 
 MAX_FILE_BYTES = 16 * 2**20

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+from ..text.rows import Branch, Context
 from .fillers import make_filler
 from .options import ProbeOptions
 from .payloads import Payloads
 from .probe import Payload, Probe, seeded
-from .rows import Branch, Context
 
 GUARDS = 2  # decoys that no query asks for, one before all sources and one after, where there is room
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..errors import UsageError
 from .probe import Payload, Probe, seeded
+from .words import PAYLOAD_WORDS
 
 MAX_SOURCES = 32  # in one context, decoys included
 MAX_SHOTS = 16
@@ -18,7 +19,7 @@ class Payloads:
 
     def __init__(self, probe: Probe, *, shots: int, seed: int) -> None:
         self._probe, self._seed = probe, seed
-        words = probe.tokens.words.copy()
+        words = probe.tokens.equally_long([f" {word}" for word in PAYLOAD_WORDS])  # so that all sources are too
         seeded(seed, "words").shuffle(words)
         self._keys, self._values = words[: len(words) // 3], words[len(words) // 3 :]
         self.capacity = min((len(self._keys) - shots) // 2 - 1, MAX_SOURCES)

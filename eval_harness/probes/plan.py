@@ -11,18 +11,18 @@ import numpy as np
 
 from distgen_hf.tasks.distances import format_distances, parse_distances
 
-from ..backends.subject import Subject
+from ..backends.backend import Backend
 from ..corpus.columns import Columns
 from ..corpus.sample import Sample
 from ..corpus.sources import Data
 from ..errors import UsageError
 from ..progress import Bars
+from ..text.rows import Context
+from ..text.tokens import Tokens
 from .layout import Layout
 from .options import ProbeOptions
 from .probe import PROBES
 from .records import RecordLayout, fitting_records
-from .rows import Context
-from .tokens import Tokens
 
 AnyLayout = Layout | RecordLayout
 DEFAULT_CONTEXT = 1024
@@ -34,33 +34,38 @@ MAX_ROWS = 10**6
 class Curve:
     """One model, probe and context length."""
 
-    subject: Subject
+    backend: Backend
     contexts: list[Context]
-    record: dict[str, Any]  # for the manifest: everything that decides its scores
+    settings: dict[str, Any]  # everything that decides its scores
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """For the manifest."""
+        return {"model": self.backend.label, **self.settings}
 
     @property
     def key(self) -> tuple[str, str, int]:
-        return self.record["model"], self.record["probe"], self.record["context_length"]
+        return self.backend.label, self.settings["probe"], self.settings["context_length"]
 
 
-def plan_curves(subjects: Sequence[Subject], options: ProbeOptions, bars: Bars) -> list[Curve]:
-    lengths = options.context_length or [min([DEFAULT_CONTEXT, *(each.limit for each in subjects if each.limit)])]
-    for subject in subjects:
-        if subject.limit and lengths[-1] > subject.limit:
-            problem = f"{subject.name} reads at most {subject.limit} tokens"
-            raise UsageError(f"--context-length {lengths[-1]}: {problem}. Use {subject.limit} or less.")
+def plan_curves(backends: Sequence[Backend], options: ProbeOptions, bars: Bars) -> list[Curve]:
+    lengths = options.context_length or [min([DEFAULT_CONTEXT, *(each.limit for each in backends if each.limit)])]
+    for backend in backends:
+        if backend.limit and lengths[-1] > backend.limit:
+            problem = f"{backend.label} reads at most {backend.limit} tokens"
+            raise UsageError(f"--context-length {lengths[-1]}: {problem}. Use {backend.limit} or less.")
 
     curves, tokens, rows = [], 0, 0
-    for length, layouts in _layouts([subject.tokens for subject in subjects], options, lengths, bars):
+    for length, layouts in _layouts([backend.tokens for backend in backends], options, lengths, bars):
         distances = _distances(layouts, options, must_fit=length == lengths[-1])
-        for subject, layout in zip(subjects, layouts, strict=True) if distances else ():
+        for backend, layout in zip(backends, layouts, strict=True) if distances else ():
             rows += options.examples * (len(distances) + 1)
             tokens += 0 if rows > MAX_ROWS else options.examples * layout.contexts_per_example(distances) * length
             if tokens > MAX_TOKENS or rows > MAX_ROWS:
                 limits = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
                 raise UsageError(f"this probe is past the limit of {limits}. Use fewer examples or distances.")
-            curves.append((subject, layout, distances))
-    return sorted((_build(*curve) for curve in curves), key=lambda curve: subjects.index(curve.subject))
+            curves.append((backend, layout, distances))
+    return sorted((_build(*curve) for curve in curves), key=lambda curve: backends.index(curve.backend))
 
 
 def _layouts(
@@ -120,28 +125,20 @@ def _distances(layouts: Sequence[AnyLayout], options: ProbeOptions, *, must_fit:
     return fitting
 
 
-def _build(subject: Subject, layout: AnyLayout, distances: list[int]) -> Curve:
+def _build(backend: Backend, layout: AnyLayout, distances: list[int]) -> Curve:
     options, arrangement, digest = layout.options, layout.arrange(distances), hashlib.sha256()
     for context in arrangement.contexts:
         for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
             digest.update(np.array(ids, "<i4").tobytes())
+    backend.check_rows(arrangement.contexts)
     first = arrangement.contexts[0]
-    row, answer = first.row(first.branches[0]), max((each.branches[0].answer for each in arrangement.contexts), key=len)
-    if (
-        subject.vocabulary
-        and (token := max(*row, *(max(each.ids) for each in arrangement.contexts))) >= subject.vocabulary
-    ):
-        problem = f"{subject.name} knows {subject.vocabulary} tokens, but its rows need token {token}"
-        raise UsageError(f"{problem}. Name the model's own tokenizer with --tokenizer.")
-    if (options.max_new_tokens or len(answer)) < len(answer):
-        raise UsageError(f"--max-new-tokens {options.max_new_tokens}: the answer alone takes {len(answer)}. Raise it.")
-    record = {
-        "model": subject.name,
+    row = first.row(first.branches[0])
+    settings = {
         "probe": layout.name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),
         **layout.facts(distances),
-        "prompt": "chat" if options.chat else "raw",
+        "prompt": "chat" if backend.tokens.chat else "raw",
         "anchor": options.anchor,
         "isolated": options.isolated,
         "filler": layout.filler_name,
@@ -150,10 +147,10 @@ def _build(subject: Subject, layout: AnyLayout, distances: list[int]) -> Curve:
         "decoys": arrangement.decoys,
         "paired": arrangement.paired,
         "exposed": arrangement.exposed,
-        "unknown_tokens": round(row[1:].count(subject.tokens.tokenizer.unk_token_id) / len(row), 3),
+        "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),
         "rows": sum(len(context.branches) for context in arrangement.contexts),
-        "window": subject.window,
-        **subject.identity,
+        "window": backend.window,
+        **backend.identity,
         "inputs_sha256": digest.hexdigest()[:16],  # covers the tokenizer, the wording and a filler file's content
     }
-    return Curve(subject, arrangement.contexts, record)
+    return Curve(backend, arrangement.contexts, settings)

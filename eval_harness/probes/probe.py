@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from distgen_hf.model.options import Component, Registry
 
-from .tokens import Ids, Tokens
+from ..text.tokens import Ids, Tokens
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..corpus.record import Record
-from ..corpus.ruler import Ruler
 from ..corpus.sample import Sample
 from ..corpus.spans import find_loosely, sentences
 from ..errors import UsageError
+from ..text.counting import TokenCounter
+from ..text.rows import Branch, Context
+from ..text.tokens import Ids, Tokens
 from .layout import Arrangement
 from .options import ProbeOptions
 from .probe import seeded
-from .rows import Branch, Context
-from .tokens import Ids, Tokens
 
 INTRO, SHOTS = "Answer each question from the text before it.\n\nText:", 2
 QUESTION, CUE, NEXT = "\nQuestion:", "Answer:", "\n\nText:"
@@ -58,7 +58,7 @@ class _Writer:
     def __init__(self, tokens: Tokens, pool: Sequence[Record], options: ProbeOptions) -> None:
         self.tokens, self._pool, self._seed = tokens, pool, options.seed
         self.shots = SHOTS if options.shots is None else options.shots
-        self._ruler = Ruler(tokens.tokenizer, tokens.name)
+        self._counter = TokenCounter(tokens.tokenizer, tokens.name)
         self._user_text = functools.cache(tokens.user_text)
         self._shortest = sorted(pool[:256], key=lambda record: len(_worked_example(record)))
         self._questions = Counter(map(_question, pool))
@@ -76,7 +76,7 @@ class _Writer:
         cue = tokens.piece(tokens.turn + CUE if tokens.chat else f"\n{CUE}")
         query = tokens.piece(QUESTION) + self._user_text(f" {record.question}") + cue
         opening = tokens.opening(INTRO) + [token for text in shots for token in self._user_text(text)]
-        return _Pieces(opening, *self._ruler.cut(*_passage(record)), query, self._user_text(f" {record.answer}"))
+        return _Pieces(opening, *self._counter.cut(*_passage(record)), query, self._user_text(f" {record.answer}"))
 
     def filler(self, record: Record, purpose: str, count: int) -> Ids:
         """At least `count` tokens of whole sentences. Where the other records have fewer, they repeat."""

@@ -1,6 +1,6 @@
 from ..errors import UsageError
+from ..text.tokens import Ids
 from .probe import Payload, Probe, register_probe, seeded
-from .tokens import Ids
 
 
 @register_probe("selective_copy")
@@ -15,7 +15,7 @@ class SelectiveCopy(Probe):
     shots = 6
 
     def value_ids(self, payload: Payload) -> Ids:
-        rng, numbers = seeded(payload), self.tokens.alike([f" {digit}" for digit in range(10)])
+        rng, numbers = seeded(payload), self.tokens.equally_long([f" {digit}" for digit in range(10)])
         if not numbers:
             raise UsageError(f"the tokenizer of {self.tokens.name} has no digits, which selective_copy needs.")
         texts = [text for word in payload.words for text in (rng.choice(numbers), word)][1:]

@@ -1,110 +1,120 @@
-"""A probe's scored items, saved as they finish."""
+"""A probe's output folder: which curves it holds, and their items, which are saved as they finish."""
 
-import contextlib
-import json
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ..backends.score import Score
-from ..errors import UsageError
-from ..files import differences, make_folder, open_manifest, write_file, write_record
-from ..metrics.probes import SCORED
+from ..backends.backend import Backend, Score
+from ..errors import Damaged, UsageError
+from ..metrics.probes import LABELS, SCORED
+from ..storage.folder import OutputFolder
+from ..storage.items import ITEMS, Item, append_items, read_items, write_items
+from ..storage.records import differences
+from ..text.rows import Branch, Context
 from .plan import Curve
-from .rows import Branch, Context
 
-Key = tuple[str, str, int, int | None, int]  # model, probe, context length, distance, example
-_KEY = ("model", "probe", "context_length", "distance", "example")
-_INPUTS = ("input_ids", "source_span", "query_span", "answer_span")
+Key = tuple[Any, ...]  # an item's values of `_KEY`
+Missing = list[tuple[int, list[int]]]  # each context's number, and the places of its branches that have no score
+_KEY = (*LABELS, "distance", "example")
 
 
 class Store:
-    """`items.jsonl`, and the manifest that says what its items are. With no folder, it only remembers."""
-
-    def __init__(self, folder: Path | None, curves: Sequence[Curve], *, save_inputs: bool) -> None:
+    def __init__(self, folder: OutputFolder, curves: Sequence[Curve]) -> None:
         self.folder, self.curves = folder, curves
-        self.items: dict[Key, dict[str, Any]] = {}  # without their inputs, which the curves can give again
-        self.manifest: dict[str, Any] = {"kind": "probe", "seconds": 0.0, "save_inputs": save_inputs, "scoring": {}}
+        self._path = folder.path / ITEMS
+        self._items: dict[Key, Item] = {}  # without their inputs, which the curves can give again
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        """Hold the folder against other commands, and read what an earlier one scored."""
-        if self.folder is None:
-            self._describe({})
-            yield
-            return
-        make_folder(self.folder)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UsageError(
-                f"another command is writing to {self.folder}. Let it end, or choose another --out."
-            ) from None
-        with lock:
-            self._describe(open_manifest(self.folder, "probe"))
-            self.save_manifest()
-            self._read(self.folder / "items.jsonl")
-            self.rewrite()
-            yield
+    def begin(self, facts: dict[str, Any], *, save_inputs: bool) -> None:
+        """Read what an earlier command scored, and record this one. The caller holds the folder's lock.
 
-    def missing(self, curve: Curve) -> list[tuple[int, list[int]]]:
-        """Each context's number, and which of its branches have no score yet. Errors are tried again."""
+        More models, probes and context lengths may join a folder. Those that it has scores of must stay as they are.
+        """
+        held = self.folder.manifest
+        self._items = {tuple(map(item.get, _KEY)): item for item in read_items(self._path)}
+        scored = {key[: len(LABELS)] for key, item in self._items.items() if item["status"] in SCORED}
+        was_changed = ITEMS in held.get("checksums", {}) and not self.folder.is_intact(ITEMS)
+        lost_some = was_changed or not self._path.exists()
+        kept = [curve for curve in held.get("curves", []) if _labels(curve) in scored or lost_some]
+        backends = list(dict.fromkeys(curve.backend for curve in self.curves))
+        _keep_stored_names(backends, kept)
+        self._refuse_changes(kept)
+        self._items = {key: item for key, item in self._items.items() if key[: len(LABELS)] in scored}
+
+        if was_changed and not any(map(self.missing, self.curves)):  # lost lines are scored again, but none is lost
+            raise Damaged(self._path, "Delete it, and the same command scores every row again.")
+        manifest = {"seconds": 0.0, "scoring": {}} | held | facts
+        manifest["name"] = ", ".join(backend.label for backend in backends)
+        manifest["save_inputs"] = save_inputs or held.get("save_inputs", False)
+        manifest["curves"] = [curve.record for curve in self.curves]
+        self.folder.begin(manifest)
+        self.rewrite()
+
+    def missing(self, curve: Curve) -> Missing:
+        """Errors are tried again."""
         found = []
         for context in curve.contexts:
-            statuses = (self.items.get(_key(curve, branch), {}).get("status") for branch in context.branches)
+            statuses = (self._items.get(_key(curve, branch), {}).get("status") for branch in context.branches)
             if lacking := [place for place, status in enumerate(statuses) if status not in SCORED]:
                 found.append((context.number, lacking))
         return found
 
-    def add(self, curve: Curve, context: Context, branch: Branch, score: Score) -> None:
-        key = _key(curve, branch)
-        labels = dict(zip(_KEY, key, strict=True)) | {"context_id": context.number, "control": branch.distance is None}
-        self.items[key] = labels | score.fields()
-        if self.folder:
-            with (self.folder / "items.jsonl").open("ab") as file:
-                file.write(self._line(curve, context, branch))
+    def add(self, curve: Curve, scores: Iterable[tuple[int, int, Score]]) -> None:
+        lines = []
+        for number, place, score in scores:
+            context = curve.contexts[number]
+            branch = context.branches[place]
+            labels = dict(zip(_KEY, _key(curve, branch), strict=True))
+            labels |= {"context_id": number, "control": branch.distance is None}
+            self._items[_key(curve, branch)] = labels | score.fields()
+            lines.append(self._line(curve, context, branch))
+        append_items(self._path, lines)
 
     def rewrite(self) -> None:
         """Put the file in order, with each item once and no line cut short."""
-        if self.folder:
-            rows = (
-                (curve, each, branch) for curve in self.curves for each in curve.contexts for branch in each.branches
-            )
-            write_file(
-                self.folder / "items.jsonl", (self._line(*row) for row in rows if _key(row[0], row[2]) in self.items)
-            )
+        write_items(self._path, self._lines())
 
-    def save_manifest(self) -> None:
-        if self.folder:
-            write_record(self.folder / "manifest.json", self.manifest)
+    def _lines(self) -> Iterator[Item]:
+        for curve in self.curves:
+            for context in curve.contexts:
+                scored = (branch for branch in context.branches if _key(curve, branch) in self._items)
+                yield from (self._line(curve, context, branch) for branch in scored)
 
-    def _describe(self, held: dict[str, Any]) -> None:
-        """More models, probes and context lengths may join a folder. Those that it holds must stay as they are."""
+    def _line(self, curve: Curve, context: Context, branch: Branch) -> Item:
+        inputs = context.inputs(branch) if self.folder.manifest["save_inputs"] else {}
+        return self._items[_key(curve, branch)] | inputs
+
+    def _refuse_changes(self, kept: list[dict[str, Any]]) -> None:
         wanted = {curve.key: curve.record for curve in self.curves}
-        for old in held.get("curves", []):
-            what = f"{old['probe']} of {old['model']} at context length {old['context_length']}"
-            if (new := wanted.get((old["model"], old["probe"], old["context_length"]))) is None:
-                raise UsageError(
-                    f"{self.folder} holds {what}, which this command lacks. Add it, or choose another --out."
-                )
+        for old in kept:
+            holds = "{} holds {probe} of {model} at context length {context_length}".format(self.folder.path, **old)
+            if (new := wanted.get(_labels(old))) is None:
+                raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
             if gaps := differences(old, new):
-                raise UsageError(f"{self.folder} holds {what} with other settings ({gaps[0]}). Choose another --out.")
-        inputs = self.manifest["save_inputs"] or held.get("save_inputs", False)
-        name = ", ".join(dict.fromkeys(curve.subject.name for curve in self.curves))
-        self.manifest |= held | {"name": name, "save_inputs": inputs, "curves": list(wanted.values())}
+                raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")
 
-    def _read(self, path: Path) -> None:
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
-            for line in lines:
-                with contextlib.suppress(ValueError, KeyError, TypeError):  # a line cut short is scored again
-                    item = {name: value for name, value in json.loads(line).items() if name not in _INPUTS}
-                    self.items[tuple(item[name] for name in _KEY)] = item
 
-    def _line(self, curve: Curve, context: Context, branch: Branch) -> bytes:
-        inputs = context.inputs(branch) if self.manifest["save_inputs"] else {}
-        return json.dumps(self.items[_key(curve, branch)] | inputs).encode() + b"\n"
+def _keep_stored_names(backends: Sequence[Backend], kept: list[dict[str, Any]]) -> None:
+    """Models of one name are numbered. One that the folder knows keeps its label there, and the others avoid it."""
+    new = list(backends)
+    for label, curve in {curve["model"]: curve for curve in kept}.items():
+        namesakes = [each for each in new if _unnumbered(each.label) == _unnumbered(label)]
+        if same := [each for each in namesakes if each.identity.items() <= curve.items()]:
+            known = next((each for each in same if each.label == label), same[0])
+            known.label = label
+            new.remove(known)
+    for backend in new:
+        taken, number = {other.label for other in backends if other is not backend}, 1
+        while backend.label in taken:
+            number += 1
+            backend.label = f"{_unnumbered(backend.label)} ({number})"
+
+
+def _unnumbered(label: str) -> str:
+    return re.sub(r" \(\d+\)$", "", label)
+
+
+def _labels(curve: dict[str, Any]) -> Key:
+    return tuple(curve[label] for label in LABELS)
 
 
 def _key(curve: Curve, branch: Branch) -> Key:

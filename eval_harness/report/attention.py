@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from ..metrics.bands import band_spans
 from .content import Content, number
 from .page import write_page
-from .series import band_spans
 from .style import BAND, BASELINE, COLOURS, Picture, finish, house_style, panels, pen, shade
 
 _TARGETS = {"on_right_token": "on the right token", "on_source": "on the source", "at_offset": "at its offset"}
@@ -42,7 +42,8 @@ class AttentionMap:
 
 def draw_inspection(
     name: str, shares: pd.DataFrame, maps: Sequence[AttentionMap], band: str, history: list[str], out: Path
-) -> None:
+) -> list[str]:
+    """Returns the files' names."""
     distances = [each.distance for each in maps]
     telling, direct = _measures(shares, distances[0])
     with house_style():
@@ -60,9 +61,8 @@ def draw_inspection(
         | {f"{_TARGETS[c]}, {d}": number(rows[c][d]) for c in (direct, telling) for d in distances}
         for (layer, head), rows in shares.set_index("distance").groupby(["layer", "head"])
     ]
-    write_page(
-        out, f"{name}: attention", Content(describe_heads(shares, distances), table, _NOTES + history), pictures, []
-    )
+    content = Content(describe_heads(shares, distances), table, _NOTES + history)
+    return write_page(out, f"{name}: attention", content, pictures, [])
 
 
 def describe_heads(shares: pd.DataFrame, distances: Sequence[int]) -> list[tuple[str, str]]:

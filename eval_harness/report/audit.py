@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Patch
 
-from ..corpus.histogram import BAND_PERCENT, GAP_PARTS
-from ..corpus.record import STATUSES
+from ..metrics.histogram import BAND_PERCENT, GAP_PARTS
 from .content import Content, Grid
 from .page import write_page
 from .style import BAND, COLOURS, Picture, finish, house_style, panels, shade
@@ -26,12 +25,8 @@ def audit_content(manifest: Mapping[str, Any], problems: pd.DataFrame) -> Conten
     gaps = ", ".join(f"{start} to {end}" for start, end in manifest["never_seen"])
     verdicts.append((f"never seen in a context of {length}", gaps or "no range"))
     for file in others:
-        verdicts.append(
-            (
-                file["name"],
-                f"{file['outside_band']:.1%} of its {_measured(file):,} measured records lie outside the band",
-            )
-        )
+        outside = f"{file['outside_band']:.1%} of its {_measured(file):,} measured records lie outside the band"
+        verdicts.append((file["name"], outside))
     if not manifest["command"]:
         verdicts.append(("no probe", manifest["no_command"]))
     elif any(end > manifest["probe_reaches"] for _, end in manifest["never_seen"]):
@@ -48,7 +43,7 @@ def audit_content(manifest: Mapping[str, Any], problems: pd.DataFrame) -> Conten
         "The source is the record's evidence, or else its answer. The question follows the context.",
         f"The band is the narrowest span that holds {BAND_PERCENT}% of the measured records. A range without records "
         f"is listed if it is at least 1/{GAP_PARTS} of the context length.",
-        *(f"{status}: {meaning}." for status, meaning in STATUSES.items()),
+        *(f"{status}: {meaning}." for status, meaning in manifest["statuses"].items()),
     ]
     rows = [{str(key): str(cell) for key, cell in row.items()} for row in problems[:LISTED].to_dict("records")]
     grids = [Grid("Records to look at", rows, "The first ones; problems.csv has more.", long=True)] if rows else []
@@ -59,7 +54,10 @@ def _measured(file: Mapping[str, Any]) -> int:
     return file["statuses"]["ok"] + file["statuses"]["repeated"]
 
 
-def draw_audit(manifest: Mapping[str, Any], counts: Sequence[Counter[int]], problems: pd.DataFrame, out: Path) -> None:
+def draw_audit(
+    manifest: Mapping[str, Any], counts: Sequence[Counter[int]], problems: pd.DataFrame, out: Path
+) -> list[str]:
+    """Returns the files' names."""
     end = max(manifest["context_length"], manifest["band"][1] + 1, *(int(_quantile(each, 0.99)) + 1 for each in counts))
     width = -(-end // BINS)
     edges = np.arange(0, end + width, width)
@@ -78,7 +76,7 @@ def draw_audit(manifest: Mapping[str, Any], counts: Sequence[Counter[int]], prob
         axes.set_xlim(-0.5, edges[-1])
         legend |= {f"band ({BAND_PERCENT}%)": Patch(color=BAND), "never seen": Patch(**_NEVER)}
         picture = Picture("histogram", finish(figure, legend), f"The records' distances, in bins of {width} tokens.")
-    write_page(out, f"Distances in {manifest['name']}", audit_content(manifest, problems), [picture], [])
+    return write_page(out, f"Distances in {manifest['name']}", audit_content(manifest, problems), [picture], [])
 
 
 def _quantile(counts: Counter[int], share: float) -> float:

@@ -31,5 +31,5 @@ def number(value: Any, digits: int = 2) -> str:
 
 def without_constant(table: list[dict[str, str]], headings: list[str]) -> list[dict[str, str]]:
     """Leave out those of `headings` that say the same in every row."""
-    dull = {heading for heading in headings if len({row[heading] for row in table}) == 1}
+    dull = {heading for heading in headings if len({row.get(heading) for row in table}) == 1}
     return [{heading: cell for heading, cell in row.items() if heading not in dull} for row in table]

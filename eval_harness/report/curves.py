@@ -1,101 +1,94 @@
 """A study's figures: scores against distance or length, and the learning curves."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
+from ..metrics.bands import band_spans
 from ..metrics.summary import LEARNED
-from .series import SEEDS, Series, band_spans
-from .style import BAND, BASELINE, COLOURS, GREY, HELD_OUT, Picture, finish, house_style, panels, pen, shade
+from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
+from .series import SEEDS, Series
+from .style import COLOURS, HELD_OUT, Picture
 
 MAX_PANELS = 24  # in one figure
-Panel = tuple[str, list[Series]]
-_UNLEARNED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.1}
-
-
-def study_figures(series: Sequence[Series]) -> list[Picture]:
-    tested = [each for each in series if len(each.scores)]
-    trained = [each for each in tested if len(each.training)]
-    axis = series[0].axis
-    lines = (
-        "A line is the mean of the seeds that learned their band, and its shading is their range. A seed that did not "
-        "learn its band is dotted."
-    )
-    learning = "on the training rows, before the model learned from them. Each line is one seed."
-    pictures = []
-    with house_style():
-        if axis == "length":
-            plot = Plot(axis, "token accuracy", functools.partial(_draw_scores, column="token_accuracy"))
-            pictures += _figures(axis, f"Token accuracy against length. {lines}", tested, plot)
-        caption = f"Exact match against {axis}. {lines} A single seed is shaded by its 95% Wilson interval."
-        plot = Plot(f"{axis} (tokens)", "exact match", _draw_scores, _draw_held_out)
-        pictures += _figures("exact_match" if axis == "length" else axis, caption, tested, plot)
-        pictures += _figures("learning", f"Exact match {learning}", trained, _by_step("exact_match"))
-        return pictures + _figures("loss", f"Loss per answer token {learning}", trained, _by_step("loss"))
-
-
-def run_figure(summary: pd.DataFrame, scores: pd.DataFrame) -> bytes:
-    """One run's curve, for its model card."""
-    axis = "length" if "length" in scores else "distance"
-    series = Series(summary["variant"].iloc[0], summary, scores, pd.DataFrame(), axis)
-    with house_style():
-        figure, (axes,) = panels([""], f"{axis} (tokens)", "exact match")
-        line, extras = _draw_scores(axes, series, 0)
-        return finish(figure, {series.label: line} | extras)
+SEED_LINES = (
+    "A line is the mean of the seeds that learned their band, and its shading is their range. A seed that did not "
+    "learn its band is dotted."
+)
+_DOTTED = {"linestyle": ":", "linewidth": 1.1, "markerfacecolor": "white"}
 
 
 @dataclass(frozen=True)
 class Plot:
-    """What each panel of a figure shows. Both functions also give entries for the legend."""
+    """One kind of figure."""
 
+    name: str  # of its file
+    caption: str
     xlabel: str
     ylabel: str
-    draw: Callable[[Axes, Series, int], tuple[Line2D, dict[str, Any]]]  # one series, with the number of its pen
-    mark: Callable[[Axes, Sequence[Series]], dict[str, Any]] = lambda axes, members: {}  # the panel as a whole
+    panel: Callable[[str, Sequence[Series]], Panel]  # from its title and the series in it
+    limits: tuple[float, float] | None = SHARE
 
 
-def _figures(name: str, caption: str, series: list[Series], plot: Plot) -> list[Picture]:
+def score_plot(name: str, column: str, caption: str, xlabel: str, baseline: Callable[[Series], list[Guide]]) -> Plot:
+    """A column of the results against the axis."""
+
+    def panel(title: str, members: Sequence[Series]) -> Panel:
+        lines = [line for series in members for line in score_lines(series, column)]
+        guides = [guide for series in members for guide in baseline(series)]
+        return Panel(title, lines, guides, [band_shade(members[0]), _held_out_shade(members)])
+
+    return Plot(name, caption, xlabel, column.replace("_", " "), panel)
+
+
+def learning_plots() -> list[Plot]:
+    def by_step(column: str) -> Callable[[str, Sequence[Series]], Panel]:
+        def panel(title: str, members: Sequence[Series]) -> Panel:
+            runs = [(series.label, run) for series in members for _, run in series.training.groupby("run")]
+            thin = Stroke(style={"linewidth": 1.2})
+            return Panel(title, [Line(label, run.set_index("step")[column], stroke=thin) for label, run in runs])
+
+        return panel
+
+    rows = "on the training rows, before the model learned from them. Each line is one seed."
+    return [
+        Plot("learning", f"Exact match {rows}", "step", "exact match", by_step("exact_match")),
+        Plot("loss", f"Loss per answer token {rows}", "step", "loss", by_step("loss"), limits=None),
+    ]
+
+
+def score_lines(series: Series, column: str) -> list[Line]:
+    """Each seed that did not learn its band, and the mean of the others."""
+    scores = series.scores.set_index(series.axis.name)
+    unlearned = scores["run"].isin(series.unlearned)
+    dotted = Stroke(f"below {LEARNED} in its band" if series.retested else "did not learn its band", _DOTTED)
+    lines = [Line(series.label, run[column], stroke=dotted) for _, run in scores[unlearned].groupby("run")]
+    if len(counted := scores[~unlearned]):
+        points = counted.groupby(level=0)
+        has_interval = counted["run"].nunique() == 1 and column == "exact_match"
+        low, high = ("ci_low", "ci_high") if has_interval else (column, column)
+        lines.append(Line(series.label, points[column].mean(), (points[low].min(), points[high].max())))
+    return lines
+
+
+def band_shade(series: Series) -> Shade:
+    return Shade("training band", band_spans(series.band))
+
+
+def figures(kind: Plot, series: Sequence[Series]) -> list[Picture]:
     """Where colours are too few for all variants but enough for those with seeds, the others move out."""
     firm = {each.label for each in series if not each.exploratory}
     if not 0 < len(firm) <= len(COLOURS) < len({each.label for each in series}):
-        return _pages(name, caption, series, plot)
-    main, rest = ([each for each in series if (each.label in firm) == wanted] for wanted in (True, False))
-    warning = f"Exploratory: fewer than {SEEDS} seeds. {caption}"
-    return _pages(name, caption, main, plot) + _pages(f"{name}-exploratory", warning, rest, plot)
+        return _pages(kind, kind.name, kind.caption, series)
+    main = [each for each in series if each.label in firm]
+    rest = [each for each in series if each.label not in firm]
+    warning = f"Exploratory: fewer than {SEEDS} seeds. {kind.caption}"
+    return _pages(kind, kind.name, kind.caption, main) + _pages(kind, f"{kind.name}-exploratory", warning, rest)
 
 
-def _pages(name: str, caption: str, series: list[Series], plot: Plot) -> list[Picture]:
-    layout, labels = _arrange(series), list(dict.fromkeys(each.label for each in series))
-    pictures = []
-    for start in range(0, len(layout), MAX_PANELS):
-        page = layout[start : start + MAX_PANELS]
-        same_context = len({each.context_length for each in series}) == 1
-        figure, grid = panels([title for title, _ in page], plot.xlabel, plot.ylabel, share_x=same_context)
-        lines: dict[str, Any] = {}
-        extras: dict[str, Any] = {}
-        for axes, (_, members) in zip(grid, page, strict=True):
-            for each in members:
-                line, more = plot.draw(axes, each, labels.index(each.label) if len(labels) <= len(COLOURS) else 0)
-                if each.label not in lines or line.get_linestyle() == "-":
-                    lines[each.label] = line
-                extras |= more
-            extras |= plot.mark(axes, members)
-        if len(labels) > len(COLOURS) and len({each.setting for each in series}) == 1:
-            figure.suptitle(series[0].setting, x=0.01, ha="left", fontsize=11)
-        number = f"-{start // MAX_PANELS + 1}" if start else ""
-        legend = (lines if len(labels) <= len(COLOURS) else {}) | extras
-        pictures.append(Picture(name + number, finish(figure, legend), caption))
-    return pictures
-
-
-def _arrange(series: list[Series]) -> list[Panel]:
+def arrange(series: Sequence[Series]) -> list[tuple[str, list[Series]]]:
     """Lines share a panel if they share its task, context and band, and colours can still tell them apart."""
     if len({each.label for each in series}) > len(COLOURS):
         several = len({each.setting for each in series}) > 1
@@ -106,50 +99,30 @@ def _arrange(series: list[Series]) -> list[Panel]:
     return list(shared.items())
 
 
-def _draw_scores(axes: Axes, series: Series, number: int, column: str = "exact_match") -> tuple[Line2D, dict[str, Any]]:
-    extras = _draw_background(axes, series, column)
-    axis, style = series.axis, pen(number, series.scores[series.axis].nunique())
-    unlearned = series.scores["run"].isin(series.unlearned)
-    for _, run in series.scores[unlearned].groupby("run"):
-        (line,) = axes.plot(run[axis], run[column], **style | _UNLEARNED, markerfacecolor="white")
-        meaning = f"below {LEARNED} in its band" if series.retested else "did not learn its band"
-        extras[meaning] = Line2D([], [], color=GREY, **_UNLEARNED)
-    if len(counted := series.scores[~unlearned]):
-        points, by_interval = counted.groupby(axis), counted["run"].nunique() == 1 and column == "exact_match"
-        mean, (low, high) = points[column].mean(), ("ci_low", "ci_high") if by_interval else (column, column)
-        axes.fill_between(mean.index, points[low].min(), points[high].max(), color=style["color"], alpha=0.18, lw=0)
-        (line,) = axes.plot(mean.index, mean, linewidth=1.7, **style)
-    return line, extras
+def _pages(kind: Plot, name: str, caption: str, series: Sequence[Series]) -> list[Picture]:
+    contents = [kind.panel(title, members) for title, members in arrange(series)]
+    labels, settings = list(dict.fromkeys(each.label for each in series)), {each.setting for each in series}
+    heading = series[0].setting if len(labels) > len(COLOURS) and len(settings) == 1 else ""
+    same_context = len({each.context_length for each in series}) == 1
+    pictures = []
+    for page, start in enumerate(range(0, len(contents), MAX_PANELS), 1):
+        png = plot(
+            contents[start : start + MAX_PANELS],
+            kind.xlabel,
+            kind.ylabel,
+            limits=kind.limits,
+            labels=labels,
+            share_x=same_context,
+            heading=heading,
+        )
+        pictures.append(Picture(name if page == 1 else f"{name}-{page}", png, caption))
+    return pictures
 
 
-def _draw_held_out(axes: Axes, members: Sequence[Series]) -> dict[str, Any]:
-    """Shade the distances that are held out for every line of a panel."""
-    if not all(each.tuned_on for each in members):
-        return {}
-    flags = pd.concat([each.scores for each in members]).groupby("distance")["held_out"].all()
-    stretches = [list(stretch) for held_out, stretch in groupby(flags.index, key=flags.get) if held_out]
-    shade(axes, [(stretch[0], stretch[-1]) for stretch in stretches], HELD_OUT)
-    return {"held out from tuning": Patch(color=HELD_OUT)} if stretches else {}
-
-
-def _draw_background(axes: Axes, series: Series, column: str) -> dict[str, Any]:
-    if not axes.lines:
-        shade(axes, band_spans(series.band))
-        axes.set_ylim(-0.03, 1.03)
-    if series.axis == "length":
-        axes.plot(series.scores.groupby("length")[f"blind_{column}"].max(), **BASELINE)
-    else:
-        axes.axhline(series.runs["source_blind"].max(), **BASELINE)
-    blind = "input-blind" if series.axis == "length" else "source-blind"
-    return {"training band": Patch(color=BAND), f"{blind} baseline": Line2D([], [], **BASELINE)}
-
-
-def _by_step(column: str) -> Plot:
-    def draw(axes: Axes, series: Series, number: int) -> tuple[Line2D, dict[str, Any]]:
-        for _, run in series.training.groupby("run"):
-            (line,) = axes.plot(run["step"], run[column], linewidth=1.2, **pen(number, len(run)))
-        if column == "exact_match":
-            axes.set_ylim(-0.03, 1.03)
-        return line, {}
-
-    return Plot("step", column.replace("_", " "), draw)
+def _held_out_shade(members: Sequence[Series]) -> Shade:
+    """The distances that are held out for every line of a panel."""
+    stretches = []
+    if all(each.tuned_on for each in members):
+        flags = pd.concat([each.scores for each in members]).groupby("distance")["held_out"].all()
+        stretches = [list(stretch) for held_out, stretch in groupby(flags.index, key=flags.get) if held_out]
+    return Shade("held out from tuning", [(stretch[0], stretch[-1]) for stretch in stretches], HELD_OUT)

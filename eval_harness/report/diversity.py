@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import pandas as pd
-from matplotlib.lines import Line2D
-from matplotlib.ticker import ScalarFormatter
 
+from ..metrics.bands import band_spans
 from .content import Grid, number
-from .series import Series, band_spans
-from .style import GREY, Picture, finish, house_style, panels, pen
+from .plot import Line, Panel, Stroke, plot
+from .series import Series
+from .style import Picture
 
+_SCATTERED = Stroke("scattered", {"linestyle": "", "marker": "o", "markerfacecolor": "white", "markersize": 7})
 _MEASURES = {"common": "exact match on the common unseen distances", "ratio": "ratio: outside its own band over inside"}
 
 
@@ -36,25 +37,18 @@ def diversity_figures(series: Sequence[Series]) -> list[Picture]:
     table, _ = _runs(series)
     if table.empty or not table["learned"].any():
         return []
-    legend = {}
-    with house_style():
-        figure, grid = panels(list(_MEASURES.values()), "distances in the band", "")
-        for axes, column in zip(grid, _MEASURES, strict=True):
-            for index, (family, runs) in enumerate(table[table["learned"]].groupby("family", sort=False)):
-                style, whole, scattered = pen(index, 1), runs[runs["whole"]], runs[~runs["whole"]]
-                by_size = whole.groupby("size")[column].agg(["mean", "min", "max"])
-                (legend[family],) = axes.plot(by_size["mean"], **style)
-                axes.fill_between(by_size.index, by_size["min"], by_size["max"], color=style["color"], alpha=0.18, lw=0)
+    contents = []
+    for column, title in _MEASURES.items():
+        lines = []
+        for family, runs in table[table["learned"]].groupby("family", sort=False):
+            by_size = runs[runs["whole"]].groupby("size")[column]
+            lines.append(Line(family, by_size.mean(), (by_size.min(), by_size.max())))
+            if len(scattered := runs[~runs["whole"]]):
                 by_band = scattered.groupby(["size", "band"])[column].mean().droplevel("band")
-                axes.plot(by_band, **style, linestyle="", markerfacecolor="white", markersize=7)
-            axes.set_xscale("log")
-            axes.set_xticks(table["size"].unique())
-            axes.xaxis.set_major_formatter(ScalarFormatter())
-            axes.minorticks_off()
-        if not table["whole"].all():
-            legend["scattered"] = Line2D([], [], color=GREY, marker="o", markerfacecolor="white", linestyle="")
-        caption = "Generalization against the band's size: the mean and the range of the seeds that learned it."
-        return [Picture("diversity", finish(figure, legend), caption)]
+                lines.append(Line(family, by_band, stroke=_SCATTERED))
+        contents.append(Panel(title, lines))
+    caption = "Generalization against the band's size: the mean and the range of the seeds that learned it."
+    return [Picture("diversity", plot(contents, "distances in the band", "", log_x=True), caption)]
 
 
 def _runs(series: Sequence[Series]) -> tuple[pd.DataFrame, list[int]]:

@@ -1,69 +1,61 @@
 """The report: one HTML file that needs no other, and each figure as a PNG."""
 
 import base64
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from filelock import FileLock
 
-from ..errors import UsageError
-from ..files import StrPath, make_folder, write_file
-from ..results import Results, axis_of, load_results
+from ..results import Results, in_memory, is_probe, tabulate_folder, write_tables
+from ..storage.atomic import write_file
+from ..storage.folder import Manifest, OutputFolder, package_versions
+from ..storage.runs import Outcome
 from .content import Content
-from .curves import study_figures
-from .diversity import diversity_figures
 from .probe import probe_content
 from .probe_figures import probe_figures
-from .series import gather_series
-from .study import study_content
+from .study import study_content, study_figures
 from .style import Picture
-from .transfer import transfer_figures
 
 
-def write_report(folders: StrPath | Results | Sequence[StrPath | Results], *, out: StrPath | None = None) -> Path:
-    """Draw the report of a results folder again, or compare several in `out`. Returns the page's path."""
-    given = [folders] if isinstance(folders, str | os.PathLike | Results) else folders
-    loaded = [each if isinstance(each, Results) else load_results(each) for each in given]
-    if not loaded:
-        raise UsageError("name at least one results folder.")
-    if len({each.manifest["kind"] == "probe" for each in loaded}) > 1:
-        raise UsageError("probes and studies measure different things, and cannot share a report. Draw one of each.")
-    if len({axis_of(each.manifest) for each in loaded}) > 1:
-        raise UsageError("studies of distances and of lengths cannot share a report. Draw one of each.")
-    own = loaded[0].folder if len(loaded) == 1 else None
-    target = own if out is None else Path(out).expanduser()
-    if target is None:
-        raise UsageError("say where this report should go, with --out DIR.")
-    if (target / "manifest.json").exists() and not (own and own.samefile(target)):
-        raise UsageError(f"{target} holds results with a report of their own. Choose another --out.")
-    make_folder(target)
-    with FileLock(target / ".lock"):
-        return draw_report(loaded, target)
+def publish_results(
+    folder: OutputFolder,
+    facts: Manifest | None = None,
+    *,
+    outcomes: Mapping[str, Outcome] | None = None,
+    files: Iterable[str] = (),
+) -> Results:
+    """The last step of `run`, `eval` and `probe`: from the scores in a folder to its tables and its report."""
+    folder.note((facts or {}) | {"versions": package_versions()})
+    results = tabulate_folder(folder.path, folder.manifest, outcomes)
+    return save_results(results, folder, files) if folder.kept else in_memory(results)
+
+
+def save_results(results: Results, folder: OutputFolder, files: Iterable[str]) -> Results:
+    """Write the tables and the report, and finish the folder. `files` are its others that get a checksum."""
+    written = write_tables(results, folder.path) + draw_report([results], folder.path)
+    folder.finish({}, [*files, *written])
+    return replace(results, manifest=folder.manifest)
 
 
 def content_of(folders: Sequence[Results]) -> Content:
-    return probe_content(folders) if folders[0].manifest["kind"] == "probe" else study_content(folders)
+    return probe_content(folders) if is_probe(folders[0].manifest) else study_content(folders)
 
 
 def figures_of(folders: Sequence[Results]) -> list[Picture]:
-    if folders[0].manifest["kind"] == "probe":
-        return probe_figures(folders)
-    series = gather_series(folders)
-    comparisons = diversity_figures(series) + transfer_figures(series) if series[0].axis == "distance" else []
-    return comparisons + study_figures(series)
+    return probe_figures(folders) if is_probe(folders[0].manifest) else study_figures(folders)
 
 
-def draw_report(folders: Sequence[Results], out: Path) -> Path:
+def draw_report(folders: Sequence[Results], out: Path) -> list[str]:
     title = ", ".join(dict.fromkeys(each.manifest["name"] for each in folders))
     return write_page(out, title, content_of(folders), figures_of(folders), [each.manifest for each in folders])
 
 
 def write_page(
     out: Path, title: str, content: Content, pictures: list[Picture], manifests: list[dict[str, Any]]
-) -> Path:
+) -> list[str]:
+    """Returns the files' names."""
     for picture in pictures:
         write_file(out / f"{picture.name}.png", picture.png)
     environment = jinja2.Environment(
@@ -74,4 +66,4 @@ def write_page(
         title=title, content=content, pictures=pictures, manifests=manifests
     )
     write_file(out / "report.html", page)
-    return out / "report.html"
+    return [*(f"{picture.name}.png" for picture in pictures), "report.html"]

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from ..results import Results
+from .plot import SHARE, Guide, Line, Panel, Shade, plot
 from .probe import probe_tables
-from .style import BAND, BASELINE, COLOURS, GREY, Picture, finish, house_style, panels, pen, shade, wrapped
+from .style import COLOURS, Picture, finish, house_style, wrapped
 
 _KEY = ["model", "probe", "context_length"]
 _CHANCE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
@@ -39,34 +38,35 @@ def probe_figures(folders: Sequence[Results]) -> list[Picture]:
 
 def _curves(results: pd.DataFrame, summary: pd.DataFrame, bands: list[tuple[int, int]], column: str) -> bytes:
     models, exact = list(results["model"].unique()), column == "exact_match"
-    apart = len(models) > len(COLOURS)
-    groups = list(results.groupby(_KEY if apart else _KEY[1:], sort=False))
-    titles = [", ".join([*key[:-1], f"context length {key[-1]}"]) for key, _ in groups]
-    same_context = results["context_length"].nunique() == 1
-    figure, grid = panels(
-        titles, "distance (tokens)", "exact match" if exact else "log-probability", share_x=same_context
-    )
-    lines = {}
-    extras: dict[str, Any] = {"floor (source removed)": Line2D([], [], **BASELINE)}
     facts = summary.set_index(_KEY).to_dict("index")
-    for axes, (_, group) in zip(grid, groups, strict=True):
+    contents = []
+    for (*names, context_length), group in results.groupby(
+        _KEY if len(models) > len(COLOURS) else _KEY[1:], sort=False
+    ):
+        panel = Panel(", ".join([*names, f"context length {context_length}"]))
         if len(bands) == 1:  # of several audits, no one band is true of every curve
-            shade(axes, bands)
-            extras["the data's band"] = Patch(color=BAND)
-        for key, curve in group.groupby(_KEY, sort=False):
-            style, fact = pen(0 if apart else models.index(key[0]), len(curve)), facts[key]
-            (lines[key[0]],) = axes.plot(curve["distance"], curve[column], linewidth=1.7, **style)
-            axes.axhline(fact["floor" if exact else "floor_logprob"], **BASELINE | {"color": style["color"]})
-            if not pd.isna(fact["window"]) and fact["window"] < key[2]:
-                axes.axvline(fact["window"], color=style["color"], **_WINDOW)
-                extras["attention window"] = Line2D([], [], color=GREY, **_WINDOW)
-            if exact:
-                band = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
-                axes.fill_between(curve["distance"], curve["ci_low"], curve["ci_high"], **band)
-                axes.set_ylim(-0.03, 1.03)
-            if exact and not pd.isna(fact["chance"]):
-                extras["chance among the decoys"] = axes.axhline(fact["chance"], color=GREY, **_CHANCE)
-    return finish(figure, ({} if apart else lines) | extras)
+            panel.shades.append(Shade("the data's band", bands))
+        for key, curve in group.set_index("distance").groupby(_KEY, sort=False):
+            panel.lines.append(Line(key[0], curve[column], (curve["ci_low"], curve["ci_high"]) if exact else None))
+            panel.guides += _guides(key[0], context_length, facts[key], exact)
+        contents.append(panel)
+    return plot(
+        contents,
+        "distance (tokens)",
+        "exact match" if exact else "log-probability",
+        limits=SHARE if exact else None,
+        labels=models,
+        share_x=results["context_length"].nunique() == 1,
+    )
+
+
+def _guides(model: str, context_length: int, facts: dict[str, Any], exact: bool) -> list[Guide]:
+    guides = [Guide("floor (source removed)", facts["floor" if exact else "floor_logprob"], label=model)]
+    if not pd.isna(facts["window"]) and facts["window"] < context_length:
+        guides.append(Guide("attention window", x=facts["window"], style=_WINDOW, label=model))
+    if exact and not pd.isna(facts["chance"]):
+        guides.append(Guide("chance among the decoys", facts["chance"], style=_CHANCE))
+    return guides
 
 
 def _heat_maps(results: pd.DataFrame) -> bytes:

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..results import Results, axis_of
+from ..metrics.axes import DISTANCE, AxisTables, axis_of
+from ..results import Results
 
 SEEDS = 3  # with fewer, a variant is exploratory
 
@@ -18,7 +19,7 @@ class Series:
     runs: pd.DataFrame  # of the summary
     scores: pd.DataFrame  # of the results
     training: pd.DataFrame
-    axis: str = "distance"
+    axis: AxisTables = DISTANCE
     swept: tuple[str, ...] = ()  # as key=value, where nothing else says it
     settings: dict[str, Any] = field(default_factory=dict)  # of its first run
     retested: bool = False  # a saved model, perhaps on other rows than it learned from
@@ -33,11 +34,12 @@ class Series:
 
     @property
     def context_length(self) -> int | None:
-        return None if self.axis == "length" else self.runs["context_length"].iloc[0]
+        """None where rows differ in length."""
+        return None if pd.isna(length := self.runs["context_length"].iloc[0]) else length
 
     @property
     def setting(self) -> str:
-        return self.task if self.axis == "length" else f"{self.task}, context length {self.context_length}"
+        return self.task if self.context_length is None else f"{self.task}, context length {self.context_length}"
 
     @property
     def band(self) -> str:
@@ -108,14 +110,3 @@ def _implied(key: str, run: pd.Series) -> bool:
     in_title = key in ("task.name", "task.context_length")
     plain = run["encoding"] + ("" if run["positions"] == "sequential" else f"+{run['positions']}")
     return in_title or (key in ("model.encoding", "model.positions") and run["variant"] == plain)
-
-
-def band_spans(band: str) -> list[tuple[int, int]]:
-    """The unbroken stretches of a band as the summary spells it: `15-25`, `0-40:20` or `3,7-9`."""
-    spans = []
-    for part in band.split(","):
-        ends, _, step = part.partition(":")
-        first, _, last = ends.partition("-")
-        low, high = int(first), int(last or first)
-        spans += [(d, d) for d in range(low, high + 1, int(step))] if step else [(low, high)]
-    return spans

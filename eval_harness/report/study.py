@@ -5,24 +5,17 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.summary import LEARNED
 from ..results import Results
+from .axes import REPORTS
 from .content import Content, number, without_constant
-from .diversity import diversity_grids
-from .leaderboard import leaderboard
-from .lengths import LENGTH_NOTES, length_grids
 from .sentences import band_score, describe_retest, describe_seeds
 from .series import Series, folder_prefixes, gather_series
-from .transfer import transfer_grids
+from .style import Picture
 
-NOTES = [
-    "The distance is the number of tokens between the source's closing bracket and the cue. The band is the set of "
-    "distances seen in training. Exact match is the share of answers that are right in every token.",
-    f"A run has learned its band if its mean exact match there is at least {LEARNED}. It holds over its reach: the "
-    f"unbroken span of tested distances around the band that stay at or above {LEARNED}.",
-    "In band, below and above are means over the tested distances. The ratio is the mean outside the band over the "
-    "mean inside it. The source-blind baseline is the best score that is possible without reading the source.",
-]
+
+def study_figures(folders: Sequence[Results]) -> list[Picture]:
+    series = gather_series(folders)
+    return REPORTS[series[0].axis].figures(series)
 
 
 def study_content(folders: Sequence[Results]) -> Content:
@@ -39,10 +32,9 @@ def study_content(folders: Sequence[Results]) -> Content:
     seen = _histories(series) + _tunings(series)
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
         seen += [prefix + note for note in results.manifest.get("history", [])]
-    if series[0].axis == "length":
-        return Content(verdicts, without_constant(table, ["task", "band"]), LENGTH_NOTES + seen, length_grids(series))
-    grids = (diversity_grids(series) or leaderboard(series)) + transfer_grids(series)
-    return Content(verdicts, without_constant(table, ["task", "context", "band"]), NOTES + seen, grids)
+    report = REPORTS[series[0].axis]
+    table = without_constant(table, ["task", "context", "band"])
+    return Content(verdicts, table, report.notes + seen, report.grids(series))
 
 
 def _histories(series: Sequence[Series]) -> list[str]:
@@ -53,7 +45,8 @@ def _histories(series: Sequence[Series]) -> list[str]:
         if filler := each.settings.get("train", {}).get("filler"):
             notes.append(f"{each.name} was trained with the {filler} filler, whichever it is tested with.")
         if "init_from" in each.settings.get("model", {}):
-            notes.append(f"{each.label} continues a saved model, which may have seen {each.axis}s outside this band.")
+            unseen = f"{each.axis.name}s outside this band"
+            notes.append(f"{each.label} continues a saved model, which may have seen {unseen}.")
     return list(dict.fromkeys(notes))
 
 
@@ -77,20 +70,15 @@ def _held_out(run: dict[Any, Any]) -> dict[str, str]:
 
 
 def _sentence(series: Series) -> str:
-    return describe_retest(series.runs.iloc[0]) if series.retested else describe_seeds(series.runs)
+    first = series.runs.iloc[0]
+    return describe_retest(first) if series.retested and first["status"] == "done" else describe_seeds(series.runs)
 
 
 def _row(series: Series, run: dict[Any, Any]) -> dict[str, str]:
-    reach = "" if pd.isna(run["reach_low"]) else f"{run['reach_low']:.0f}-{run['reach_high']:.0f}"
     learned = "unknown" if pd.isna(run["learned_band"]) else "yes" if run["learned_band"] else "no"
     learned = "n/a" if series.retested else learned
     context = {} if series.context_length is None else {"context": str(series.context_length)}
     row = {"variant": series.label, "task": series.task, **context, "band": series.band, "seed": str(run["seed"])}
     row["learned"] = learned if run["status"] == "done" else run["status"]
     row["in band"] = "" if pd.isna(run["in_band"]) else band_score(run["in_band"])
-    if series.axis == "length":
-        row |= {"outside": number(run["out_of_band"]), "token accuracy": number(run["score"])}
-        return row | {"input-blind": number(run["blind_score"]), "reach": reach}
-    worst = "" if pd.isna(run["worst"]) else f"{run['worst']:.2f} at {run['worst_distance']:.0f}"
-    row |= {"below": number(run["below_band"]), "above": number(run["above_band"])}
-    return row | {"worst": worst, "ratio": number(run["ratio"]), "reach": reach}
+    return row | REPORTS[series.axis].cells(run)

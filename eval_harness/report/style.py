@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 # Okabe and Ito's palette without its yellow. Markers repeat the distinction for print in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "osD^vP"
-GREY, BAND, HELD_OUT = "#555555", "#E4E4E4", "#FDF4D5"
+GREY, BAND, OTHER_BAND, HELD_OUT = "#555555", "#E4E4E4", "#FBE9CF", "#FDF4D5"
 BASELINE: dict[str, Any] = {"color": GREY, "linestyle": (0, (4, 3)), "linewidth": 1}
 _STYLE: dict[Any, Any] = {
     "font.size": 10,

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
-from matplotlib.patches import Patch
 from scipy.special import stdtrit
 
+from ..metrics.bands import band_spans
 from ..metrics.scores import wilson
 from .content import Grid
-from .series import Series, band_spans
-from .style import BAND, BASELINE, COLOURS, Picture, finish, house_style, panels, pen, shade
+from .plot import Guide, Line, Panel, Shade, plot
+from .series import Series
+from .style import COLOURS, OTHER_BAND, Picture
 
-OTHER_BAND = "#FBE9CF"
 _METHOD = (
     "Exact match mixed minus alone, after equally many rows of the tested task: the mean over the seeds in which "
     "both learned their band. The 95% interval spans both Student's over those seeds and Newcombe's over the examples."
@@ -81,18 +80,14 @@ def transfer_figures(series: Sequence[Series]) -> list[Picture]:
         others = ", ".join(f"{task} at {band}" for task, band in each.mixed.mix.items())
         title = f"{each.mixed.task} at {each.mixed.band}, with {others}"
         shared.setdefault(title if len(labels) <= len(COLOURS) else f"{each.mixed.label}: {title}", []).append(each)
-    legend: dict[str, Any] = {}
-    with house_style():
-        figure, grid = panels(list(shared), "distance (tokens)", "exact match, mixed minus alone")
-        for axes, members in zip(grid, shared.values(), strict=True):
-            for band in members[0].mixed.mix.values():
-                shade(axes, band_spans(band), OTHER_BAND)
-            shade(axes, band_spans(members[0].mixed.band))
-            axes.set_ylim(-1.03, 1.03)
-            axes.axhline(0, **BASELINE)
-            for each in members:
-                gains, style = each.gains, pen(labels.index(each.mixed.label), len(each.gains))
-                axes.fill_between(gains.index, gains["low"], gains["high"], color=style["color"], alpha=0.15, lw=0)
-                (legend[each.mixed.label],) = axes.plot(gains["gain"], linewidth=1.7, **style)
-        bands = {"its band": Patch(color=BAND), "the other task's band": Patch(color=OTHER_BAND)}
-        return [Picture("transfer", finish(figure, (legend if len(labels) <= len(COLOURS) else {}) | bands), _METHOD)]
+    contents = [_panel(title, members) for title, members in shared.items()]
+    png = plot(contents, "distance (tokens)", "exact match, mixed minus alone", limits=(-1.03, 1.03), labels=labels)
+    return [Picture("transfer", png, _METHOD)]
+
+
+def _panel(title: str, members: list[Transfer]) -> Panel:
+    first = members[0].mixed
+    other_spans = [span for band in first.mix.values() for span in band_spans(band)]
+    shades = [Shade("the other task's band", other_spans, OTHER_BAND), Shade("its band", band_spans(first.band))]
+    lines = [Line(each.mixed.label, each.gains["gain"], (each.gains["low"], each.gains["high"])) for each in members]
+    return Panel(title, lines, [Guide("", 0)], shades)

@@ -9,105 +9,104 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from filelock import FileLock, Timeout
 
-from distgen_hf import build_tokenizer
-from distgen_hf.hub.cards import CURVE_FILE, model_card
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
-from distgen_hf.tasks.dice import derive_seed
-from distgen_hf.training.checkpoint import CheckpointError
+from distgen_hf.tasks.randomness import derive_seed
+from distgen_hf.training.checkpoint import CheckpointError, DamagedCheckpoint
 from distgen_hf.training.curve import Diverged
 from distgen_hf.training.loop import Training
 
-from ..files import make_folder, read_record, staged_folder, write_file, write_record
-from ..launch import Team, describe_device, new_accelerator
-from ..pretrained import quiet_libraries
-from ..report.sentences import describe_seeds
-from .expand import Run
-from .folder import CHECKPOINT, ERROR, RESULT, run_folder, still_wanted
+from ..errors import UsageError
+from ..runtime.ranks import Ranks, describe_device, new_accelerator
+from ..storage.atomic import write_file
+from ..storage.folder import lock
+from ..storage.runs import RunFolder
+from .folder import still_wanted
+from .model_folder import save_model
+from .reuse import already_trained
+from .rows import train_rows
+from .runs import Run
 from .saved import fingerprint, load_model
 from .schema import RunSettings
-from .scoring import row_sources, score_model, task_facts
-from .settings import dump_yaml
-from .tabulate import describe, tabulate
-from .twins import finished_twin
+from .scoring import score_model
 
 Report = Callable[[str, int, int, str], None]  # the stage, how much is done, of how much, and a detail
+NOTICE = "notice"  # a stage whose detail is a line to print
 
 
-def execute(run: Run, out: Path, team: Team, report: Report) -> str | None:
-    """Finish the run, unless it is finished. Returns why it failed, if it did."""
-    folder = run_folder(out, run.name)
-    with contextlib.ExitStack() as stack:
+def execute(run: Run, out: Path, ranks: Ranks, report: Report) -> str | None:
+    """Finish the run, unless it is finished. Returns why it failed, if it did.
+
+    A rank that fails while the others train raises its error instead, since only its exit can end their wait.
+    """
+    folder = RunFolder.of(out, run.name)
+    with ranks.on_leader(lock(folder.path, lambda: report("waiting for another command", 0, 1, ""))):
+        if ranks.by_leader(folder.is_finished):
+            return None
+        if not ranks.by_leader(lambda: still_wanted(out, run)):
+            return "another command has changed its settings"
+        ranks.by_leader(folder.clear_failure)
         try:
-            if team.by_leader(lambda: stack.enter_context(_claim(folder, report))):
-                return None
-            if not team.by_leader(lambda: still_wanted(out, run)):
-                return "another command has changed its settings"
-            _train_and_test(run, folder, team.by_leader(lambda: finished_twin(out, run.name)), team, report)
-            failure = None
+            _train_and_test(run, out, ranks, report)
         except Exception as error:
-            foreseen = isinstance(error, Diverged | CheckpointError | FloatingPointError | OSError)
-            failure = str(error) if foreseen else f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
-        failure = next(filter(None, team.gather(failure, patient=False)), None)
-        if failure and team.leads:
-            record_failure(folder, failure)
-        return failure
+            folder.fail(describe_failure(error), diverged=isinstance(error, Diverged))
+            if not ranks.all_failed():
+                raise
+            return describe_failure(error)
+    return None
 
 
-def record_failure(folder: Path, failure: str) -> None:
-    with contextlib.suppress(OSError):  # a full disk may be the failure
-        write_file(folder / ERROR, failure + "\n")
+def describe_failure(error: Exception) -> str:
+    """One line, and the traceback if it may be a bug."""
+    if isinstance(error, Diverged | CheckpointError | FloatingPointError | OSError | UsageError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
 
 
-@contextlib.contextmanager
-def _claim(folder: Path, report: Report) -> Iterator[bool]:
-    """Hold the run against other commands, and tell whether it is finished. A dead process holds no lock."""
-    make_folder(folder)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        report("waiting for another command", 0, 1, "")
-        lock.acquire()
-    try:
-        (folder / ERROR).unlink(missing_ok=True)
-        yield (folder / RESULT).is_file()
-    finally:
-        lock.release()
-
-
-def _train_and_test(run: Run, folder: Path, twin: Path | None, team: Team, report: Report) -> None:
-    settings = run.settings
-    task = settings.build_task()
-    config = settings.build_config(task)
+def new_model(settings: RunSettings) -> DistGenLanguageModel:
+    """With the weights that the run starts from."""
+    config = settings.build_config(settings.build_task())
     config.trained_on = settings.shareable()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(derive_seed(settings.seed, "weights"))
         model = language_model_class(config.attention)(config)
-    if origin := twin or settings.model.get("init_from"):
-        model.load_state_dict(load_model(str(origin)).state_dict())
+    if parent := settings.model.get("init_from"):
+        model.load_state_dict(load_model(parent).state_dict())
+    return model
 
-    with _tracking(run, folder) as accelerator:
-        if twin:
-            record = read_record(twin / RESULT)
-            record["seconds"] = 0.0
-            for point in record["curve"]:
+
+def new_training(model: DistGenLanguageModel, settings: RunSettings, accelerator: Accelerator) -> Training:
+    rows, ragged = train_rows(settings), settings.axis.ragged
+    return Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
+
+
+def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
+    folder, axis = RunFolder.of(out, run.name), run.settings.axis
+    for path in ranks.by_leader(folder.damaged_files):
+        report(NOTICE, 0, 0, f"{path} is damaged, so it is made again.")
+    donor = ranks.by_leader(lambda: already_trained(out, run.name))
+    model = new_model(run.settings)
+
+    with _tracking(run, out) as accelerator:
+        if donor:
+            model.load_state_dict(load_model(str(donor.model)).state_dict())
+            result = donor.outcome()
+            if donor != folder:
+                result["seconds"] = 0.0
+            for point in result["curve"]:
                 _log(accelerator, point)
         else:
-            record = _train(model, settings, folder / CHECKPOINT, accelerator, team, report)
+            result = _train(model, run.settings, folder.checkpoint, accelerator, ranks, report)
         started = time.perf_counter()
-        model.to(team.device).eval()
-        scores = score_model(model, settings, team, lambda done, total: report("testing", done, total, ""))
-        for row in scores:
-            accelerator.log({f"test/exact_match_by_{task.axis}": row["exact_match"]}, step=row[task.axis])
+        model.to(ranks.device).eval()
+        result |= score_model(model, run, folder, ranks, lambda done, total: report("testing", done, total, ""))
+        result["seconds"] += time.perf_counter() - started
+        for row in result["scores"]:
+            accelerator.log({f"test/exact_match_by_{axis}": row["exact_match"]}, step=row[axis])
 
-    if team.leads:
-        record |= {"scores": scores, **task_facts(task), "seconds": record["seconds"] + time.perf_counter() - started}
-        with staged_folder(folder / "model") as staged:
-            _save_model(model, run, record, staged)
-        write_record(folder / RESULT, record)  # last, since this is what marks the run as finished
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+    if donor != folder:
+        ranks.by_leader(lambda: save_model(model, run, result, folder))
+    ranks.by_leader(lambda: folder.finish(result))
 
 
 def _train(
@@ -115,14 +114,16 @@ def _train(
     settings: RunSettings,
     checkpoint: Path,
     accelerator: Accelerator,
-    team: Team,
+    ranks: Ranks,
     report: Report,
 ) -> dict[str, Any]:
     """Take the steps that remain, and return what the run's record says of its training."""
-    rows, ragged = row_sources(settings)[0], settings.axis == "length"
-    training = Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
-    if team.by_leader(checkpoint.is_file):
-        training.restore(checkpoint)
+    training = new_training(model, settings, accelerator)
+    if ranks.by_leader(checkpoint.is_file):
+        try:
+            training.restore(checkpoint)
+        except DamagedCheckpoint:
+            report(NOTICE, 0, 0, f"{checkpoint} is damaged, so its run starts again.")
 
     def on_point(point: dict[str, Any]) -> None:
         _log(accelerator, point)
@@ -135,9 +136,9 @@ def _train(
         "curve": training.curve.points,
         "seconds": training.seconds,
         "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1),
-        "device": describe_device(team.device),
+        "device": describe_device(ranks.device),
         "dtype": training.precision,
-        "processes": team.size,
+        "processes": ranks.size,
     }
 
 
@@ -146,9 +147,9 @@ def _log(accelerator: Accelerator, point: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _tracking(run: Run, folder: Path) -> Iterator[Accelerator]:
+def _tracking(run: Run, out: Path) -> Iterator[Accelerator]:
     tracker = run.settings.train.log_with
-    accelerator = new_accelerator(log_with=tracker, project_dir=folder.parents[1] / "logs")
+    accelerator = new_accelerator(log_with=tracker, project_dir=out / "logs")
     if tracker:
         accelerator.init_trackers(run.name)
     try:
@@ -156,17 +157,3 @@ def _tracking(run: Run, folder: Path) -> Iterator[Accelerator]:
     finally:
         for each in accelerator.trackers:  # `end_training` would also end the process group, which later runs need
             each.finish()
-
-
-def _save_model(model: DistGenLanguageModel, run: Run, outcome: dict[str, Any], folder: Path) -> None:
-    from ..report.curves import run_figure  # matplotlib is slow to import, and only the leader needs it
-
-    task = run.settings.build_task()
-    results, runs, _ = tabulate({run.name: describe(run)}, {run.name: outcome})
-    with quiet_libraries():
-        model.save_pretrained(folder)
-    build_tokenizer(task.vocabulary).save_pretrained(folder)
-    (folder / CURVE_FILE).write_bytes(run_figure(runs, results))
-    facts = {"name": run.name, "band": run.settings.band, "scores": outcome["scores"], "summary": runs.iloc[0]}
-    card = model_card(model, task, study=dump_yaml(run.settings.shareable()), sentence=describe_seeds(runs), **facts)
-    (folder / "README.md").write_text(card, "utf-8")

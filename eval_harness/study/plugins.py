@@ -4,11 +4,13 @@ import hashlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from distgen_hf import ENCODINGS
+from distgen_hf.model.options import Component, OptionError, Unregistered
+from distgen_hf.model.positions import POSITIONS
 from distgen_hf.tasks.task import TASKS
 
 from ..errors import UsageError
@@ -22,14 +24,30 @@ def fingerprint(path: Path) -> str:
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def origins(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The modules that define a run's encoding and task, by their names."""
-    classes = ENCODINGS[settings["model"]["encoding"]], TASKS[settings["task"]["name"]]
-    return {cls.name: cls.__module__ for cls in classes}
+def components(settings: Mapping[str, Any]) -> list[type[Component]]:
+    """The classes of a run's encoding, positions and tasks."""
+    model, tasks = settings["model"], [settings["task"]["name"], *settings["train"].get("mix", {})]
+    return [ENCODINGS[model["encoding"]], POSITIONS[model["positions"]], *(TASKS[name] for name in tasks)]
 
 
-def uses_plugin(settings: Mapping[str, Any], file_name: str) -> bool:
-    return MODULE_PREFIX + Path(file_name).stem in origins(settings).values()
+def plugins_used(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """The files that define what runs with these settings use, or a class that it inherits from, with fingerprints."""
+    modules = {base.__module__ for settings in runs for kind in components(settings) for base in kind.__mro__}
+    return {f"{module.removeprefix(MODULE_PREFIX)}.py": _loaded[module] for module in sorted(modules & _loaded.keys())}
+
+
+def refuse_edited_plugins(out: Path, stored: Mapping[str, str], runs: Iterable[Mapping[str, Any]]) -> None:
+    """`stored` are the plug-ins that a manifest records, and `runs` the settings of what its folder holds."""
+    for name, version in plugins_used(runs).items() if stored else ():
+        if version not in stored.values():
+            problem = f"{out} was made with another version of the plug-in {name}"
+            kept = ", which it keeps in plugins/" if (out / "plugins" / name).is_file() else ""
+            raise UsageError(f"{problem}{kept}. Use that version, or choose another --out.")
+
+
+def plugin_hint(error: OptionError) -> str:
+    can_be_plugged_in = isinstance(error, Unregistered) and not error.key.endswith("positions")
+    return " For one of your own, name its file under `plugins`." if can_be_plugged_in else ""
 
 
 def find_plugins(setting: Setting | None, folder: Path) -> list[Path]:

@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .execute import record_failure
-from .expand import Run
-from .folder import run_folder
+from ..storage.runs import RunFolder
+from .runs import Run
 
 
 class Worker:
@@ -92,7 +91,7 @@ def run_side_by_side(
             run, failure, died = busy.pop(worker), event.get("failure"), "exit" in event
             if died:
                 failure = f"its process died with status {event['exit']}. If it ran out of memory, lower --jobs."
-                record_failure(run_folder(out, run.name), failure)
+                RunFolder.of(out, run.name).fail(failure)
             if died or not waiting:
                 worker.stop()
             if waiting:

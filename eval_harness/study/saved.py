@@ -4,13 +4,17 @@ import hashlib
 import json
 from pathlib import Path
 
+import torch
+
 from distgen_hf import DistGenConfig
 from distgen_hf.hub.access import HubError, local_copy
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError
 
-from ..errors import UsageError, blaming_input
-from ..pretrained import load_whole
+from ..errors import Damaged, UsageError, as_usage_error
+from ..runtime.loading import load_whole
+from ..storage.runs import RunFolder
+from .plugins import plugin_hint
 
 
 def model_name(model: str) -> str:
@@ -20,7 +24,7 @@ def model_name(model: str) -> str:
 
 
 def load_model(name: str, dtype: str = "float32") -> DistGenLanguageModel:
-    with blaming_input(HubError):
+    with as_usage_error(HubError):
         folder = local_copy(name, "model", ["config.json", "*.safetensors", "*.safetensors.index.json"])
     if (folder / "model" / "config.json").is_file():
         folder /= "model"
@@ -33,14 +37,24 @@ def load_model(name: str, dtype: str = "float32") -> DistGenLanguageModel:
     if not any(folder.glob("*.safetensors")):
         raise UsageError(f"{name} has no safetensors weights. Pickled weights are never loaded.")
     try:
-        return load_whole(language_model_class(config.get("attention")), folder, name, surplus_ok=False, dtype=dtype)
+        model = load_whole(language_model_class(config.get("attention")), folder, name, surplus_ok=False, dtype=dtype)
     except OptionError as error:
-        hint = " For one of your own, name its file under `plugins`." * error.problem.startswith("unknown encoding")
-        raise UsageError(f"{name}/config.json: {error}{hint}") from None
+        raise UsageError(f"{name}/config.json: {error}{plugin_hint(error)}") from None
+    _check_against_its_run(model, folder.absolute())
+    return model
+
+
+def _check_against_its_run(model: DistGenLanguageModel, folder: Path) -> None:
+    """Weights whose end was lost to zeros still load. A model that lies in its run's folder can be checked."""
+    run = RunFolder(folder.parent)
+    expected = run.sound_outcome().get("weights") if folder == run.model else None
+    if expected and expected != fingerprint(model):
+        remedy = "Repeat its study to train it again. If you saved it yourself, move it out of the run's folder."
+        raise Damaged(next(folder.glob("*.safetensors")), remedy)
 
 
 def fingerprint(model: DistGenLanguageModel) -> str:
     digest = hashlib.sha256()
     for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
+        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

@@ -1,91 +1,119 @@
-"""Testing a model that was trained here, at each distance or length."""
+"""Testing a model that was trained here: an item for each example at each distance or length, saved as it is scored."""
 
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
-from distgen_hf import DelayTask, LengthTask
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
-from distgen_hf.tasks.mixture import mixed_rows
+from distgen_hf.tasks.axes import Axis
 from distgen_hf.tasks.task import IGNORED, Rows, Task
 from distgen_hf.training.loop import flushing_denormals
 
-from ..launch import Team
-from ..metrics.scores import Tally, merge
-from .schema import RunSettings
+from ..metrics.scores import score_answers, totals
+from ..runtime.ranks import Ranks
+from ..storage.items import Item, append_items, read_items, write_items
+from ..storage.records import checksum_of_record
+from ..storage.runs import RunFolder
+from .rows import rows_to_test
+from .runs import Run, describe
+from .saved import fingerprint
 
 BATCH_TOKENS = {"cpu": 2**12, "cuda": 2**16}  # a CPU is fastest while a batch stays in its cache
 BATCH_LOGITS = 2**26  # attention logits of one layer, which a bias holds in memory
-
-
-def row_sources(settings: RunSettings) -> tuple[Callable[[range], Rows], Callable[[int, range], Rows]]:
-    """Training rows by index, and test rows by distance and index: generated, or read from the run's dataset."""
-    if stored := settings.open_dataset():
-        return functools.partial(stored.train_rows, seed=settings.seed), stored.test_rows
-    task, band, parts = settings.build_task(), settings.band, settings.mixture()
-    train = functools.partial(mixed_rows, parts) if len(parts) > 1 else functools.partial(parts[0][0].train_rows, band)
-    return (
-        functools.partial(train, seed=settings.seed),
-        functools.partial(task.test_rows, band=band, seed=settings.eval.seed),
-    )
+Batch = tuple[int, range]  # a distance or length, and the indices of examples
 
 
 def score_model(
-    model: DistGenLanguageModel, settings: RunSettings, team: Team, advance: Callable[[int, int], None]
-) -> list[dict[str, Any]]:
-    """A row of scores for each tested distance or length. `advance` hears how many batches of how many are done.
+    model: DistGenLanguageModel, run: Run, folder: RunFolder, ranks: Ranks, advance: Callable[[int, int], None]
+) -> dict[str, Any]:
+    """Score the items that the folder lacks, and return what the run's result says of the test.
 
-    Batches are the same for any number of processes, and each goes to just one of them.
+    `advance` hears how many batches of how many are done. Batches are the same for any number of ranks.
     """
-    task, test_rows, examples = settings.build_task(), row_sources(settings)[1], settings.eval.examples
-    starts = {point: range(0, examples, _batch_size(model, task.row_length(point))) for point in settings.tested}
-    batches = enumerate((point, start) for point in starts for start in starts[point])
-    total = sum(map(len, starts.values()))
+    task, make_rows = run.settings.build_task(), rows_to_test(run.settings)
+    batches = list(_batches(model, task, run))
+    done = ranks.by_leader(lambda: _keep_whole_batches(folder, _test_id(model, run), batches, task.axis))
 
-    tallies: dict[int, Tally] = defaultdict(Tally)
+    def score_own(turn: list[Batch]) -> list[Item]:
+        if ranks.rank >= len(turn):
+            return []
+        point, examples = turn[ranks.rank]
+        return _items(model, task, run.name, turn[ranks.rank], make_rows(point, examples))
+
     with torch.inference_mode(), flushing_denormals():
-        for number, (point, start) in itertools.islice(batches, team.rank, None, team.size):
-            rows = test_rows(point, range(start, min(start + starts[point].step, examples)))
-            tallies[point].add(*_answer(model, rows, task.axis))
-            advance(number + 1, total)
-    band, merged = set(settings.band), merge(team.gather(tallies, patient=False))
+        for first in range(done, len(batches), ranks.size):
+            turn = batches[first : first + ranks.size]
+            items = itertools.chain(*ranks.each(functools.partial(score_own, turn)))
+            ranks.by_leader(functools.partial(append_items, folder.items, items))
+            advance(first + len(turn), len(batches))
+    return ranks.by_leader(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts()})
+
+
+def _batches(model: DistGenLanguageModel, task: Task, run: Run) -> Iterator[Batch]:
+    examples = range(run.settings.eval.examples)
+    for point in run.settings.tested:
+        length = task.row_length(point)
+        by_speed = BATCH_TOKENS.get(model.device.type, BATCH_TOKENS["cpu"]) // length
+        by_memory = BATCH_LOGITS // (model.config.num_attention_heads * length**2)
+        size = max(min(by_speed, by_memory), 1)
+        yield from ((point, examples[start : start + size]) for start in examples[::size])
+
+
+def _test_id(model: DistGenLanguageModel, run: Run) -> str:
+    return checksum_of_record({"weights": fingerprint(model), "settings": describe(run)["settings"]})
+
+
+def _keep_whole_batches(folder: RunFolder, test_id: str, batches: list[Batch], axis: Axis) -> int:
+    """Cut the items of a stopped test back to the batches that are there in full, and count those."""
+    whole = 0
+    if folder.continues_test(test_id):
+        stored = read_items(folder.items)
+        for point, examples in batches:
+            found = [(item.get(axis), item["example"]) for item in itertools.islice(stored, len(examples))]
+            if found != [(point, example) for example in examples]:
+                break
+            whole += 1
+        stored.close()
+    count = sum(len(examples) for _, examples in batches[:whole])
+    write_items(folder.items, list(itertools.islice(read_items(folder.items), count)))
+    folder.begin_test(test_id)
+    return whole
+
+
+def _items(model: DistGenLanguageModel, task: Task, run: str, batch: Batch, rows: Rows) -> list[Item]:
+    point, examples = batch
+    labels = {"run": run, "task": task.name, "context_length": rows.input_ids.shape[1], str(task.axis): point}
+    columns = score_answers(*_answer(model, rows, task.axis))
     return [
-        {task.axis: point, "in_band": point in band, **tally.scores(), **_facts_at(task, point)}
-        for point, tally in merged.items()
+        labels
+        | {"example": example, "context_id": example, "control": False, "status": "ok"}
+        | {name: values[row] for name, values in columns.items()}
+        for row, example in enumerate(examples)
     ]
 
 
-def task_facts(task: Task) -> dict[str, Any]:
-    """What a run's summary says of its task."""
-    if isinstance(task, LengthTask):
-        return {"level": task.level}
-    return {"source_blind": task.blind_exact_match()} if isinstance(task, DelayTask) else {}
+def _totals(folder: RunFolder, task: Task, band: list[int]) -> list[dict[str, Any]]:
+    """A row for each distance or length, of which only one's items are in memory at a time."""
+    by_point = itertools.groupby(read_items(folder.items), key=lambda item: item[task.axis])
+    return [
+        {str(task.axis): point, "in_band": point in band, **totals(pd.DataFrame(items)), **task.facts_at(point)}
+        for point, items in by_point
+    ]
 
 
-def _facts_at(task: Task, point: int) -> dict[str, Any]:
-    if not isinstance(task, LengthTask):
-        return {}
-    return {"context_length": task.row_length(point), **task.blind_scores(point)}
-
-
-def _batch_size(model: DistGenLanguageModel, row_length: int) -> int:
-    by_memory = BATCH_LOGITS // (model.config.num_attention_heads * row_length**2)
-    return max(min(BATCH_TOKENS.get(model.device.type, 2**12) // row_length, by_memory), 1)
-
-
-def _answer(model: DistGenLanguageModel, rows: Rows, axis: str) -> tuple[Tensor, Tensor, Tensor]:
+def _answer(model: DistGenLanguageModel, rows: Rows, axis: Axis) -> tuple[Tensor, Tensor, Tensor]:
     """The model's guesses, the right tokens and their log-probabilities, each (rows, answer tokens).
 
     One teacher-forced pass gives the exact match: every answer token is the likeliest one exactly if greedy decoding
     gives the answer. Length tasks are scored by token accuracy, so there a causal model's wrong answers are decoded.
     """
     inputs, keep, targets = (torch.from_numpy(x).to(model.device) for x in (rows.input_ids, *rows.targets()))
-    positions = whole_row_positions(model, inputs.shape[1]) if axis == "length" else None
+    positions = whole_row_positions(model, inputs.shape[1]) if axis.ragged else None
     logprobs = model(inputs, logits_to_keep=keep, positions=positions, use_cache=False).logits.float().log_softmax(-1)
     if logprobs.isnan().any():
         raise FloatingPointError(f"the model's logits are NaN at {axis} {rows.distances[0, 0]}.")

@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,13 @@ def main() -> None:
     collect_less_garbage()
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what a plug-in prints must not be read as an event
+    # On Windows, a thread that blocks on standard input can deadlock the import of numpy. So it reads a copy.
+    lines = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     orders: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def listen() -> None:
-        for line in sys.stdin:
+        for line in lines:
             orders.put(line)
         os._exit(0)  # the input closes when the parent ends, however it ends, so no worker is left an orphan
 
@@ -27,18 +29,18 @@ def main() -> None:
     def send(**event: Any) -> None:
         events.write(json.dumps(event) + "\n")
 
-    from ..launch import Team
+    from ..runtime.ranks import Ranks
     from .execute import execute
-    from .expand import Run
     from .plugins import load_plugin
+    from .runs import Run
     from .schema import RunSettings
 
-    team = Team(sharded=True)
+    ranks = Ranks(sharded=True)
     while order := json.loads(orders.get()):
         for plugin in order["plugins"]:
             load_plugin(Path(plugin))
         run = Run(order["name"], order["variant"], RunSettings.model_validate(order["settings"]))
-        send(failure=execute(run, Path(order["out"]), team, lambda *progress: send(progress=progress)))
+        send(failure=execute(run, Path(order["out"]), ranks, lambda *progress: send(progress=progress)))
 
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from eval_harness import UsageError, audit, probe
-from eval_harness.corpus.histogram import band_of, never_seen
 from eval_harness.corpus.sources import Data
+from eval_harness.metrics.histogram import band_of, never_seen
 
 WESTERN = ["007", "NA", "1.50", "Zoë Müller", 'the "Swan", Kent; no\tless', "null", "=1+1"]
 ANSWERS = [*WESTERN, "Москва", "東京", "🙂"]

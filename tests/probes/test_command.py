@@ -21,7 +21,7 @@ def model(tmp_path):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    return lambda: monkeypatch.setattr(local, "load", lambda *_: pytest.fail("the weights were loaded"))
+    return lambda: monkeypatch.setattr(local.LocalModel, "opened", lambda *_: pytest.fail("the weights were loaded"))
 
 
 def test_with_no_flags_it_picks_a_context_and_distances(distgen, model, tmp_path):

@@ -9,7 +9,8 @@ from eval_harness.probes.layout import Layout
 from eval_harness.probes.options import parse_options
 from eval_harness.probes.plan import default_distances
 from eval_harness.probes.probe import PROBES
-from eval_harness.probes.tokens import Tokens
+from eval_harness.probes.words import PAYLOAD_WORDS
+from eval_harness.text.tokens import Tokens
 
 NAMES = list(PROBES)
 
@@ -57,7 +58,9 @@ def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
             assert in_order(answer, source)
             assert (words.decode(answer) in words.decode(source)) == (name != "selective_copy")
             asked_for = re.findall(r" \w+", words.decode(ids[asked:answered]))
-            (key,) = set(asked_for) & set(made.probe.tokens.words) & set(re.findall(r" \w+", words.decode(source)))
+            (key,) = (
+                set(asked_for) & {f" {word}" for word in PAYLOAD_WORDS} & set(re.findall(r" \w+", words.decode(source)))
+            )
             assert re.findall(r" \w+", words.decode(ids[:asked])).count(key) == 1
         assert {d: sorted(e) for d, e in seen.items()} == {d: list(range(examples)) for d in [*distances, None]}
 

@@ -8,8 +8,7 @@ from language import ARCHITECTURES, Scripted, language_model, plain_logprob, rea
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe
-from eval_harness.metrics.probes import clustered_interval
-from eval_harness.metrics.scores import wilson
+from eval_harness.metrics.scores import clustered_interval, wilson
 from eval_harness.report.page import content_of
 
 WAYS = {

@@ -8,13 +8,14 @@ from scipy import stats
 from support import TINY
 
 from eval_harness import Results, load_results, write_report
-from eval_harness.metrics.scores import Tally
-from eval_harness.report.page import content_of, figures_of
+from eval_harness.metrics.runs import tabulate_runs
+from eval_harness.metrics.scores import wilson
+from eval_harness.report.page import content_of, figures_of, save_results
 from eval_harness.report.series import gather_series
 from eval_harness.report.transfer import transfers
-from eval_harness.results import save_results
+from eval_harness.storage.folder import OutputFolder
 from eval_harness.study.expand import load_study
-from eval_harness.study.tabulate import describe, tabulate
+from eval_harness.study.runs import describe
 
 DISTANCES = [0, 3, 6, 20]
 
@@ -24,12 +25,13 @@ def made_up(study, curves):
     runs, outcomes = load_study(TINY | study).runs, {}
     for run, curve in zip(runs, curves, strict=True):
         scores = [
-            {"distance": d, "in_band": d in run.settings.band, **Tally(1000, round(1000 * score)).scores()}
+            {"distance": d, "in_band": d in run.settings.band, "n": 1000, "exact_match": score}
+            | dict(zip(("ci_low", "ci_high"), wilson(score, 1000), strict=True))
             for d, score in zip(DISTANCES, curve, strict=True)
         ]
         outcomes[run.name] = {"scores": scores, "source_blind": 0, "seconds": 1, "ms_per_step": 5}
     described = {run.name: describe(run) for run in runs}
-    return Results(None, {"kind": "study", "name": "made up", "runs": described}, *tabulate(described, outcomes))
+    return Results(None, {"kind": "study", "name": "made up", "runs": described}, *tabulate_runs(described, outcomes))
 
 
 def test_the_leaderboard_ranks_by_the_seeds_that_learned():
@@ -71,7 +73,8 @@ def test_transfer_is_paired_by_seed_at_equal_exposure(tmp_path):
 def test_distances_outside_the_band_and_the_tuning_are_held_out(tmp_path):
     variants = {"tuned": {"eval.tuned_on": "0"}, "silent": {}}
     made = made_up({"variants": variants, "sweep": {"seed": [0, 1]}}, [[0, 1, 0.8, 0.5], [0, 1, 0.6, 0.1]] * 2)
-    save_results(replace(made, folder=tmp_path))
+    (folder := OutputFolder(tmp_path, "study")).begin(made.manifest)
+    save_results(replace(made, folder=tmp_path), folder, [])
     results = load_results(tmp_path)
     assert results.results["held_out"].tolist() == [False, False, True, True] * 2 + [pd.NA] * 8
     assert results.summary[["tuned_on", "held_out", "held_out_worst"]].values.tolist()[:2] == [

@@ -9,7 +9,7 @@ from support import ROOT
 from eval_harness import load_results
 from eval_harness.report.page import content_of
 from eval_harness.study.expand import load_study
-from eval_harness.study.tabulate import describe
+from eval_harness.study.runs import describe
 
 GRIDS = {
     "encodings": "Leaderboard",

@@ -1,9 +1,10 @@
 import math
 
+import pandas as pd
 import pytest
 from scipy import stats
 
-from eval_harness.metrics.scores import Tally, wilson
+from eval_harness.metrics.scores import score_answers, totals, wilson
 from eval_harness.metrics.summary import summarize
 
 
@@ -13,9 +14,8 @@ def test_wilson_equals_scipy(right, n):
 
 
 def test_only_scored_tokens_count():
-    tally = Tally()
-    tally.add([[1, 2, 9], [4, 0, 6]], [[1, 2, -100], [4, 5, 6]], [[-1, -1, -50], [-1, -2, -1]])
-    scores = tally.scores()
+    items = score_answers([[1, 2, 9], [4, 0, 6]], [[1, 2, -100], [4, 5, 6]], [[-1, -1, -50], [-1, -2, -1]])
+    scores = totals(pd.DataFrame(items | {"context_id": [0, 1]}))
     assert [scores[key] for key in ("n", "exact_match", "token_accuracy", "logprob")] == [2, 0.5, 0.8, -3]
 
 

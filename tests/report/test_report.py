@@ -3,15 +3,15 @@ import shutil
 
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from support import TINY, python
 
 from eval_harness import UsageError, load_results, run_study, write_report
+from eval_harness.metrics.bands import band_spans
 from eval_harness.metrics.summary import summarize
-from eval_harness.report.curves import _arrange, _draw_scores
+from eval_harness.report.curves import arrange, score_lines
 from eval_harness.report.page import content_of
 from eval_harness.report.sentences import describe_seeds
-from eval_harness.report.series import Series, band_spans
+from eval_harness.report.series import Series
 
 WIDE, NARROW, UNLEARNED = {0: 1, 5: 1, 9: 1}, {0: 0, 5: 1, 9: 0.9}, {0: 0, 5: 0.899, 9: 0}
 
@@ -43,17 +43,15 @@ def test_sentences(curves, sentence):
 
 
 def test_a_seed_that_did_not_learn_is_drawn_but_not_averaged():
-    axes = Figure().subplots()
-    line, legend = _draw_scores(axes, series(WIDE, NARROW, UNLEARNED), 0)
-    assert list(line.get_ydata()) == [0.5, 1, 0.95]
-    assert [list(each.get_ydata()) for each in axes.lines if each.get_linestyle() == ":"] == [[0, 0.899, 0]]
-    assert "did not learn its band" in legend
+    unlearned, mean = score_lines(series(WIDE, NARROW, UNLEARNED), "exact_match")
+    assert mean.y.tolist() == [0.5, 1, 0.95]
+    assert (unlearned.y.tolist(), unlearned.stroke.meaning) == ([0, 0.899, 0], "did not learn its band")
 
 
 def test_many_variants_or_different_bands_get_panels_of_their_own():
-    assert len(_arrange([series(WIDE, label=str(i)) for i in range(6)])) == 1
-    assert len(_arrange([series(WIDE, label=str(i)) for i in range(16)])) == 16
-    assert len(_arrange([series(WIDE), series(WIDE, label="wide", band="1-9")])) == 2
+    assert len(arrange([series(WIDE, label=str(i)) for i in range(6)])) == 1
+    assert len(arrange([series(WIDE, label=str(i)) for i in range(16)])) == 16
+    assert len(arrange([series(WIDE), series(WIDE, label="wide", band="1-9")])) == 2
     assert band_spans("3,7-9,20-40:10") == [(3, 3), (7, 9), (20, 20), (30, 30), (40, 40)]
 
 

@@ -9,13 +9,13 @@ from support import LEARNS, TINY, write_study
 from eval_harness import UsageError, evaluate_model, export_dataset, run_study
 from eval_harness.report.page import content_of
 from eval_harness.study.expand import load_study
-from eval_harness.study.scoring import row_sources
+from eval_harness.study.rows import train_rows
 
 MIXED = {"train.mix": {"Selective-Copy": "8-9"}, "train.batch_size": 8}
 
 
 def test_the_first_task_gets_the_rows_that_it_would_get_alone():
-    alone, mixed = (row_sources(load_study(TINY, changes).runs[0].settings)[0] for changes in ({}, MIXED))
+    alone, mixed = (train_rows(load_study(TINY, changes).runs[0].settings) for changes in ({}, MIXED))
     rows = mixed(range(16, 24))
     assert np.array_equal(rows.input_ids[::2], alone(range(8, 12)).input_ids)
     assert np.array_equal(rows.labels[::2], alone(range(8, 12)).labels)
@@ -44,12 +44,12 @@ def test_a_mixed_task_is_tested_though_the_main_band_would_not_fit_it(tmp_path):
 
 def test_training_rows_may_have_another_filler_than_test_rows():
     blank, noise = (
-        row_sources(load_study(TINY, {"task.filler": tested, "train.filler": "mixed"}).runs[0].settings)
+        load_study(TINY, {"task.filler": tested, "train.filler": "mixed"}).runs[0].settings
         for tested in ("blank", "noise")
     )
-    rows = blank[0](range(200)).input_ids
-    assert np.array_equal(rows, noise[0](range(200)).input_ids)
-    pure = (row_sources(load_study(TINY, {"task.filler": f}).runs[0].settings)[0] for f in ("blank", "noise"))
+    rows = train_rows(blank)(range(200)).input_ids
+    assert np.array_equal(rows, train_rows(noise)(range(200)).input_ids)
+    pure = (train_rows(load_study(TINY, {"task.filler": f}).runs[0].settings) for f in ("blank", "noise"))
     is_blank, is_noise = ((rows == source(range(200)).input_ids).all(axis=1) for source in pure)
     assert (is_blank | is_noise).all()
     assert 0.4 < is_noise.mean() < 0.6

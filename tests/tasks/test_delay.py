@@ -10,8 +10,8 @@ from scipy import stats
 from transformers import AutoTokenizer
 
 from distgen_hf import DelayTask, build_tokenizer, get_task
-from distgen_hf.tasks.dice import Dice
 from distgen_hf.tasks.distances import format_distances, parse_distances
+from distgen_hf.tasks.randomness import RowRandom
 
 NAMES = ["full_copy", "selective_copy"]
 
@@ -93,8 +93,8 @@ def test_offsets_distances_symbols_and_interleavings_are_uniform():
 
 
 def test_streams_and_draws_are_uncorrelated():
-    dice = Dice(0, "train", range(8))
-    draws = np.concatenate([dice.uniform(20_000), dice.uniform(20_000)])
+    rng = RowRandom(0, "train", range(8))
+    draws = np.concatenate([rng.uniform(20_000), rng.uniform(20_000)])
     assert np.abs(np.corrcoef(draws) - np.eye(16)).max() < 0.03
 
 

@@ -14,7 +14,7 @@ import pytest
 from support import ROOT
 
 from distgen_hf import LengthTask, get_task
-from distgen_hf.tasks.dice import Dice
+from distgen_hf.tasks.randomness import RowRandom
 from distgen_hf.tasks.task import IGNORED, TASKS
 
 NAMES = [name for name, cls in TASKS.items() if issubclass(cls, LengthTask)]
@@ -22,7 +22,7 @@ VECTORS = [json.loads(line) for line in (ROOT / "tests/data/algorithmic_vectors.
 
 
 def sample(name, length, count=6):
-    inputs, answers = get_task(name).sample(Dice(length, name, range(count)), length)
+    inputs, answers = get_task(name).sample(RowRandom(length, name, range(count)), length)
     return inputs.tolist(), [answer[answer != IGNORED].tolist() for answer in answers]
 
 

@@ -12,7 +12,7 @@ from distgen_hf import get_task
 from distgen_hf.training.checkpoint import CheckpointError
 from distgen_hf.training.loop import Training
 from distgen_hf.training.recipe import Recipe
-from eval_harness.launch import new_accelerator
+from eval_harness.runtime.ranks import new_accelerator
 
 TASK = get_task("full_copy", context_length=32, copy_length=2)
 

@@ -1,0 +1,47 @@
+"""What a task is trained on a band of, and tested along: distances or lengths."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+
+class Axis(str):
+    """The name of a column, `distance` or `length`, with all that follows from it."""
+
+    ragged: ClassVar[bool]  # batches differ in length, and each is its own context
+    has_source: ClassVar[bool]  # an answer is recalled from one place, so it has a distance
+    # For messages, the study's key that decides...
+    vocabulary_key: ClassVar[str]  # the vocabulary
+    row_length_key: ClassVar[str]  # the length of a test row
+    config_key: ClassVar[str]  # which of a task's configs in a dataset is meant
+
+    @property
+    def key(self) -> str:
+        """Under `train` and `eval` in a study."""
+        return f"{self}s"
+
+    def batch_bands(self, band: Sequence[int]) -> list[Sequence[int]]:
+        """The parts of a band that can share a batch."""
+        raise NotImplementedError
+
+
+class Distance(Axis):
+    ragged, has_source = False, True
+    vocabulary_key = "task.symbols"
+    row_length_key = "task.context_length"
+    config_key = "task.filler"
+
+    def batch_bands(self, band: Sequence[int]) -> list[Sequence[int]]:
+        return [band]
+
+
+class Length(Axis):
+    ragged, has_source = True, False
+    vocabulary_key = "task.name"
+    row_length_key = "eval.lengths"
+    config_key = "model.attention"
+
+    def batch_bands(self, band: Sequence[int]) -> list[Sequence[int]]:
+        return [[length] for length in band]
+
+
+DISTANCE, LENGTH = Distance("distance"), Length("length")

@@ -1,0 +1,108 @@
+"""What a back end is: a way to reach one model, and to have it score rows."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from distgen_hf.model.options import Component, Registry
+
+from ..errors import UsageError
+from ..flags import Flags
+from ..runtime.loading import load_tokenizer
+from ..text.rows import Context
+from ..text.tokens import Tokens
+
+
+class Halted(Exception):
+    """Going on would give wrong numbers, or none. What was scored is kept."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Only `ok` and `unverified` rows count. The others are tried again when the command is repeated."""
+
+    status: Literal["ok", "unverified", "unfinished", "error"]
+    exact_match: bool | None = None
+    logprob: float | None = None  # summed over the answer's tokens
+    token_accuracy: float | None = None
+    output: str | None = None  # what a server generated
+    error: str | None = None
+
+    def fields(self) -> dict[str, Any]:
+        always = ("status", "exact_match", "logprob")
+        return {key: value for key, value in asdict(self).items() if key in always or value is not None}
+
+
+Work = Sequence[tuple[Context, list[int]]]  # contexts, each with the places of the branches to score
+Scores = Generator[list[tuple[int, int, Score]], None, None]  # batches of (context's number, branch's place, score)
+
+
+class Backend(Component):
+    """One model behind one back end.
+
+    The constructor finds out all that it can without weights or requests, so that bad input is refused early and a
+    finished probe calls no model. `prepare` and `score` are called only inside `with backend.opened()`.
+    """
+
+    chosen_by: ClassVar[str | None] = None  # the option that selects this back end; None for the default one
+    gives_logprobs: ClassVar[bool] = False
+
+    class Options(Flags):
+        """Each is a keyword of `eval_harness.probe`, and needs a flag in cli/probe.py. A subclass adds its own."""
+
+        tokenizer: Any = None
+        revision: str | None = None
+        trust_remote_code: bool = False
+        chat: bool = False
+
+    def __init__(self, label: str, source: Any, options: Any, device: torch.device) -> None:
+        self.label = label  # the model's name in tables and figures; never a local path
+        self.source = source  # a Hub id, a folder, a model in memory, or a server's name for its model
+        self.options, self.device = options, device
+        self.limit: int | None = None  # the longest row that the model reads, if that is known
+        self.window: int | None = None  # the tokens that some of its layers are confined to
+        self.identity: dict[str, Any] = {}  # whatever else decides its scores. A folder refuses any change in it
+        self.tokens = self.load_tokens()
+
+    @classmethod
+    def can_share_work(cls, options: Any) -> bool:
+        """Whether each process of a launcher can score some of the contexts."""
+        return False
+
+    def load_tokens(self) -> Tokens:
+        """Those of `--tokenizer`, or else the model's own."""
+        options = self.options
+        origin = self.source if isinstance(self.source, str) else getattr(self.source, "name_or_path", "")
+        tokenizer = origin if options.tokenizer is None else options.tokenizer
+        if tokenizer == "":
+            raise UsageError(f"{self.label} was not loaded from anywhere, so pass its tokenizer too, as tokenizer=...")
+        revision = options.revision if str(tokenizer) == origin else None
+        loaded = load_tokenizer(tokenizer, revision=revision, trust_remote_code=options.trust_remote_code)
+        return Tokens(loaded, chat=options.chat, name=self.label)
+
+    def check_rows(self, contexts: Sequence[Context]) -> None:
+        """Raise a `UsageError` if these could not be scored."""
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Load the weights, or connect, and let go of them afterwards."""
+        yield
+
+    def facts(self) -> dict[str, str]:
+        """The device and dtype, for the report's footer."""
+        return {"device": f"the back end {self.name}", "dtype": ""}
+
+    def prepare(self, context: Context) -> str:
+        """Get ready for contexts like this one. Returns the end of the report's sentence "Scored by ..."."""
+        return f"the back end {self.name}"
+
+    def score(self, work: Work) -> Scores:
+        """Yield a score for each place of each context, in any order. Each batch is saved as it arrives."""
+        raise NotImplementedError
+
+
+BACKENDS = Registry("backend", Backend)
+register_backend = BACKENDS.register

@@ -1,0 +1,50 @@
+"""From a probe's models and options to a back end for each model."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..flags import flag
+from ..runtime.ranks import Ranks
+from .backend import BACKENDS, Backend
+
+
+def backend_options() -> list[str]:
+    """Those of every back end."""
+    return list(dict.fromkeys(key for kind in BACKENDS.values() for key in kind.Options.model_fields))
+
+
+def open_backends(models: Any, given: Mapping[str, Any], ranks: Ranks) -> list[Backend]:
+    kind = _choose(given)
+    options = kind.Options.pick(given)
+    sources = list(models) if isinstance(models, list | tuple) else [models]
+    sources = [os.path.expanduser(each) if isinstance(each, str | os.PathLike) else each for each in sources]
+    if not sources:
+        raise UsageError("name at least one model.")
+    if ranks.size > 1 and not kind.can_share_work(options):
+        raise UsageError(f"{flag(kind.chosen_by or 'device_map')} needs one process. Start it without a launcher.")
+    names = [short_name(source) for source in sources]
+    labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    return [kind(label, source, options, ranks.device) for label, source in zip(labels, sources, strict=True)]
+
+
+def short_name(source: Any) -> str:
+    """A Hub id, or the last part of a path."""
+    name = source if isinstance(source, str) else getattr(source, "name_or_path", "") or type(source).__name__
+    return Path(name).resolve().name if os.path.isdir(name) or os.path.isabs(name) else name
+
+
+def _choose(given: Mapping[str, Any]) -> type[Backend]:
+    """The back end whose option is given. The options of any other are refused, since they would do nothing."""
+    by_option = {kind.chosen_by: kind for kind in BACKENDS.values()}
+    chosen = next((kind for option, kind in by_option.items() if option and given.get(option)), by_option[None])
+    for other in by_option.values():
+        for key in other.Options.model_fields:
+            if given.get(key) is not None and key not in chosen.Options.model_fields:
+                needs = (
+                    f"with {flag(chosen.chosen_by)}" if chosen.chosen_by else f"without {flag(str(other.chosen_by))}"
+                )
+                raise UsageError(f"{flag(key)} does nothing {needs}. Remove it.")
+    return chosen

@@ -1,0 +1,199 @@
+"""What kind of thing a folder holds, whether it loads, and which of its files may be published.
+
+Each kind names its files, so nothing else that lies in the folder can leave the machine.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+
+from distgen_hf.hub.cards import CURVE_FILE, REPO_PLACEHOLDER, render
+from distgen_hf.hub.export import FORMAT_VERSION, RECORD_FILE, holds_its_rows, parquet_files
+from distgen_hf.hub.publish import Bundle, Repository
+from distgen_hf.model.modeling_distgen import why_not_portable
+
+from ..errors import UsageError
+from ..metrics import METRIC_SCRIPT, metric_path
+from ..metrics.axes import axis_of
+from ..report.page import content_of, save_results
+from ..results import KINDS, is_probe, load_results
+from ..runtime.loading import quiet_libraries
+from ..storage.folder import MANIFEST, OutputFolder
+from ..storage.items import ITEMS, read_items, write_items
+from ..storage.text import read_text
+from ..study.expand import MAX_STUDY_BYTES
+from ..study.saved import load_model
+from ..study.settings import dump_yaml, parse_yaml, plain
+
+# An absolute path, or one that climbs out of its folder, that is not part of a URL or of a word.
+_LOCAL_PATH = re.compile(r"""(?<![\w./:<>~+-])(?:~|[A-Z]:|\.\.)?(?:[/\\][^\s/\\"',;:()<>]+)+[/\\](?=[\w.])""")
+_ITEM_KEYS = (
+    *("model", "probe", "context_length", "distance", "example", "context_id"),
+    *("control", "status", "exact_match", "logprob"),
+)
+
+
+def bundle(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+    """`scratch` takes the files that are made for the occasion."""
+    if not folder.is_dir():
+        raise UsageError(f"there is no folder {folder}.")
+    if (folder / "model" / "config.json").is_file():
+        folder /= "model"
+    markers = {RECORD_FILE: _dataset, MANIFEST: _results, "config.json": _model, METRIC_SCRIPT: _metric}
+    for marker, make in markers.items():
+        if (folder / marker).is_file():
+            made = make(folder, repo_id, scratch)
+            if isinstance(card := made.files.get("README.md"), Path):
+                named = card.read_bytes().replace(REPO_PLACEHOLDER.encode(), repo_id.encode())
+                return replace(made, files={**made.files, "README.md": named})
+            return made
+    raise UsageError(
+        f"{folder} is not a model, dataset, metric or results folder: it has none of {', '.join(markers)}."
+    )
+
+
+def _files(folder: Path, patterns: Iterable[str]) -> dict[str, Path]:
+    paths = sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+    return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+@contextlib.contextmanager
+def _must_load(what: str) -> Iterator[None]:
+    try:
+        with quiet_libraries():
+            yield
+    except UsageError:
+        raise
+    except Exception as error:  # libraries have no common error for a damaged file
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise UsageError(f"{what} does not load, so nothing was pushed: {reason}") from None
+
+
+def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+    with _must_load(f"the config of {folder}"):
+        config = json.loads((folder / "config.json").read_text("utf-8-sig"))
+    if config.get("model_type") == "distgen" and (reason := why_not_portable(config.get("encoding", "rope"))):
+        raise UsageError(f"{folder} cannot be pushed: {reason}")
+    model = load_model(str(folder), dtype="auto")
+    if not model(torch.zeros(1, 1, dtype=torch.long)).logits.isfinite().all():
+        raise UsageError(f"the logits of {folder} are not finite, so nothing was pushed.")
+    with _must_load(f"the model in {folder}"):
+        # Saved afresh, so that the code that is published is this release's, and no other script in the folder.
+        model.save_pretrained(scratch)
+        if not (folder / "tokenizer.json").is_file():
+            raise UsageError(f"{folder} has no tokenizer. Save one there from distgen_hf.build_tokenizer.")
+        AutoTokenizer.from_pretrained(folder, trust_remote_code=False).save_pretrained(scratch)
+    files = _files(scratch, ["*"]) | _files(folder, ["README.md", CURVE_FILE])
+    return Bundle("model", "model", files, _earlier_model)
+
+
+def _earlier_model(repository: Repository) -> list[str] | None:
+    if repository.record("config.json").get("model_type") != "distgen":
+        return None
+    return repository.matching(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+
+
+def _dataset(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+    import datasets
+
+    with _must_load(f"the dataset {folder}"):
+        record = json.loads((folder / RECORD_FILE).read_text("utf-8"))
+        if record["format_version"] > FORMAT_VERSION:
+            raise UsageError(f"{folder} holds a dataset of a newer format. Upgrade distgen-hf.")
+        for name, config in record["configs"].items():
+            splits = datasets.load_dataset(str(folder), name, streaming=True).with_format("arrow")
+            counts = {split: sum(map(len, rows.iter(4096))) for split, rows in splits.items()}
+            if counts != config["rows"]:
+                raise ValueError(f"{name} has the rows {counts}, not {config['rows']}")
+            if not holds_its_rows(folder / name, config):
+                raise ValueError(f"the rows of {name} are not those that were written. Repeat `distgen dataset`")
+    files = _files(folder, ["README.md", RECORD_FILE, "lm_eval/*.yaml", "lm_eval/rows.py"])
+    return Bundle("dataset", "dataset", files | _files(folder, parquet_files(record["configs"])), _earlier_dataset)
+
+
+def _earlier_dataset(repository: Repository) -> list[str] | None:
+    if not (configs := repository.record(RECORD_FILE).get("configs")):
+        return None
+    # The patterns also find the configs of a still earlier version, which the record no longer lists.
+    splits = r"\w+_(blank|noise|mixed|causal|bidirectional)/(train|validation|test_\w+_band)\.parquet"
+    return parquet_files(configs) + repository.matching(rf"{splits}|lm_eval/\w+_test_\w+_band\.yaml")
+
+
+def _metric(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+    """`evaluate.load` looks for a script with the name of its Space."""
+    import evaluate
+
+    script = f"{repo_id.rpartition('/')[2]}.py"
+    files = _files(folder, ["README.md", "scores.py", "summary.py"])
+    if script in files:
+        raise UsageError(f"the metric has a file {script} of its own, so its Space needs another name.")
+    own = _files(Path(metric_path()).parent, [METRIC_SCRIPT, "scores.py", "summary.py"])
+    for name, path in own.items():  # checking that it loads runs it, which a stranger's code must not be
+        if not (folder / name).is_file() or (folder / name).read_bytes() != path.read_bytes():
+            raise UsageError(
+                f"{folder / name} is not this release's. Push the installed metric: distgen push metric ..."
+            )
+    with _must_load("the metric"):
+        evaluate.load(metric_path()).compute(predictions=[[1]], references=[[1]], distances=[0], band=[0])
+    page = b"<!doctype html><title>Distance generalization</title><p>An evaluate module. README.md shows its use.</p>\n"
+    return Bundle("metric", "space", {**files, script: folder / METRIC_SCRIPT, "index.html": page}, _earlier_metric)
+
+
+def _earlier_metric(repository: Repository) -> list[str] | None:
+    return [] if {"scores.py", "summary.py"} <= set(repository.files) else None
+
+
+def _results(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+    """The tables and the report. Models are pushed one by one, and a probe's inputs may hold a user's own text."""
+    results = load_results(folder)
+    manifest = _without_paths(results.manifest)
+    for curve in manifest.get("curves", []):
+        curve.pop("endpoint", None)  # the address of someone's own server
+    summary = results.summary.assign(error=results.summary["error"].map(_without_paths))
+    copied = []
+    if (study := folder / "study.yaml").is_file():
+        document = plain(parse_yaml(read_text(study, max_bytes=MAX_STUDY_BYTES), str(study)), str(study))
+        (scratch / study.name).write_text(dump_yaml(_without_paths(document)), "utf-8")
+        copied.append(study.name)
+    if is_probe(manifest) and (folder / ITEMS).is_file() and len(results.items):  # reading them checks them
+        write_items(
+            scratch / ITEMS, ({key: item.get(key) for key in _ITEM_KEYS} for item in read_items(folder / ITEMS))
+        )
+        copied.append(ITEMS)
+    staged = OutputFolder(scratch, manifest["kind"])
+    staged.begin(manifest)
+    cleaned = save_results(replace(results, folder=scratch, manifest=manifest, summary=summary), staged, copied)
+
+    axis = axis_of(manifest).name
+    card = render(
+        "results.md",
+        name=manifest["name"],
+        axis=axis,
+        verdicts=content_of([cleaned]).verdicts,
+        figure=(scratch / f"{axis}.png").is_file(),
+        tables=[name for name in ("results", "summary", "training") if (scratch / f"{name}.csv").is_file()],
+    )
+    (scratch / "README.md").write_text(card, "utf-8")
+    return Bundle("results", "dataset", _files(scratch, ["*"]) | _files(folder, ["plugins/*.py"]), _earlier_results)
+
+
+def _earlier_results(repository: Repository) -> list[str] | None:
+    if (manifest := repository.record(MANIFEST)).get("kind") not in KINDS:
+        return None
+    return [*manifest.get("checksums", []), ITEMS, "training.csv", "study.yaml", "heatmap.png"]
+
+
+def _without_paths(value: Any) -> Any:
+    """The value with each path in it cut down to its last part."""
+    if isinstance(value, dict):
+        return {key: _without_paths(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(inner) for inner in value]
+    return _LOCAL_PATH.sub("", value) if isinstance(value, str) else value

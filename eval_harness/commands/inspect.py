@@ -1,0 +1,113 @@
+"""Showing where a trained model's heads look when it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from distgen_hf.hub.cards import history
+from distgen_hf.model.modeling_distgen import DistGenLanguageModel
+
+from ..errors import UsageError
+from ..progress import progress_bars
+from ..report.attention import draw_inspection
+from ..runtime.ranks import Ranks
+from ..storage.atomic import StrPath
+from ..storage.folder import OutputFolder, output_folder, package_versions
+from ..storage.tables import write_table
+from ..study.attention import Inspector
+from ..study.retest import describe_test, open_test, refuse_another_test, without_recipe
+from ..study.runs import Run
+from ..study.saved import fingerprint
+from ..study.schema import RunSettings
+from ..study.settings import Overrides, flatten, parse_overrides
+
+EXAMPLES, GRID_POINTS = 32, 32  # by default
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    folder: Path | None  # None where nothing was written
+    shares: pd.DataFrame  # a row per distance, layer and head
+    seen: int  # the distances whose attention is drawn
+    unseen: int | None
+
+    def __repr__(self) -> str:
+        return f"Inspection({str(self.folder)!r}, {len(self.shares)} shares)"
+
+
+def inspect_model(
+    model: StrPath | DistGenLanguageModel,
+    overrides: Overrides | None = None,
+    *,
+    seen: int | None = None,
+    unseen: int | None = None,
+    out: StrPath | None = None,
+    progress: bool = True,
+) -> Inspection:
+    """Measure each head's attention on the source token that the answer needs, at each distance.
+
+    Args:
+        model: As in `evaluate_model`.
+        overrides: As in `evaluate_model`, without a sweep. By default 32 examples at about 32 distances.
+        seen: The distance of the band whose attention is drawn; by default its middle.
+        unseen: The one outside it; by default where the model does worst, and the farthest of those.
+        out: Where to write the table, the figures and the page. By default nothing is written.
+        progress: Whether to show progress on standard error.
+    """
+    changes, ranks = parse_overrides(overrides), Ranks()
+    name, loaded, (run, *others) = open_test(model, changes, ranks.device)
+    settings, given = run.settings, flatten(changes, "")
+    if not settings.axis.has_source:
+        raise UsageError(
+            f"{name} was trained on {settings.task['name']}, a task of lengths, whose answers have no source."
+        )
+    if others or settings.dataset:
+        raise UsageError("inspect looks at one setting, on generated rows. Remove the sweep or the dataset.")
+    inspector = Inspector(loaded, settings)
+    _check_distances(settings, seen, unseen)
+    seen = settings.band[len(settings.band) // 2] if seen is None else seen
+    grid = settings.tested if "eval.distances" in given else _thinned(settings.tested)
+    distances = sorted({*grid, seen, seen if unseen is None else unseen})
+    examples = settings.eval.examples if "eval.examples" in given else EXAMPLES
+
+    with progress_bars(progress) as bars, output_folder(out, "inspection") as folder, folder.locked(bars.say):
+        _begin(folder, name, loaded, run)
+        shares = inspector.shares(
+            distances, seen, examples, lambda done: bars.show(name, "inspecting", done, len(distances))
+        )
+        unseen = _worst_unseen(shares) if unseen is None else unseen
+        if folder.kept:
+            maps = [inspector.map(distance) for distance in (seen, unseen) if distance is not None]
+            write_table(folder.path / "attention.csv", shares)
+            drawn = draw_inspection(name, shares, maps, settings.train.distances, history(loaded.config), folder.path)
+            folder.finish({"versions": package_versions()}, ["attention.csv", *drawn])
+    return Inspection(folder.path if folder.kept else None, shares, seen, unseen)
+
+
+def _check_distances(settings: RunSettings, seen: int | None, unseen: int | None) -> None:
+    band, possible = settings.train.distances, settings.build_task().points
+    if seen is not None and seen not in settings.band:
+        raise UsageError(f"--seen {seen}: the model's band is {band}. Choose from that.")
+    if unseen is not None and (unseen in settings.band or unseen not in possible):
+        raise UsageError(f"--unseen {unseen}: choose from 0-{possible[-1]}, outside {band}.")
+
+
+def _thinned(distances: Sequence[int]) -> Sequence[int]:
+    return distances[:: -(-len(distances) // GRID_POINTS)]
+
+
+def _worst_unseen(shares: pd.DataFrame) -> int | None:
+    outside = shares[~shares["in_band"]].sort_values(["exact_match", "distance"], ascending=[True, False])
+    return int(outside["distance"].iloc[0]) if len(outside) else None
+
+
+def _begin(folder: OutputFolder, name: str, model: DistGenLanguageModel, run: Run) -> None:
+    def identity(manifest: dict[str, Any]) -> dict[str, Any]:
+        return {"weights": manifest["weights"]} | {key: without_recipe(each) for key, each in manifest["runs"].items()}
+
+    manifest = {"name": name, "weights": fingerprint(model), "runs": {run.name: describe_test(run, model.config)}}
+    refuse_another_test(folder, identity(folder.manifest or manifest), identity(manifest))
+    folder.begin(manifest)

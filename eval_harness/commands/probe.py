@@ -1,0 +1,119 @@
+"""Running a probe: plan it, score what is missing, and publish the tables."""
+
+import contextlib
+import hashlib
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..backends.backend import Backend, Halted, Score, Scores
+from ..backends.choice import open_backends
+from ..errors import UsageError
+from ..probes.options import parse_options
+from ..probes.plan import Curve, plan_curves
+from ..probes.store import Missing, Store
+from ..progress import Bars, progress_bars
+from ..report.page import publish_results
+from ..results import Results
+from ..runtime.ranks import Ranks
+from ..storage.atomic import StrPath
+from ..storage.folder import MANIFEST, output_folder
+from ..storage.items import ITEMS
+from ..storage.records import read_record
+from ..text.counting import TokenCounter
+
+
+def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **options: Any) -> Results:
+    """Measure how far back pretrained models still recall, at a fixed context length.
+
+    Args:
+        models: A Hub id, a folder or a model in memory, or a list of those; with `endpoint`, the server's names.
+        out: Where to save items as they finish, and then the tables and the report. The same call continues there.
+            By default nothing is written.
+        progress: Whether to show progress on standard error.
+        options: The flags of `distgen probe` as keywords, such as `probe="code"`, `context_length=512`,
+            `distances=[16, 256]`, `examples=32` and `chat=True`. `tokenizer` may be a name or a tokenizer.
+
+    Raises:
+        UsageError: For bad input, as early as it can be known. For an incomplete probe, see `Results.failed`.
+    """
+    settings, ranks = parse_options(options), Ranks()
+    backends = open_backends(models, options, ranks)
+    facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
+    with progress_bars(progress and ranks.leads) as bars, output_folder(out, "probe") as folder:
+        store = Store(folder, plan_curves(backends, settings, bars))
+        with ranks.on_leader(folder.locked(bars.say)):
+            ranks.by_leader(lambda: store.begin(facts, save_inputs=settings.save_inputs))
+            for backend in backends:
+                _score_model(backend, store, ranks, bars)
+            ranks.by_leader(store.rewrite)
+            return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS]))
+
+
+def default_folder(models: Sequence[str], options: dict[str, Any]) -> Path:
+    """A folder of its own for each command, so that repeating one continues it."""
+    pace = ("concurrency", "retries", "timeout", "save_inputs", "audit")
+    decisive = sorted((key, value) for key, value in options.items() if value is not False and key not in pace)
+    digest = hashlib.sha256(repr((list(models), decisive)).encode()).hexdigest()[:6]
+    name = re.sub(r"[^\w.-]+", "-", Path(models[0]).name)
+    return Path("results", f"probe-{name}-{digest}")
+
+
+def _audited_band(folder: str, backends: Sequence[Backend]) -> list[int]:
+    path = Path(folder).expanduser() / MANIFEST
+    manifest = read_record(path) if path.is_file() else {}
+    if manifest.get("kind") != "audit" or "band" not in manifest:
+        raise UsageError(f"--audit {folder}: holds no finished audit. Give the --out of `distgen audit`.")
+    for backend in backends:
+        if TokenCounter(backend.tokens.tokenizer, backend.label).fingerprint() != manifest["vocabulary_sha256"]:
+            problem = f"it counted the tokens of {manifest['tokenizer']}, which are not those of {backend.label}"
+            raise UsageError(f"--audit {folder}: {problem}. Audit the data with that model's tokenizer.")
+    return manifest["band"]
+
+
+def _score_model(backend: Backend, store: Store, ranks: Ranks, bars: Bars) -> None:
+    curves, folder = [curve for curve in store.curves if curve.backend is backend], store.folder
+    missing = ranks.by_leader(lambda: [store.missing(curve) for curve in curves])
+    if not any(missing):
+        return  # and the weights are never loaded
+    halted = {label: why for label, why in folder.manifest.get("halted", {}).items() if label != backend.label}
+    with contextlib.ExitStack() as stack:
+        ranks.each(lambda: stack.enter_context(backend.opened()))
+        ranks.by_leader(lambda: folder.note(backend.facts() | {"halted": halted}))
+        try:
+            for curve, work in zip(curves, missing, strict=True):
+                if work:
+                    _score_curve(curve, work, store, ranks, bars)
+        except Halted as halt:
+            halted[backend.label] = str(halt)
+            ranks.by_leader(lambda: folder.note({"halted": halted}))
+
+
+def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
+    """Each rank takes a context in turn, and the leader saves the scores of all."""
+    folder, label, started = store.folder, "{} {} {}".format(*curve.key), time.perf_counter()
+    total = curve.settings["rows"]
+    done = total - sum(len(places) for _, places in work)
+    bars.show(label, "scoring", done, total)
+    method = ranks.each(lambda: curve.backend.prepare(curve.contexts[0]))[0]
+    ranks.by_leader(lambda: folder.note({"scoring": folder.manifest["scoring"] | {label: method}}))
+
+    own_work = [(curve.contexts[number], places) for number, places in work[ranks.rank :: ranks.size]]
+    with contextlib.closing(curve.backend.score(own_work)) as batches:
+        while (saved := _save_next_batches(batches, curve, store, ranks)) is not None:
+            done += saved
+            bars.show(label, "scoring", done, total)
+    seconds = time.perf_counter() - started
+    ranks.by_leader(lambda: folder.note({"seconds": round(folder.manifest["seconds"] + seconds, 1)}))
+    bars.drop(label)
+    bars.say(f"{label}: {seconds:.0f} s, {method}")
+
+
+def _save_next_batches(batches: Scores, curve: Curve, store: Store, ranks: Ranks) -> int | None:
+    """A batch of each rank. Returns the number of scores, or None once all ranks have run out."""
+    finished = [batch for batch in ranks.each(lambda: next(batches, None)) if batch is not None]
+    scores: list[tuple[int, int, Score]] = [score for batch in finished for score in batch]
+    ranks.by_leader(lambda: store.add(curve, scores))
+    return len(scores) if finished else None

@@ -1,0 +1,138 @@
+"""Running a study: check it, share its runs out, and publish the tables."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import UsageError
+from ..progress import Bars, progress_bars
+from ..results import Results
+from ..runtime.ranks import Ranks, check_shard
+from ..storage.atomic import StrPath
+from ..storage.folder import OutputFolder
+from ..storage.runs import RunFolder
+from ..study.execute import NOTICE, execute
+from ..study.expand import Study, load_study
+from ..study.folder import begin_study, publish_runs
+from ..study.plugins import MODULE_PREFIX, components
+from ..study.pool import run_side_by_side, worker_environments
+from ..study.runs import Run
+from ..study.settings import Overrides
+
+
+def run_study(
+    study: StrPath | Mapping[str, Any],
+    overrides: Overrides | None = None,
+    *,
+    out: StrPath | None = None,
+    jobs: int | None = None,
+    shard: str | None = None,
+    progress: bool = True,
+) -> Results:
+    """Train and test every run of a study that `out` does not hold yet, then write the tables and the report.
+
+    Args:
+        study: A YAML file, the name of a shipped study, or the study as a mapping.
+        overrides: `{"train.steps": 500}` or `["train.steps=500"]`. They win over the study, its sweep included.
+        out: The output folder, by default `results/<study>`.
+        jobs: How many runs go side by side; by default one for each GPU, or else for each core.
+        shard: `"I/N"` executes only every Nth run, from the Ith, counted from 0.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        UsageError: Before anything trains. A run that fails does not raise; see `Results.failed`.
+    """
+    index, count = _parse_shard(shard)
+    checked = load_study(study, overrides)
+    ranks = Ranks(sharded=shard is not None)
+    _check_launch(checked, ranks, jobs)
+    if shard is not None:
+        check_shard(index, ranks)
+    path = Path("results", checked.name) if out is None else Path(out).expanduser()
+    folder = OutputFolder(path, "study")
+
+    with progress_bars(progress and ranks.leads) as bars:
+        with ranks.on_leader(folder.locked(bars.say)):
+            runs = ranks.by_leader(lambda: begin_study(folder, checked))[index::count]
+        pending = ranks.by_leader(lambda: [run for run in runs if not RunFolder.of(path, run.name).is_finished()])
+        bars.say(f"{checked.name}: {len(pending)} of {len(runs)} runs to do in {path}")
+        failures = {}
+        with contextlib.closing(_execute_all(pending, len(runs), checked, path, ranks, jobs, bars)) as endings:
+            for number, (run, failure) in enumerate(endings, 1):
+                bars.drop(run.name)
+                if failure:
+                    failures[run.name] = failure.partition("\n")[0]
+                ending = f"failed: {failures[run.name]}" if failure else "done"
+                bars.say(f"[{number}/{len(pending)}] {run.name} {ending}")
+        with ranks.on_leader(folder.locked(bars.say)):
+            return ranks.by_leader(lambda: publish_runs(folder, failures, ["study.yaml"]))
+
+
+def _execute_all(
+    pending: list[Run], planned: int, study: Study, out: Path, ranks: Ranks, jobs: int | None, bars: Bars
+) -> Generator[tuple[Run, str | None], None, None]:
+    def report(run: str, stage: str, done: int, total: int, detail: str) -> None:
+        if stage == NOTICE:
+            bars.say(detail)
+        else:
+            bars.show(run, stage, done, total, detail)
+
+    gpus = torch.cuda.device_count() if ranks.device.type == "cuda" else 0
+    cores = torch.get_num_threads()
+    # A run's threads decide the order of its sums. They follow from the plan, not from what is left of it, so
+    # that a restarted study gives the same bits.
+    jobs = min(jobs or gpus or cores, planned)
+    local = _defined_in_this_process(pending, study)
+    if jobs > 1 and ranks.size == 1 and not local:
+        environments = worker_environments(jobs, max(cores // jobs, 1), gpus)
+        yield from run_side_by_side(pending, out.absolute(), study.plugins, environments, report)
+        return
+    if jobs > 1 and ranks.size == 1:
+        bars.say(f"Runs go one at a time, since '{local}' is not in a file that the study names under `plugins`.")
+    for run in pending:
+        yield run, execute(run, out, ranks, functools.partial(report, run.name))
+
+
+def _defined_in_this_process(runs: list[Run], study: Study) -> str | None:
+    """An encoding or task that a worker would not know, such as one from a notebook."""
+    plugins = {MODULE_PREFIX + path.stem for path in study.plugins}
+    for run in runs:
+        for kind in components(run.settings.model_dump()):
+            if not kind.__module__.startswith("distgen_hf.") and kind.__module__ not in plugins:
+                return kind.name
+    return None
+
+
+def _parse_shard(shard: str | None) -> tuple[int, int]:
+    if shard is None:
+        return 0, 1
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UsageError(f"--shard {shard}: write I/N with I from 0 to N-1, as in 0/4, 1/4, 2/4 and 3/4.")
+    return int(match[1]), int(match[2])
+
+
+def _check_launch(study: Study, ranks: Ranks, jobs: int | None) -> None:
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"--jobs must be at least 1, not {jobs}.")
+    if ranks.size > 1 and jobs not in (None, 1):
+        raise UsageError(f"--jobs {jobs}: under a launcher all {ranks.size} processes share each run. Leave it out.")
+    for run in study.runs:
+        train = run.settings.train
+        if train.batch_size < (least := ranks.size * train.gradient_accumulation):
+            raise UsageError(
+                f"train.batch_size is {train.batch_size} in run {run.name}, but {ranks.size} processes with "
+                f"{train.gradient_accumulation} passes each need at least {least} rows. Raise it, or use fewer."
+            )
+        asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        if asked not in ("no", train.precision):
+            raise UsageError(
+                f"the launcher asks for {asked}, but precision belongs to the study, where it is {train.precision}. "
+                "Launch with --mixed_precision no, and set train.precision to bf16 or fp32."
+            )

@@ -1,0 +1,86 @@
+"""The distance of each of a user's records, measured in one pass and in bounded memory."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import UsageError
+from ..metrics.histogram import share_outside
+from ..progress import Bars
+from ..text.counting import TokenCounter
+from .record import STATUSES, Record
+from .sample import Sample
+from .sources import Data
+
+BATCH_CHARACTERS = 2**20
+MAX_PROBLEMS = 10_000  # of each file, that are listed with their text
+
+
+@dataclass
+class Measured:
+    """Five bytes a record."""
+
+    distances: "array[int]" = field(default_factory=lambda: array("i"))  # -1 where there is none
+    statuses: bytearray = field(default_factory=bytearray)
+    counts: Counter[int] = field(default_factory=Counter)
+    problems: list[tuple[str, int, str, str, str, str]] = field(default_factory=list)
+
+    def table(self) -> pd.DataFrame:
+        distances = np.frombuffer(self.distances, np.intc)
+        columns = {"record": range(len(distances)), "distance": pd.arrays.IntegerArray(distances, distances < 0)}
+        return pd.DataFrame(columns | {"status": pd.Categorical.from_codes(np.array(self.statuses), list(STATUSES))})
+
+    def summary(self, name: str, band: tuple[int, int]) -> dict[str, Any]:
+        measured = self.table()["distance"].dropna()
+        return {
+            "name": name,
+            "records": len(self.statuses),
+            "statuses": {status: self.statuses.count(code) for code, status in enumerate(STATUSES)},
+            "smallest": int(measured.min()),
+            "median": float(measured.median()),
+            "largest": int(measured.max()),
+            "outside_band": share_outside(self.counts, band),
+        }
+
+
+def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None) -> Measured:
+    found, codes = Measured(), {status: code for code, status in enumerate(STATUSES)}
+    bars.show(data.name, "reading", 0, 100)
+    for batch in _batches(data.records()):
+        sourced = [(record.context, record.source[1]) for record in batch if record.source]
+        distances = counter.distances([context for context, _ in sourced], [end for _, end in sourced])
+        found.counts.update(distances)
+        remaining = iter(distances)
+        for record in batch:
+            found.distances.append(next(remaining) if record.source else -1)
+            found.statuses.append(codes[record.status])
+            if record.status != "ok" and len(found.problems) < MAX_PROBLEMS:
+                texts = record.question[:200], record.answer[:200]
+                found.problems.append((data.name, record.number, record.place, record.status, *texts))
+            if sample:
+                sample.add(record)
+        bars.show(data.name, "reading", int(100 * data.share), 100, f"{len(found.statuses):,} records")
+    bars.drop(data.name)
+    if not found.counts:
+        _, _, place, status, *_ = found.problems[0]
+        raise UsageError(
+            f"no record of {data.source} has a source to measure from. The first, at {place}: {STATUSES[status]}. "
+            "Check --answer-column, or give evidence."
+        )
+    return found
+
+
+def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.context) + len(record.question) + 200  # so that empty records fill a batch too
+        if size >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch

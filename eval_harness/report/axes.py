@@ -1,0 +1,126 @@
+"""What a study's report holds, for each axis that runs are tested along."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from ..metrics import axes
+from ..metrics.summary import LEARNED
+from .content import Grid, number
+from .curves import SEED_LINES, Plot, figures, learning_plots, score_plot
+from .diversity import diversity_figures, diversity_grids
+from .leaderboard import leaderboard
+from .lengths import LENGTH_NOTES, length_grids
+from .plot import Guide, plot
+from .series import Series
+from .style import Picture
+from .transfer import transfer_figures, transfer_grids
+
+_WILSON = "A single seed is shaded by its 95% Wilson interval."
+
+
+class AxisReport:
+    notes: ClassVar[list[str]]
+    plots: ClassVar[list[Plot]]  # of the scores
+    card_plot: ClassVar[Plot]
+
+    def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
+        """The summary table's scores of one run, after its score in the band."""
+        raise NotImplementedError
+
+    def grids(self, series: Sequence[Series]) -> list[Grid]:
+        raise NotImplementedError
+
+    def figures(self, series: Sequence[Series]) -> list[Picture]:
+        tested = [each for each in series if len(each.scores)]
+        trained = [each for each in tested if len(each.training)]
+        scores = [picture for kind in self.plots for picture in figures(kind, tested)]
+        return scores + [picture for kind in learning_plots() for picture in figures(kind, trained)]
+
+    def card_figure(self, series: Series) -> bytes:
+        """One run's curve, for its model card."""
+        kind = self.card_plot
+        return plot([kind.panel("", [series])], kind.xlabel, kind.ylabel, limits=kind.limits)
+
+
+def _reach(run: Mapping[str, Any]) -> str:
+    return "" if pd.isna(run["reach_low"]) else f"{run['reach_low']:.0f}-{run['reach_high']:.0f}"
+
+
+def _source_blind(series: Series) -> list[Guide]:
+    return [Guide("source-blind baseline", series.runs["source_blind"].max())]
+
+
+def _input_blind(column: str, series: Series) -> list[Guide]:
+    return [Guide("input-blind baseline", series.scores.groupby("length")[column].max())]
+
+
+class DistanceReport(AxisReport):
+    notes: ClassVar[list[str]] = [
+        "The distance is the number of tokens between the source's closing bracket and the cue. The band is the set "
+        "of distances seen in training. Exact match is the share of answers that are right in every token.",
+        f"A run has learned its band if its mean exact match there is at least {LEARNED}. It holds over its reach: "
+        f"the unbroken span of tested distances around the band that stay at or above {LEARNED}.",
+        "In band, below and above are means over the tested distances. The ratio is the mean outside the band over "
+        "the mean inside it. The source-blind baseline is the best score that is possible without reading the source.",
+    ]
+    card_plot = score_plot(
+        "distance",
+        "exact_match",
+        f"Exact match against distance. {SEED_LINES} {_WILSON}",
+        "distance (tokens)",
+        _source_blind,
+    )
+    plots: ClassVar[list[Plot]] = [card_plot]
+
+    def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
+        return {
+            "below": number(run["below_band"]),
+            "above": number(run["above_band"]),
+            "worst": "" if pd.isna(run["worst"]) else f"{run['worst']:.2f} at {run['worst_distance']:.0f}",
+            "ratio": number(run["ratio"]),
+            "reach": _reach(run),
+        }
+
+    def grids(self, series: Sequence[Series]) -> list[Grid]:
+        return (diversity_grids(series) or leaderboard(series)) + transfer_grids(series)
+
+    def figures(self, series: Sequence[Series]) -> list[Picture]:
+        return diversity_figures(series) + transfer_figures(series) + super().figures(series)
+
+
+class LengthReport(AxisReport):
+    notes = LENGTH_NOTES
+    card_plot = score_plot(
+        "exact_match",
+        "exact_match",
+        f"Exact match against length. {SEED_LINES} {_WILSON}",
+        "length (tokens)",
+        functools.partial(_input_blind, "blind_exact_match"),
+    )
+    plots: ClassVar[list[Plot]] = [
+        score_plot(
+            "length",
+            "token_accuracy",
+            f"Token accuracy against length. {SEED_LINES}",
+            "length",
+            functools.partial(_input_blind, "blind_token_accuracy"),
+        ),
+        card_plot,
+    ]
+
+    def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
+        return {
+            "outside": number(run["out_of_band"]),
+            "token accuracy": number(run["score"]),
+            "input-blind": number(run["blind_score"]),
+            "reach": _reach(run),
+        }
+
+    def grids(self, series: Sequence[Series]) -> list[Grid]:
+        return length_grids(series)
+
+
+REPORTS: dict[axes.AxisTables, AxisReport] = {axes.DISTANCE: DistanceReport(), axes.LENGTH: LengthReport()}

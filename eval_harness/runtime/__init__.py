@@ -1,0 +1,1 @@
+"""Where models run: the processes of a launch, and loading with transformers."""

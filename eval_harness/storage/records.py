@@ -1,0 +1,63 @@
+"""JSON records with a format version, and the checksums that they keep of other files."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from ..errors import Damaged, UsageError
+from .atomic import write_file
+
+FORMAT_VERSION = 1  # of manifest.json, and of every other JSON record in an output folder
+_TEXT_SUFFIXES = (".csv", ".json", ".jsonl", ".yaml", ".html", ".md", ".py")
+
+
+def write_record(path: Path, record: dict[str, Any], *, with_checksum: bool = False) -> None:
+    """`with_checksum` is for a record that no other file has a checksum of."""
+    record = {"format_version": FORMAT_VERSION, **record}
+    if with_checksum:
+        record["sha256"] = checksum_of_record(record)
+    write_file(path, json.dumps(record, indent=1) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    damaged = Damaged(path, "Restore it from a copy, or start again with another --out.")
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format_version"])
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise damaged from None
+    if version > FORMAT_VERSION:
+        raise UsageError(f"{path} has format {version}; this release reads up to {FORMAT_VERSION}. Upgrade distgen-hf.")
+    if "sha256" in record and record.pop("sha256") != checksum_of_record(record):
+        raise damaged
+    return record
+
+
+def checksum_of_record(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()
+
+
+def checksum(path: Path) -> str:
+    """SHA-256. A text file's carriage returns do not count, since git adds them on Windows."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block.replace(b"\r", b"") if path.suffix in _TEXT_SUFFIXES else block)
+    return digest.hexdigest()
+
+
+def has_checksum(path: Path, expected: str | None) -> bool:
+    return path.is_file() and checksum(path) == expected
+
+
+def differences(there: Any, here: Any, *, key: str = "") -> list[str]:
+    """Each setting in which a folder's record differs from a command's, in words."""
+    if not (isinstance(there, dict) and isinstance(here, dict)):
+        return [] if there == here else [f"{key} is {there!r} there and {here!r} here"]
+    found = []
+    for name in dict.fromkeys([*there, *here]):
+        found += differences(there.get(name), here.get(name), key=f"{key}.{name}".lstrip("."))
+    return found

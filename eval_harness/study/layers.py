@@ -1,0 +1,122 @@
+"""A study before it is multiplied out: its base settings, variants and sweep, from a file and from overrides."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from .plugins import find_plugins
+from .settings import COMMAND_LINE, Setting, Settings, entries, flatten, overlap, overlay, plain
+
+_VARIANT_KEY = re.compile(r"(.+?)\.((?:task|model|train|eval|seed|dataset|sweep)\b.*)")
+
+
+@dataclass
+class Layers:
+    base: Settings = field(default_factory=dict)
+    variants: dict[str, Settings] = field(default_factory=dict)
+    sweep: Settings = field(default_factory=dict)  # each value is a list
+    plugins: list[Path] = field(default_factory=list)
+
+
+def read_layers(document: Mapping[str, Any], place: str, folder: Path) -> Layers:
+    layers = Layers()
+    for key, value, where in entries(document, place):
+        head, _, rest = key.partition(".")
+        if head in ("variants", "sweep"):
+            section = {rest: value} if rest else value or {}
+            if head == "variants" and (inner := _VARIANT_KEY.fullmatch(rest)):
+                section = {inner[1]: {inner[2]: value}}
+            if not isinstance(section, Mapping):
+                example = "{rope: {}, alibi: {model.encoding: alibi}}" if head == "variants" else "{seed: [0, 1, 2]}"
+                raise UsageError(f"{where}: {head} must be a mapping, as in {head}: {example}.")
+            if head == "sweep":
+                layers.sweep |= _read_sweep(section, where)
+            else:
+                _merge_variants(layers, _read_variants(section, where))
+        elif key == "plugins":
+            layers.plugins = find_plugins(Setting(plain(value, where), where), folder)
+    base = flatten(_without(document, ("variants", "sweep", "plugins")), place)
+    layers.base = {key: setting for key, setting in base.items() if "." in key or setting.value != {}}
+    for settings in (layers.base, layers.sweep, *layers.variants.values()):
+        for key in [key for key in settings if key.removeprefix("sweep.") in ("dataset", "model.init_from")]:
+            settings[key] = Setting(_beside(settings[key].value, folder), settings[key].place)
+    return layers
+
+
+def _beside(dataset: Any, folder: Path) -> Any:
+    """A dataset's or a model's folder is relative to the file that names it. Anything else is a Hub id."""
+    if isinstance(dataset, list):
+        return [_beside(each, folder) for each in dataset]
+    local = isinstance(dataset, str) and (folder / Path(dataset).expanduser()).is_dir()
+    return str((folder / Path(dataset).expanduser()).resolve()) if local else dataset
+
+
+def _without(document: Mapping[str, Any], heads: tuple[str, ...]) -> Mapping[str, Any]:
+    kept = document.copy() if isinstance(document, dict) else dict(document)  # a copy keeps the line numbers
+    for key in [key for key in kept if str(key).partition(".")[0] in heads]:
+        del kept[key]
+    return kept
+
+
+def _read_sweep(section: Mapping[str, Any], place: str) -> Settings:
+    return _listed(flatten(section, place))
+
+
+def _listed(sweep: Settings) -> Settings:
+    for key, setting in sweep.items():
+        if not isinstance(setting.value, list) or not setting.value:
+            problem = f"must be a list of values, as in [0, 1, 2], not {setting.value!r}"
+            raise UsageError(f"{setting.place}: sweep.{key}: {problem}.")
+    return sweep
+
+
+def _read_variants(section: Mapping[str, Any], place: str) -> dict[str, Settings]:
+    variants = {}
+    for name, changes, where in entries(section, place):
+        if not isinstance(changes, Mapping | None):
+            raise UsageError(f"{where}: variant '{name}' must be a mapping, as in {{model.encoding: alibi}} or {{}}.")
+        if not name.strip() or not name.isprintable():
+            raise UsageError(f"{where}: {name!r} cannot name a variant. Use one line of visible text.")
+        if name.strip() in variants:
+            raise UsageError(f"{where}: two variants are called '{name.strip()}', apart from spaces. Rename one.")
+        variants[name.strip()] = flatten(changes or {}, where)
+    return variants
+
+
+def split_variant(changes: Settings, sweep: Settings) -> tuple[Settings, Settings]:
+    """A variant's settings, and its sweep: the study's, except for the keys that it sweeps itself."""
+    own = {key.removeprefix("sweep."): values for key, values in changes.items() if key.startswith("sweep.")}
+    return {key: setting for key, setting in changes.items() if not key.startswith("sweep.")}, sweep | _listed(own)
+
+
+def _merge_variants(layers: Layers, variants: dict[str, Settings]) -> None:
+    layers.variants |= {name: overlay(layers.variants.get(name, {}), changes) for name, changes in variants.items()}
+
+
+def override(layers: Layers, overrides: Layers, labelled: tuple[str, ...]) -> None:
+    """Let the overrides win over every part of the file.
+
+    An override can make a variant's name untrue, as `model.encoding=alibi` does for one called `rope`. It then becomes
+    a sweep of one value, which gives it a column in the tables and a place in every label.
+    """
+    winners = [*overrides.base, *overrides.sweep]
+    labelled += ("model.encoding.", "model.positions.") if layers.variants else ()
+    for changes in layers.variants.values():
+        for key in [key for key in changes if any(overlap(key.removeprefix("sweep."), won) for won in winners)]:
+            labelled += (f"{key}.",)
+            del changes[key]
+    for key in [key for key in overrides.base if f"{key}.".startswith(labelled)]:
+        overrides.sweep[key] = Setting([overrides.base[key].value], COMMAND_LINE)
+    kept = {key: values for key, values in layers.sweep.items() if key not in winners}
+    for key, values in kept.items():  # a swept mapping, of which the overrides fix a part
+        if inside := {won: overrides.base[won] for won in overrides.base if won.startswith(f"{key}.")}:
+            merged = (overlay(flatten({key: value}, values.place), inside) for value in values.value)
+            inner = [{name.removeprefix(f"{key}."): each.value for name, each in flat.items()} for flat in merged]
+            kept[key] = Setting(inner, values.place)
+    kept = {key: values for key, values in kept.items() if not any(key.startswith(f"{won}.") for won in winners)}
+    layers.base, layers.sweep = overlay(layers.base, overrides.base), kept | overrides.sweep
+    _merge_variants(layers, overrides.variants)
+    layers.plugins += [path for path in overrides.plugins if path not in layers.plugins]

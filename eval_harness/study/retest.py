@@ -1,0 +1,110 @@
+"""The settings that a saved model is tested on: those that it was trained with, changed by overrides."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from distgen_hf import DistGenConfig
+from distgen_hf.model.modeling_distgen import DistGenLanguageModel
+from distgen_hf.model.options import OptionError
+from distgen_hf.tasks.task import Task
+from distgen_hf.training.recipe import Recipe
+
+from ..errors import UsageError
+from ..storage.atomic import StrPath
+from ..storage.folder import OutputFolder
+from ..storage.records import differences
+from .expand import load_study, located
+from .plugins import find_plugins, load_plugin
+from .resolve import fitted
+from .runs import Run, describe, name_run
+from .saved import load_model, model_name
+from .schema import MODEL_KEYS, Train, section
+from .settings import COMMAND_LINE, Setting, flatten
+
+
+def open_test(
+    model: StrPath | DistGenLanguageModel, changes: dict[str, Any], device: torch.device
+) -> tuple[str, DistGenLanguageModel, list[Run]]:
+    """The model's name, a copy of it in fp32, and the checked settings to test it on."""
+    for plugin in find_plugins(Setting(changes.get("plugins"), COMMAND_LINE), Path()):
+        load_plugin(plugin)
+    if isinstance(model, DistGenLanguageModel):
+        name, loaded = model.config.encoding, copy.deepcopy(model).float().eval()
+    else:
+        name, loaded = model_name(str(model)), load_model(str(model)).to(device)
+    return name, loaded, _plan(loaded.config, changes)
+
+
+def describe_test(run: Run, config: DistGenConfig) -> dict[str, Any]:
+    """A test as the manifest records it, with the recipe that the model was trained by, where that is known."""
+    described, trained = describe(run), (config.trained_on or {}).get("train", {})
+    recipe = {key: value for key, value in trained.items() if key in Recipe.model_fields}
+    return _with_recipe(described, recipe)
+
+
+def without_recipe(described: dict[str, Any]) -> dict[str, Any]:
+    """What tells two tests apart. The weights stand for the recipe, in whose place a manifest may hold the defaults."""
+    return _with_recipe(described, {})
+
+
+def _with_recipe(described: dict[str, Any], recipe: dict[str, Any]) -> dict[str, Any]:
+    settings = described["settings"]
+    band = {key: value for key, value in settings["train"].items() if key not in Recipe.model_fields}
+    return described | {"settings": settings | {"train": recipe | band}}
+
+
+def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
+    trained = config.trained_on or {}
+    keys = [key.removeprefix("sweep.") for key in flatten(changes, COMMAND_LINE)]
+    bands = ["train.distances", "train.lengths"]
+    for key in keys:
+        if not key.startswith(("task.", "eval.", "dataset", "plugins", *([] if trained else bands))):
+            raise UsageError(f"{COMMAND_LINE}: {key}: a test can change only task.*, eval.*, dataset and plugins.")
+    if not trained and not set(bands) & set(keys):
+        example = "train.distances=15-25" if config.causal else "task.name=bucket_sort train.lengths=1-40"
+        raise UsageError(f"no study made this model, so its band is unknown. Give it, as in {example}.")
+    context = {} if "train.lengths" in keys else {"context_length": config.max_position_embeddings}
+    band = {key: value for key, value in trained.get("train", {}).items() if f"train.{key}" in bands}
+    study = {
+        "task": trained.get("task", context),
+        "model": {"attention": config.attention},
+        "train": {"distances": 0} if "mix" in trained.get("train", {}) else band,  # `_band` gives each task its own
+        "eval": {key: value for key, value in trained.get("eval", {}).items() if key != "distances"},
+        "seed": trained.get("seed", 0),
+    }
+    # The study is checked with the default model. Labels and limits come from the real one.
+    labels = {key: getattr(config, key) for key in MODEL_KEYS}
+    checked = load_study(study, changes, called="the model's settings", labelled=("task.",)).runs
+    settings = [run.settings.model_copy(update={"model": labels, "train": _band(run, trained)}) for run in checked]
+    runs = [name_run("", each, list(run.swept)) for each, run in zip(settings, checked, strict=True)]
+    for run in runs:
+        task = run.settings.build_task()
+        with located(flatten(changes, COMMAND_LINE), "the model's settings"):
+            with section("train"):
+                fitted(run.settings.train, task, task.default_band, task.points)
+            _check_fit(config, task, task.row_length(run.settings.tested[-1]))
+    return runs
+
+
+def _band(run: Run, trained: dict[str, Any]) -> Train:
+    """A task that was mixed in has a band of its own."""
+    if "mix" not in (train := trained.get("train", {})):
+        return run.settings.train
+    own = train["mix"].get(run.settings.task["name"], train["distances"])
+    return run.settings.train.model_copy(update={"distances": own})
+
+
+def _check_fit(config: DistGenConfig, task: Task, row_length: int) -> None:
+    if (words := len(task.vocabulary)) != config.vocab_size:
+        raise OptionError(task.axis.vocabulary_key, f"gives {words} tokens, but the model knows {config.vocab_size}.")
+    if row_length > (longest := config.longest_row or row_length):
+        problem = f"this model ({config.encoding}, {config.positions}) has positions for {longest} tokens"
+        raise OptionError(task.axis.row_length_key, f"{problem}, not {row_length}. Use rows of at most that.")
+
+
+def refuse_another_test(folder: OutputFolder, there: dict[str, Any], here: dict[str, Any]) -> None:
+    if gaps := differences(there, here):
+        raise UsageError(f"{folder.path} holds another test ({gaps[0][:200]}). Choose another --out, or delete it.")

@@ -1,0 +1,34 @@
+"""Runs of one folder that differ only in how they are tested, and so need to train only once."""
+
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..storage.folder import MANIFEST
+from ..storage.records import read_record
+from ..storage.runs import RunFolder
+from .saved import load_model
+
+
+def already_trained(out: Path, name: str) -> RunFolder | None:
+    """A run whose training is the one that this run would repeat. That is itself, if only its items are damaged."""
+    trainings = {other: _training(run["settings"]) for other, run in read_record(out / MANIFEST)["runs"].items()}
+    alike = [name, *(other for other, training in trainings.items() if training == trainings[name])]
+    return next(filter(_has_its_weights, (RunFolder.of(out, other) for other in alike)), None)
+
+
+def _has_its_weights(run: RunFolder) -> bool:
+    """A user may have deleted the model since, or saved another over it."""
+    if "weights" not in run.sound_outcome() or not run.model.is_dir():
+        return False
+    try:
+        load_model(str(run.model))
+    except (UsageError, OSError):
+        return False
+    return True
+
+
+def _training(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide the weights."""
+    task = settings["task"] | {"filler": settings["train"].get("filler") or settings["task"].get("filler")}
+    return settings | {"task": task, "train": settings["train"] | {"filler": None}, "eval": None}

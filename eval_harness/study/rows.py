@@ -1,0 +1,26 @@
+"""Where a run's rows come from."""
+
+import functools
+from collections.abc import Callable
+
+from distgen_hf.tasks.mixture import mixed_rows
+from distgen_hf.tasks.task import Rows
+
+from .schema import RunSettings
+
+
+def train_rows(settings: RunSettings) -> Callable[[range], Rows]:
+    """By index: generated, or read from the run's dataset."""
+    if stored := settings.open_dataset():
+        return functools.partial(stored.train_rows, seed=settings.seed)
+    (task, band), *others = parts = settings.mixture()
+    if others:
+        return functools.partial(mixed_rows, parts, seed=settings.seed)
+    return functools.partial(task.train_rows, band, seed=settings.seed)
+
+
+def rows_to_test(settings: RunSettings) -> Callable[[int, range], Rows]:
+    """By distance or length, and index."""
+    if stored := settings.open_dataset():
+        return stored.test_rows
+    return functools.partial(settings.build_task().test_rows, band=settings.band, seed=settings.eval.seed)

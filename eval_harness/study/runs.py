@@ -1,0 +1,49 @@
+"""A run: its name, and how a manifest records it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .saved import fingerprint, load_model
+from .schema import RunSettings
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # of its folder
+    variant: str
+    settings: RunSettings
+    swept: dict[str, str] = field(default_factory=dict)  # each swept key but the seed, and its value here
+
+
+def default_variant(model: Mapping[str, Any]) -> str:
+    return model["encoding"] + ("" if model["positions"] == "sequential" else f"+{model['positions']}")
+
+
+def name_run(variant: str, settings: RunSettings, swept_keys: list[str]) -> Run:
+    swept, shared = {}, settings.shareable()
+    for key in swept_keys:
+        value: Any = settings.model_dump() | {"dataset": shared.get("dataset"), "model": shared["model"]}
+        for part in key.split("."):
+            value = value.get(part, "") if isinstance(value, dict) else ""
+        swept[key] = value if isinstance(value, str) else json.dumps(value)
+    variant = variant or default_variant(settings.model)
+    words = [f"{key.rpartition('.')[2]}={value}" for key, value in swept.items() if value != variant]
+    exact = "_".join([variant, *words])
+    # One name must never stand for two runs, even on a file system that ignores letter case.
+    safe = re.sub(r"[^a-z0-9_+=.,-]+", "-", exact.lower()).strip("-.=+")[:80]
+    suffix = "" if safe == exact else f"-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
+    return Run(f"{safe}{suffix}_seed{settings.seed}".lstrip("-"), variant, settings, swept)
+
+
+def describe(run: Run) -> dict[str, Any]:
+    """A run as the manifest records it. A dataset or a model is known by its content, wherever it lies."""
+    settings = run.settings.shareable()
+    if stored := run.settings.open_dataset():
+        settings["dataset"] = stored.fingerprint
+    if parent := run.settings.model.get("init_from"):
+        settings["model"]["init_from"] = fingerprint(load_model(parent))
+    return {"variant": run.variant, "swept": run.swept, "settings": settings}

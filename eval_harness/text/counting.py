@@ -1,0 +1,48 @@
+"""Counting a user's text in a tokenizer's tokens. The audit and the probe both count here."""
+
+import bisect
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tokenizers import Encoding, Tokenizer
+
+from ..errors import UsageError
+
+_ANCHOR = "a"
+
+
+class TokenCounter:
+    """Text that spells a special token stays text. A token that holds any of the source belongs to the source."""
+
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        if not isinstance(backend := getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
+            raise UsageError(f"the tokenizer of {name} cannot say where its tokens lie. Use one with a tokenizer.json.")
+        self._core = Tokenizer.from_str(backend.to_str())
+        self._core.no_truncation()
+        self._core.no_padding()
+        self._core.encode_special_tokens = True
+
+    def distances(self, contexts: Sequence[str], ends: Sequence[int]) -> list[int]:
+        """The number of tokens of each context that follow the character `end` - 1."""
+        encodings = self._core.encode_batch(contexts, add_special_tokens=False)
+        return [len(encoding) - _tokens_before(encoding, end) for encoding, end in zip(encodings, ends, strict=True)]
+
+    def cut(self, text: str, source: tuple[int, int]) -> tuple[list[int], list[int], list[int]]:
+        """The tokens before the source, of it and after it, as they are when `text` follows a word and a space."""
+        encoding, shift = self._core.encode(f"{_ANCHOR} {text}", add_special_tokens=False), len(_ANCHOR) + 1
+        first, last = _tokens_before(encoding, len(_ANCHOR)), _tokens_before(encoding, source[1] + shift)
+        start = next((i for i in range(first, last) if encoding.offsets[i][1] > source[0] + shift), first)
+        return encoding.ids[first:start], encoding.ids[start:last], encoding.ids[last:]
+
+    def fingerprint(self) -> str:
+        """The same for tokenizers with the same vocabulary, whatever special tokens were added to them."""
+        vocabulary = sorted(self._core.get_vocab(with_added_tokens=False).items())
+        return hashlib.sha256(json.dumps(vocabulary).encode()).hexdigest()[:16]
+
+
+def _tokens_before(encoding: Encoding, character: int) -> int:
+    """By bisection, since making a list of all offsets would take as long as tokenizing."""
+    span_of: Any = encoding.token_to_chars
+    return bisect.bisect_left(range(len(encoding)), character, key=lambda token: span_of(token)[0])
