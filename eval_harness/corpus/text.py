@@ -12,6 +12,7 @@ from ..storage.text import encoding_of
 
 MAX_LINE = 2**24  # characters
 _BLOCK = 2**20
+_MIXED = "is not in one encoding throughout. Save all of it as UTF-8."
 
 
 class TextFile:
@@ -22,7 +23,9 @@ class TextFile:
         with self._bytes() as file:
             if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise UsageError(f"{name} is a workbook or an archive. Save the records as CSV or JSONL.")
-        self.encoding = encoding_of(self._telling_block(), name)
+        self.encoding = encoding_of(sample := self._telling_block(), name)
+        if self.encoding == "cp1252" and not sample.decode("utf-8", "ignore").isascii():  # two files were joined
+            raise UsageError(f"{name} {_MIXED}")
         self.line_count = self.characters = 0
         with self.open() as text:
             while block := text.read(_BLOCK):
@@ -36,7 +39,7 @@ class TextFile:
             try:
                 yield io.TextIOWrapper(file, self.encoding, newline=newline)
             except UnicodeError:
-                raise UsageError(f"{self.name} is not in one encoding throughout. Save all of it as UTF-8.") from None
+                raise UsageError(f"{self.name} {_MIXED}") from None
 
     def lines(self) -> Iterator[str]:
         """With their endings as they are, since offsets into a cell may count them."""

@@ -199,3 +199,19 @@ def test_records_from_a_hub_id_keep_their_spelling(hub, tmp_path):
     hub.repos["dataset", "lab/records"].files |= files
     code = "from eval_harness.corpus.sources import Data; print([r.source for r in Data('lab/records').records()])"
     assert hub.stranger(code, with_package=True) == "[(6, 9)]\n"
+
+
+def test_a_second_push_leaves_no_stale_config(hub, tmp_path):
+    for filler in ("mixed", "blank"):
+        push(export_dataset(TINY, {"task.filler": filler}, out=tmp_path / filler, progress=False), "lab/rows")
+    assert [name for name in hub.repos["dataset", "lab/rows"].files if "mixed" in name] == []
+
+
+@pytest.mark.parametrize(
+    "files", [{"config.json": b'{"model_type": "llama"}', "model.safetensors": b"theirs"}, {"adapter.bin": b"theirs"}]
+)
+def test_an_unrelated_repository_is_not_overwritten(hub, trained_model, files):
+    hub.repos["model", "lab/theirs"] = Repo(files=dict(files))
+    with pytest.raises(UsageError, match="no model from distgen that this push would update"):
+        push(trained_model, "lab/theirs")
+    assert hub.repos["model", "lab/theirs"].files == files

@@ -3,7 +3,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from support import TINY, python
+from support import ROOT, TINY, python
 
 from eval_harness import UsageError, load_results, run_study, write_report
 from eval_harness.metrics.bands import band_spans
@@ -91,8 +91,8 @@ def test_a_report_is_redrawn_from_the_tables_without_torch(trained, tmp_path):
         write_report([trained.folder, folder], out=folder)
 
 
-def test_a_damaged_table_is_refused_with_its_place(trained, tmp_path):
-    folder = shutil.copytree(trained.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("runs"))
-    trained.results.assign(exact_match="95%").to_csv(folder / "results.csv", index=False)
+def test_a_damaged_table_is_refused_with_its_place(tmp_path):
+    folder = shutil.copytree(ROOT / "docs/measured/cure", tmp_path / "copy")  # it has no checksums
+    load_results(folder).results.assign(exact_match="95%").to_csv(folder / "results.csv", index=False)
     with pytest.raises(UsageError, match="row 2: exact_match is '95%'"):
         write_report(folder)

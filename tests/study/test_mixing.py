@@ -9,7 +9,7 @@ from support import LEARNS, TINY, write_study
 from eval_harness import UsageError, evaluate_model, export_dataset, run_study
 from eval_harness.report.page import content_of
 from eval_harness.study.expand import load_study
-from eval_harness.study.rows import train_rows
+from eval_harness.study.rows import rows_to_test, train_rows
 
 MIXED = {"train.mix": {"Selective-Copy": "8-9"}, "train.batch_size": 8}
 
@@ -53,7 +53,10 @@ def test_training_rows_may_have_another_filler_than_test_rows():
     is_blank, is_noise = ((rows == source(range(200)).input_ids).all(axis=1) for source in pure)
     assert (is_blank | is_noise).all()
     assert 0.4 < is_noise.mean() < 0.6
-    assert [(source[1](9, range(50)).input_ids == 16).any(axis=1).mean() for source in (blank, noise)] == [1, 0]
+    assert [(rows_to_test(source)(9, range(50)).input_ids == 16).any(axis=1).mean() for source in (blank, noise)] == [
+        1,
+        0,
+    ]
 
 
 def test_a_training_filler_is_told_or_refused(tmp_path):

@@ -1,0 +1,70 @@
+"""What every back end must do. A new one needs only an entry in `SETUPS`."""
+
+import contextlib
+import inspect
+
+import pytest
+from language import save_language_model, tokenizer
+from test_endpoint import server, solved
+
+from eval_harness import UsageError, probe
+from eval_harness.backends.backend import BACKENDS
+from eval_harness.backends.choice import backend_options
+from eval_harness.cli.probe import probe as probe_command
+from eval_harness.probes.options import ProbeOptions
+
+ROWS = {"context_length": 128, "distances": [0, 40], "examples": 3, "progress": False}
+
+
+@contextlib.contextmanager
+def local(tmp_path):
+    yield [save_language_model(tmp_path / f"model{seed}", seed=seed) for seed in (0, 1)], {}
+
+
+@contextlib.contextmanager
+def completions(tmp_path):
+    with server(lambda prompt, _: solved(prompt)) as (url, _):
+        yield ["one", "another"], {"endpoint": url, "tokenizer": tokenizer()}
+
+
+# Each yields two different models, and the options that reach them through its back end.
+SETUPS = {"local": local, "completions": completions}
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, tmp_path):
+    assert request.param in SETUPS, f"add the back end '{request.param}' to SETUPS in {__file__}"
+    with SETUPS[request.param](tmp_path) as (models, options):
+        yield BACKENDS[request.param], models, ROWS | options
+
+
+def test_every_row_is_scored_once(backend):
+    kind, (model, _), options = backend
+    results = probe(model, **options)
+    assert not results.failed
+    assert results.items.groupby("distance", dropna=False)["example"].apply(sorted).tolist() == [[0, 1, 2]] * 3
+    assert results.items["exact_match"].notna().all()
+    assert results.items["logprob"].notna().tolist() == [kind.gives_logprobs] * 9
+
+
+def test_a_finished_probe_opens_nothing_and_another_model_is_not_taken_for_it(backend, tmp_path, monkeypatch):
+    kind, (model, another), options = backend
+    monkeypatch.setattr("eval_harness.backends.choice.short_name", lambda _: "namesake")
+    first = probe(model, out=tmp_path / "out", **options)
+    monkeypatch.setattr(kind, "opened", lambda _: pytest.fail("the model was opened"))
+    assert probe(model, out=tmp_path / "out", **options).results.equals(first.results)
+    with pytest.raises(UsageError, match="with other settings"):  # since `identity` tells the two apart
+        probe(another, out=tmp_path / "out", **options)
+
+
+def test_the_options_of_other_back_ends_are_refused(backend):
+    kind, (model, _), options = backend
+    selectors = {other.chosen_by for other in BACKENDS.values()}
+    for foreign in set(backend_options()) - kind.Options.model_fields.keys() - selectors:
+        with pytest.raises(UsageError, match="does nothing"):
+            probe(model, **options | {foreign: 1})
+
+
+def test_every_option_has_a_flag():
+    flags = inspect.signature(probe_command).parameters.keys() - {"context", "models", "out", "fail_under", "quiet"}
+    assert flags == {*ProbeOptions.model_fields, *backend_options()}, "cli/probe.py lists a flag for each option"

@@ -1,0 +1,136 @@
+"""Every command that writes a folder: killed, cut and repeated, it ends with the files of an unbroken command."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from language import save_language_model, tokenizer
+from support import ROOT, TINY, wait_for
+
+from eval_harness import UsageError, audit, evaluate_model, export_dataset, inspect_model, probe, run_study
+from eval_harness.storage.folder import lock
+from eval_harness.storage.records import checksum
+
+STUDY = TINY | {"train": TINY["train"] | {"checkpoint_every": 2}}
+TWO_FILLERS = {"sweep.task.filler": ["blank", "noise"], "eval.distances": [3, 9], "eval.examples": 3}
+PROBE = {"context_length": 128, "distances": [0, 40], "examples": 3}
+# Each takes the folder, a model that was trained here, and a language model.
+COMMANDS = {
+    "run": lambda out, _, __: run_study(STUDY, out=out, jobs=1, progress=False),
+    "eval": lambda out, model, _: evaluate_model(model, TWO_FILLERS, out=out, progress=False),
+    "inspect": lambda out, model, _: inspect_model(model, {"eval.distances": [3, 9]}, out=out, progress=False),
+    "probe": lambda out, _, llm: probe(llm, out=out, progress=False, **PROBE),
+    "audit": lambda out, _, __: audit(ROOT / "examples/records.jsonl", tokenizer=tokenizer(), out=out, progress=False),
+    "dataset": lambda out, _, __: export_dataset(TINY, TWO_FILLERS, out=out, progress=False),
+}
+TIMED = ("manifest.json", "result.json", "summary.csv", "report.html")  # they hold seconds, or the folder's name
+
+
+@pytest.fixture(scope="module", params=COMMANDS)
+def case(request, trained_model, tmp_path_factory):
+    """The command, and the folder of an unbroken call of it."""
+    scratch = tmp_path_factory.mktemp(request.param)
+    llm = save_language_model(scratch / "llm")
+
+    def command(out):
+        return COMMANDS[request.param](out, trained_model, llm)
+
+    command(scratch / "unbroken")
+    return command, scratch / "unbroken"
+
+
+def files(folder):
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    names = (path.relative_to(folder).as_posix() for path in paths)
+    return sorted(name for name in names if not name.endswith((".lock", ".partial")) and ".damaged/" not in name)
+
+
+def assert_whole(folder, unbroken):
+    assert files(folder) == files(unbroken)
+    for name in files(unbroken):
+        if name == "summary.csv":
+            here, there = (pd.read_csv(each / name).filter(regex="^(?!seconds|ms_per)") for each in (folder, unbroken))
+            pd.testing.assert_frame_equal(here, there)
+        elif not name.endswith(TIMED):
+            assert (folder / name).read_bytes() == (unbroken / name).read_bytes(), name
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert manifest["finished"]
+    assert manifest["checksums"] == {name: checksum(folder / name) for name in manifest["checksums"]}
+    assert {name for name in files(folder) if "/" not in name} - manifest["checksums"].keys() == {"manifest.json"}
+
+
+def killed_at_write(number, command, out):
+    """In a copy of this process, which dies as a file is about to take its name. False if it writes fewer files."""
+    if (child := os.fork()) == 0:
+        writes, replace = itertools.count(1), os.replace
+        os.replace = lambda *paths: os.kill(os.getpid(), signal.SIGKILL) if next(writes) == number else replace(*paths)
+        try:
+            command(out)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_killed_again_and_again(case, tmp_path):
+    command, unbroken = case
+    kills = 0
+    for number in (1, 2, 3, 5, 7):
+        kills += killed_at_write(number, command, tmp_path)
+        assert not files(tmp_path) or (tmp_path / "manifest.json").exists()
+    assert kills >= 4
+    command(tmp_path)
+    assert_whole(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize(
+    "suffixes", [(".csv", ".png", ".html", ".jsonl", ".parquet", ".md"), (".safetensors", ".json")]
+)
+def test_cut_and_repeated(case, tmp_path, suffixes):
+    command, unbroken = case
+    folder = shutil.copytree(unbroken, tmp_path / "out")
+    for name in files(folder):
+        belongs_to_a_model = "/model/" in name and not name.endswith(".safetensors")
+        if name.endswith(suffixes) and name != "manifest.json" and not belongs_to_a_model:
+            os.truncate(folder / name, (folder / name).stat().st_size * 2 // 3)
+    command(folder)
+    assert_whole(folder, unbroken)
+
+
+def test_a_cut_manifest_is_called_damaged(case, tmp_path):
+    command, unbroken = case
+    folder = shutil.copytree(unbroken, tmp_path / "out")
+    os.truncate(folder / "manifest.json", 50)
+    with pytest.raises(UsageError, match=r"out.manifest\.json is damaged.* another --out"):
+        command(folder)
+    assert files(folder) == files(unbroken)
+
+
+def test_another_commands_folder_is_refused(case, tmp_path):
+    (tmp_path / "manifest.json").write_text('{"format_version": 1, "kind": "other"}')
+    with pytest.raises(UsageError, match="holds other results"):
+        case[0](tmp_path)
+    assert files(tmp_path) == ["manifest.json"]
+
+
+def test_it_waits_for_the_command_that_holds_the_folder(case, tmp_path, monkeypatch):
+    command, unbroken = case
+    said = []
+    monkeypatch.setattr("eval_harness.progress.Bars.say", lambda _, line: said.append(line))
+    second = threading.Thread(target=command, args=[tmp_path])
+    with lock(tmp_path, pytest.fail):
+        second.start()
+        wait_for(lambda: said)
+        assert said == [f"Waiting for another command that is writing to {tmp_path}."]
+        assert files(tmp_path) == []
+    second.join()
+    assert_whole(tmp_path, unbroken)

@@ -1,0 +1,54 @@
+"""What a user wrote is what runs, or else it is refused with the reason."""
+
+import pytest
+from support import TINY, write_study
+
+from eval_harness import UsageError, export_dataset, run_study
+from eval_harness.study.expand import load_study
+
+MIXED_IN = """
+from distgen_hf import DelayTask, register_task
+
+@register_task("mixed_in")
+class MixedIn(DelayTask):
+    def solve(self, source):
+        return source[::-1]
+"""
+
+
+def test_variants_keep_their_spelling(tmp_path):
+    path = write_study(tmp_path)
+    path.write_text(path.read_text() + "variants: {1.10: {}, 1.1: {}, 007: {}, 7: {}, true: {}, 1e3: {}}\n")
+    names = ["1.10", "1.1", "007", "7", "true", "1e3"]
+    assert [run.variant for run in load_study(path).runs] == names
+    stored = run_study(path, out=tmp_path / "out", shard="9/10", progress=False)
+    assert stored.summary["variant"].tolist() == names
+    assert [run.variant for run in load_study(tmp_path / "out").runs] == names
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ('variants={"a": {}, "a ": {seed: 1}}', "two variants are called 'a'"),
+        ("eval.distances=1,000", "the comma in 1,000 would make it two numbers. Write 1000"),
+        ("eval.distances=[5, 1,024]", "the comma in 1,024 would make it two numbers. Write 1024"),
+        ("sweep.train.steps=[500,1,000]", "the comma in 1,000"),
+    ],
+)
+def test_what_would_be_misread(override, expected):
+    with pytest.raises(UsageError, match=expected):
+        load_study(TINY, [override])
+
+
+@pytest.mark.parametrize(
+    ("command", "use"),
+    [(run_study, {"train.mix.mixed_in": 5}), (export_dataset, {"task.name": "mixed_in"})],
+    ids=["mixed in", "exported"],
+)
+def test_an_edited_plugin_is_noticed_wherever_it_is_used(tmp_path, command, use):
+    (plugin := tmp_path / "mixed_in.py").write_text(MIXED_IN)
+    for _ in range(2):
+        command(TINY | {"plugins": [plugin]}, use, out=tmp_path / "out", progress=False)
+    plugin.write_text(MIXED_IN.replace("source[::-1]", "sorted(source)"))
+    with pytest.raises(UsageError, match=r"another version of the plug-in mixed_in\.py"):
+        command(TINY | {"plugins": [plugin]}, use, out=tmp_path / "out", progress=False)
