@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-slow lint
+.PHONY: install quickstart test test-slow lint device-check
 
 # Each target makes .venv if it needs to, from the tested versions in constraints.txt.
 install: .venv/.run
@@ -20,6 +20,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -n 2
+
+device-check: .venv/.dev
+	$(BIN)/python benchmarks/device_check.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "distgen needs Python 3.11 or later. Try: make PYTHON=python3.11")'

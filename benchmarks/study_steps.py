@@ -6,18 +6,15 @@ from collections.abc import Callable
 import torch
 from common import interleaved, machine
 
-from distgen_hf.model.modeling_distgen import language_model_class
-from distgen_hf.training.loop import Training, flushing_denormals
+from distgen_hf.training.loop import flushing_denormals
 from eval_harness.runtime.ranks import new_accelerator
+from eval_harness.study.execute import new_model, new_training
 from eval_harness.study.expand import load_study
-from eval_harness.study.rows import train_rows
 from eval_harness.study.schema import RunSettings
 
 
 def stepper(settings: RunSettings) -> Callable[[], None]:
-    config, rows = settings.build_config(settings.build_task()), train_rows(settings)
-    model = language_model_class(config.attention)(config)
-    return Training(model, rows, settings.train, seed=settings.seed, accelerator=new_accelerator()).take_step
+    return new_training(new_model(settings), settings, new_accelerator()).take_step
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
 from ..model.configuration_distgen import DistGenConfig
 from ..model.modeling_distgen import DistGenLanguageModel, why_not_portable
+from ..tasks.axes import Axis
 from ..tasks.task import IGNORED, Task
 
 TAGS = ["distgen", "distance-generalization", "positional-encoding"]
@@ -65,6 +66,7 @@ def model_card(
 ) -> str:
     """`study` is the run's settings as YAML, `scores` has a row per point, and `sentence` sums them up."""
     pipeline = "text-generation" if model.config.causal else "fill-mask"
+    measure = task.axis.measure.replace("_", " ")
     results = [
         EvalResult(
             task_type=pipeline,
@@ -72,8 +74,8 @@ def model_card(
             dataset_name=f"distgen {task.name} (generated)",
             dataset_config=task.name,
             dataset_split="test",
-            metric_type="exact_match",
-            metric_name=f"exact match {where}",
+            metric_type=task.axis.measure,
+            metric_name=f"{measure} {where}",
             metric_config=key,
             metric_value=round(float(summary[key]), 4),
         )
@@ -84,7 +86,7 @@ def model_card(
         library_name="transformers",
         pipeline_tag=pipeline,
         tags=[*TAGS, model.config.encoding],
-        metrics=["exact_match"],
+        metrics=[task.axis.measure],
         model_name=name,
         eval_results=results,
     )
@@ -98,6 +100,7 @@ def model_card(
         config=model.config,
         history=history(model.config),
         axis=task.axis,
+        measure=measure,
         row_length=len(words),
         parameters=model.num_parameters(),
         unportable=why_not_portable(model.config.encoding),
@@ -110,7 +113,7 @@ def model_card(
     )
 
 
-def dataset_card(name: str, configs: Mapping[str, Mapping[str, Any]]) -> str:
+def dataset_card(name: str, configs: Mapping[str, Mapping[str, Any]], axis: Axis) -> str:
     """`configs` is the record of each config, as in the dataset's `distgen.json`."""
     first = next(iter(configs))
     entries = [
@@ -124,5 +127,4 @@ def dataset_card(name: str, configs: Mapping[str, Mapping[str, Any]]) -> str:
     metadata = DatasetCardData(
         pretty_name=name, task_categories=["text-generation"], tags=[*TAGS, "synthetic"], configs=entries
     )
-    axis = configs[first]["axis"]
     return render("dataset.md", metadata=metadata.to_yaml(), name=name, configs=configs, first=first, axis=axis)

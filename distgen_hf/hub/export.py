@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from ..model.options import OptionError
 from ..tasks.distances import format_distances
-from ..tasks.task import IGNORED, Rows, Task
+from ..tasks.mixture import training_rows
+from ..tasks.task import IGNORED, Mixture, Rows, Task
 from .cards import dataset_card
 from .lm_eval import write_lm_eval_tasks
 
@@ -43,6 +44,7 @@ class Plan:
     train_rows: int
     seed: int
     eval_seed: int
+    mix: Mixture = field(default=())  # the other tasks of the training rows
 
     @property
     def rows(self) -> int:
@@ -50,12 +52,10 @@ class Plan:
 
     def describe(self) -> dict[str, Any]:
         sets = {"band": format_distances(self.band), "tested": format_distances(self.tested)}
-        return vars(self) | {"task": self.task.describe(), "axis": str(self.task.axis)} | sets
-
-
-def config_name(task: Task) -> str:
-    """A length task's rows depend on the model that they are for."""
-    return f"{task.name}_{task.describe().get('filler', task.attention)}"
+        described = vars(self) | {"task": self.task.describe(), "axis": str(self.task.axis)} | sets
+        del described["mix"]
+        mix = {task.name: format_distances(band) for task, band in self.mix}
+        return described | ({"mix": mix} if mix else {})
 
 
 def parquet_files(configs: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -68,7 +68,7 @@ def write_descriptions(folder: Path, name: str, plans: Mapping[str, Plan], confi
     causal = [config for config, plan in plans.items() if plan.task.attention == "causal"]
     tests = [(config, split) for config in causal for split in TEST_SPLITS if split in configs[config]["rows"]]
     write_lm_eval_tasks(folder / "lm_eval", tests)
-    (folder / "README.md").write_text(dataset_card(name, configs), "utf-8")
+    (folder / "README.md").write_text(dataset_card(name, configs, next(iter(plans.values())).task.axis), "utf-8")
     record = {"format_version": FORMAT_VERSION, "configs": configs}
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=1) + "\n", "utf-8")
 
@@ -109,7 +109,7 @@ def write_config(folder: Path, plan: Plan, advance: Callable[[int], None]) -> di
         bands = task.axis.batch_bands(band)
         size = min(max(plan.train_rows // len(bands), 1), group)
         for turn, points in enumerate(itertools.cycle(bands)):
-            yield task.train_rows(points, range(turn * size, (turn + 1) * size), seed=plan.seed)
+            yield training_rows([(task, points), *plan.mix], range(turn * size, (turn + 1) * size), seed=plan.seed)
 
     splits: dict[str, Callable[[], Iterator[Rows]]] = {
         "test_in_band": lambda: tests(d for d in plan.tested if d in band),
@@ -162,8 +162,10 @@ def _table(rows: Rows, task: Task) -> pa.Table:
     vocabulary, records = task.vocabulary, []
     for ids, labels, points in zip(rows.input_ids, rows.labels, rows.distances, strict=True):
         words, scored = [vocabulary[token] for token in ids.tolist()], np.flatnonzero(labels != IGNORED)
-        start, points = scored[np.diff(scored, prepend=-2) != 1][-1], points[points >= 0]
-        answer = [vocabulary[token] for token in labels[start : scored[-1] + 1].tolist()]
+        starts, points = scored[np.diff(scored, prepend=-2) != 1], points[points >= 0]
+        start = starts[-1] if len(starts) else len(words)  # a window on a stream may score nothing
+        answer = [vocabulary[token] for token in labels[scored[scored >= start]].tolist()]
         texts = {"answer": " ".join(answer), "prompt": " ".join(words[:start]), "text": " ".join(words)}
-        records.append({task.axis: points[-1], **texts, "distances": points, "input_ids": ids, "labels": labels})
+        last_point = points[-1] if len(points) else None
+        records.append({task.axis: last_point, **texts, "distances": points, "input_ids": ids, "labels": labels})
     return pa.Table.from_pylist(records, SCHEMAS[task.axis])

@@ -16,14 +16,14 @@ from ..tasks.length import batch_length
 from ..tasks.randomness import Ints, RowRandom
 from ..tasks.task import Rows, Task
 from .access import HubError, local_copy
-from .export import FORMAT_VERSION, RECORD_FILE, SCHEMAS, TEST_SPLITS, config_name
+from .export import FORMAT_VERSION, RECORD_FILE, SCHEMAS, TEST_SPLITS
 
 
 class StoredRows:
     """The config of the dataset `name`, a folder or a Hub id, that holds this task."""
 
     def __init__(self, name: str, task: Task) -> None:
-        self.task, self.config = task, config_name(task)
+        self.task, self.config = task, task.config_name
         try:
             self.folder = local_copy(name, "dataset", [RECORD_FILE, f"{self.config}/*.parquet"])
             record = json.loads((self.folder / RECORD_FILE).read_text("utf-8"))

@@ -1,3 +1,3 @@
 """Synthetic tasks. Importing a task's module registers it."""
 
-from . import copying, keyed, regular, context_free, context_sensitive  # noqa: F401, I001
+from . import copying, keyed, stream, regular, context_free, context_sensitive  # noqa: F401, I001

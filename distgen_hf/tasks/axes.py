@@ -7,6 +7,8 @@ from typing import ClassVar
 class Axis(str):
     """The name of a column, `distance` or `length`, with all that follows from it."""
 
+    kind: ClassVar[str]  # its own name, which two axes of distances do not share
+    measure: ClassVar[str] = "exact_match"  # the score that a summary is of
     ragged: ClassVar[bool]  # batches differ in length, and each is its own context
     has_source: ClassVar[bool]  # an answer is recalled from one place, so it has a distance
     # For messages, the study's key that decides...
@@ -25,6 +27,7 @@ class Axis(str):
 
 
 class Distance(Axis):
+    kind = "distance"
     ragged, has_source = False, True
     vocabulary_key = "task.symbols"
     row_length_key = "task.context_length"
@@ -34,7 +37,15 @@ class Distance(Axis):
         return [band]
 
 
+class Stream(Distance):
+    """Distances as the paper has them, scored by token accuracy."""
+
+    kind, measure = "stream", "token_accuracy"
+    config_key = "task.test_pairs"
+
+
 class Length(Axis):
+    kind = "length"
     ragged, has_source = True, False
     vocabulary_key = "task.name"
     row_length_key = "eval.lengths"
@@ -44,4 +55,4 @@ class Length(Axis):
         return [[length] for length in band]
 
 
-DISTANCE, LENGTH = Distance("distance"), Length("length")
+DISTANCE, STREAM, LENGTH = Distance("distance"), Stream("distance"), Length("length")

@@ -13,8 +13,9 @@ import numpy as np
 from ..model.options import OptionError, require
 from .axes import DISTANCE
 from .distances import MAX_CONTEXT_LENGTH, format_distances
+from .mixture import rows_in_turn
 from .randomness import Ints, RowRandom
-from .task import BOS, IGNORED, PAD, Rows, Task
+from .task import BOS, IGNORED, PAD, Mixture, Rows, Task
 
 MARKS = ("_", "[", "]", "?", "!", BOS, PAD)
 Filler = Literal["blank", "noise", "mixed"]  # mixed: each row is one of the other two, with equal odds
@@ -99,6 +100,9 @@ class DelayTask(Task):
 
     def train_rows(self, band: Sequence[int], indices: Iterable[int], *, seed: int = 0) -> Rows:
         return self._rows(RowRandom(seed, "train", indices), band, None)
+
+    def mixed_rows(self, mixture: Mixture, indices: Iterable[int], *, seed: int) -> Rows:
+        return rows_in_turn(mixture, indices, seed=seed)
 
     def test_rows(
         self, point: int, indices: Iterable[int], *, band: Sequence[int], seed: int = 0, split: str = "test"

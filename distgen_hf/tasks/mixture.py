@@ -1,14 +1,14 @@
 """Training rows of several tasks at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from .randomness import derive_seed
-from .task import Rows, Task
+from .task import Mixture, Rows
 
 
-def mixed_rows(parts: Sequence[tuple[Task, Sequence[int]]], indices: Iterable[int], *, seed: int) -> Rows:
+def rows_in_turn(parts: Mixture, indices: Iterable[int], *, seed: int) -> Rows:
     """The tasks, each with its band, take turns. The first gets the very rows that it would get alone."""
     own, turn = np.divmod(np.fromiter(indices, np.int64), len(parts))
     batches = [
@@ -21,3 +21,9 @@ def mixed_rows(parts: Sequence[tuple[Task, Sequence[int]]], indices: Iterable[in
         np.vstack([r.input_ids for r in batches]), np.vstack([r.labels for r in batches]), np.vstack(distances)
     )
     return stacked[turn.argsort(kind="stable").argsort()]
+
+
+def training_rows(mixture: Mixture, indices: Iterable[int], *, seed: int) -> Rows:
+    """Of one task, or of several."""
+    (task, band), *others = mixture
+    return task.mixed_rows(mixture, indices, seed=seed) if others else task.train_rows(band, indices, seed=seed)

@@ -50,7 +50,9 @@ class Task(Component):
 
     axis: ClassVar[Axis]
     default_band: ClassVar[str]
-    default_tests: ClassVar[str]
+    default_tests: str
+    takes_turns: ClassVar[bool] = True  # in a mixture, it has rows of its own; otherwise all tasks share every row
+    test_options: ClassVar[tuple[str, ...]] = ()  # those that no training row depends on
     attentions: ClassVar[tuple[str, ...]] = ("causal",)  # the models that it has rows for, the default first
 
     def __init__(self, **options: Any) -> None:
@@ -65,6 +67,11 @@ class Task(Component):
     def vocabulary(self) -> list[str]:
         """Each token's text, by id."""
         raise NotImplementedError
+
+    @property
+    def config_name(self) -> str:
+        """In a dataset. A length task's rows depend on the model that they are for."""
+        return f"{self.name}_{self.describe().get('filler', self.attention)}"
 
     @property
     def points(self) -> range:
@@ -87,11 +94,19 @@ class Task(Component):
         """Rows whose points are drawn from `band`, with every answer scored."""
         raise NotImplementedError
 
+    def mixed_rows(self, mixture: "Mixture", indices: Iterable[int], *, seed: int) -> Rows:
+        """Training rows of several tasks, of which this is the first."""
+        raise NotImplementedError
+
     def test_rows(
         self, point: int, indices: Iterable[int], *, band: Sequence[int], seed: int = 0, split: str = "test"
     ) -> Rows:
         """Rows that score one answer, at `point`."""
         raise NotImplementedError
+
+    def item_scores(self, rows: Rows, guesses: Ints) -> dict[str, list[Any]]:
+        """More columns for the items of test rows. `guesses` line up with `rows.targets()`."""
+        return {}
 
     def run_facts(self) -> dict[str, Any]:
         """What a run's summary says of its task, such as a baseline."""
@@ -102,6 +117,7 @@ class Task(Component):
         return {}
 
 
+Mixture = Sequence[tuple[Task, Sequence[int]]]  # tasks, each with its band
 TASKS = Registry("task", Task)
 register_task = TASKS.register
 

@@ -14,8 +14,8 @@ def build_tokenizer(vocabulary: Sequence[str]) -> PreTrainedTokenizerFast:
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(
         tokenizer_object=core,
-        bos_token=BOS,
-        pad_token=PAD,
+        bos_token=BOS if BOS in vocabulary else None,
+        pad_token=PAD if PAD in vocabulary else None,
         mask_token=MASK if MASK in vocabulary else None,
         padding_side="left",
         clean_up_tokenization_spaces=False,

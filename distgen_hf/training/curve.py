@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..tasks.task import IGNORED
 
+_MEANS = ("loss", "exact_match")
+
 
 class Diverged(ArithmeticError):
     """The loss is no longer a number."""
@@ -50,6 +52,7 @@ class Curve:
         """End the current stretch with a point."""
         self.settle(step)
         loss, tokens, right, answers = self.totals
-        self.points.append({"step": step, "loss": loss / tokens, "exact_match": right / answers})
+        means = {"loss": loss / tokens, "exact_match": right / answers} if tokens else dict.fromkeys(_MEANS, math.nan)
+        self.points.append({"step": step, **means})
         self.totals = [0.0] * 4
         return self.points[-1]

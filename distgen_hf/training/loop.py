@@ -97,7 +97,7 @@ class Training:
         positions = self._draw_positions(rows)
         drawn = drawn_inputs(recipe, self.model.config, rows, step=self.step, seed=self.seed)
         # Gradients are averaged over the processes, so each scales its sum up to give the global mean.
-        scale = processes / int((targets != IGNORED).sum())
+        scale = processes / max(int((targets != IGNORED).sum()), 1)  # a window on a stream may score nothing
 
         encoding = self.model.model.encoding
         own_rows = np.array_split(np.arange(len(rows)), processes)[rank]

@@ -10,7 +10,7 @@ import eval_harness
 
 from .audit import audit
 from .options import Out, Overrides, Quiet, StudyName, Trained
-from .output import print_list, print_results, say
+from .output import print_cost, print_list, print_results, say
 from .probe import probe
 
 app = typer.Typer(
@@ -45,9 +45,15 @@ def run(
     out: Out = None,
     jobs: Annotated[int | None, Option(help="Runs side by side; by default one a GPU, or else one a core.")] = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Do every Nth run, from the Ith (0 to N-1).")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Time a few steps, and print the study's cost here.")] = False,
     quiet: Quiet = False,
 ) -> None:
     """Train, test and report a study. Repeat it to continue."""
+    if dry_run:
+        from ..commands.dry_run import time_study
+
+        print_cost(time_study(study, overrides, jobs=jobs, shard=shard, progress=not quiet))
+        return
     results = eval_harness.run_study(study, overrides, out=out, jobs=jobs, shard=shard, progress=not quiet)
     print_results(results)
     raise typer.Exit(int(results.failed))

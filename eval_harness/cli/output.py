@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
+    from ..commands.dry_run import StudyCost
     from ..report.content import Content
     from ..results import Results
 
@@ -43,6 +44,33 @@ def print_content(content: "Content", folder: Path | None) -> None:
     if content.command:
         say(f"\nTo test a model there:\n{content.command}")
     say(f"\nReport: {folder}/report.html")
+
+
+def print_cost(study: "StudyCost") -> None:
+    rows = [
+        {
+            "variant": cost.label,
+            "runs": str(cost.runs),
+            "trainings": str(cost.trainings),
+            "ms a step": f"{1000 * cost.step:,.0f}" + "*" * cost.scaled,
+            "time": duration(cost.seconds),
+        }
+        for cost in study.costs
+    ]
+    if rows:
+        _print_table(rows)
+    if any(cost.scaled for cost in study.costs):
+        say("* timed on fewer rows, and scaled up")
+    runs = sum(cost.runs for cost in study.costs)
+    where = f"on {study.device}, {study.jobs} at a time"
+    say(f"{study.name}: {runs} runs take about {duration(study.seconds)} {where}, uncompiled. Nothing was written.")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in {"days": 86_400, "hours": 3600, "minutes": 60}.items():
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} seconds"
 
 
 def _print_table(rows: list[dict[str, str]]) -> None:

@@ -122,7 +122,7 @@ def _earlier_dataset(repository: Repository) -> list[str] | None:
     if not (configs := repository.record(RECORD_FILE).get("configs")):
         return None
     # The patterns also find the configs of a still earlier version, which the record no longer lists.
-    splits = r"\w+_(blank|noise|mixed|causal|bidirectional)/(train|validation|test_\w+_band)\.parquet"
+    splits = r"\w+_(blank|noise|mixed|causal|bidirectional|copy)/(train|validation|test_\w+_band)\.parquet"
     return parquet_files(configs) + repository.matching(rf"{splits}|lm_eval/\w+_test_\w+_band\.yaml")
 
 

@@ -10,7 +10,6 @@ from distgen_hf.hub.export import (
     FORMAT_VERSION,
     RECORD_FILE,
     Plan,
-    config_name,
     holds_its_rows,
     parquet_files,
     write_config,
@@ -71,7 +70,8 @@ def _plans(study: Study) -> dict[str, Plan]:
         settings = run.settings
         if settings.dataset is not None:
             raise UsageError(f"run {run.name} reads its rows from a dataset. To generate them, add dataset=null.")
-        if settings.train.mix:
+        (task, _), *mix = settings.mixture()
+        if mix and task.takes_turns:
             raise UsageError(
                 f"run {run.name} mixes tasks, but a config holds one. Add 'train.mix={{}}' to export each."
             )
@@ -88,8 +88,9 @@ def _plans(study: Study) -> dict[str, Plan]:
             train_rows=settings.train.steps * settings.train.batch_size,
             seed=study.runs[0].settings.seed,
             eval_seed=settings.eval.seed,
+            mix=mix,
         )
-        first = plans.setdefault(config_name(plan.task), plan)
+        first = plans.setdefault(plan.task.config_name, plan)
         if gaps := differences(first.describe(), plan.describe()):
             raise UsageError(
                 f"run {run.name} needs other rows than an earlier run of the same task and filler ({gaps[0]}). "

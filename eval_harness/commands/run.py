@@ -40,6 +40,7 @@ def run_study(
     Args:
         study: A YAML file, the name of a shipped study, or the study as a mapping.
         overrides: `{"train.steps": 500}` or `["train.steps=500"]`. They win over the study, its sweep included.
+            `size=cpu` chooses one of the study's `sizes`.
         out: The output folder, by default `results/<study>`.
         jobs: How many runs go side by side; by default one for each GPU, or else for each core.
         shard: `"I/N"` executes only every Nth run, from the Ith, counted from 0.
@@ -48,10 +49,10 @@ def run_study(
     Raises:
         UsageError: Before anything trains. A run that fails does not raise; see `Results.failed`.
     """
-    index, count = _parse_shard(shard)
+    index, count = parse_shard(shard)
     checked = load_study(study, overrides)
     ranks = Ranks(sharded=shard is not None)
-    _check_launch(checked, ranks, jobs)
+    check_launch(checked, ranks, jobs)
     if shard is not None:
         check_shard(index, ranks)
     path = Path("results", checked.name) if out is None else Path(out).expanduser()
@@ -83,20 +84,28 @@ def _execute_all(
         else:
             bars.show(run, stage, done, total, detail)
 
-    gpus = torch.cuda.device_count() if ranks.device.type == "cuda" else 0
-    cores = torch.get_num_threads()
-    # A run's threads decide the order of its sums. They follow from the plan, not from what is left of it, so
-    # that a restarted study gives the same bits.
-    jobs = min(jobs or gpus or cores, planned)
+    jobs, threads, gpus = share_hardware(ranks, jobs, planned)
     local = _defined_in_this_process(pending, study)
     if jobs > 1 and ranks.size == 1 and not local:
-        environments = worker_environments(jobs, max(cores // jobs, 1), gpus)
+        environments = worker_environments(jobs, threads, gpus)
         yield from run_side_by_side(pending, out.absolute(), study.plugins, environments, report)
         return
     if jobs > 1 and ranks.size == 1:
         bars.say(f"Runs go one at a time, since '{local}' is not in a file that the study names under `plugins`.")
     for run in pending:
         yield run, execute(run, out, ranks, functools.partial(report, run.name))
+
+
+def share_hardware(ranks: Ranks, jobs: int | None, planned: int) -> tuple[int, int, int]:
+    """How many runs go side by side, the threads of each, and the GPUs that they share.
+
+    A run's threads decide the order of its sums. They follow from the runs that are `planned`, not from those that
+    are left, so that a restarted study gives the same bits.
+    """
+    gpus = torch.cuda.device_count() if ranks.device.type == "cuda" else 0
+    cores = torch.get_num_threads()
+    jobs = max(min(jobs or gpus or cores, planned), 1)
+    return jobs, max(cores // jobs, 1), gpus
 
 
 def _defined_in_this_process(runs: list[Run], study: Study) -> str | None:
@@ -109,7 +118,7 @@ def _defined_in_this_process(runs: list[Run], study: Study) -> str | None:
     return None
 
 
-def _parse_shard(shard: str | None) -> tuple[int, int]:
+def parse_shard(shard: str | None) -> tuple[int, int]:
     if shard is None:
         return 0, 1
     match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
@@ -118,7 +127,7 @@ def _parse_shard(shard: str | None) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _check_launch(study: Study, ranks: Ranks, jobs: int | None) -> None:
+def check_launch(study: Study, ranks: Ranks, jobs: int | None) -> None:
     if jobs is not None and jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {jobs}.")
     if ranks.size > 1 and jobs not in (None, 1):

@@ -1,14 +1,19 @@
 """What a study's tables hold besides the usual, for each axis that runs are tested along."""
 
+import math
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, ClassVar
 
+from .summary import summarize
+
 Outcome = Mapping[str, Any]
+SUMMED = range(1, 121)  # the distances that the paper sums over
 
 
 class AxisTables:
     name: ClassVar[str]  # of the column that the results have a row for each value of
+    measure: ClassVar[str] = "exact_match"  # the column of the results that the summary is of
     score_columns: ClassVar[list[str]] = []  # more columns of the results
     summary_columns: ClassVar[list[str]]
 
@@ -18,7 +23,7 @@ class AxisTables:
     def tested(self, settings: Mapping[str, Any]) -> str:
         return settings["eval"][f"{self.name}s"]
 
-    def summarize(self, outcome: Outcome) -> dict[str, Any]:
+    def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
         """The `summary_columns` of a finished run."""
         raise NotImplementedError
 
@@ -27,8 +32,50 @@ class DistanceTables(AxisTables):
     name = "distance"
     summary_columns: ClassVar[list[str]] = ["source_blind"]
 
-    def summarize(self, outcome: Outcome) -> dict[str, Any]:
+    def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
         return {"source_blind": outcome["source_blind"]}
+
+
+class StreamTables(AxisTables):
+    """The measures of Nevermann and Gros, and beside them those that the source must be found for."""
+
+    name, measure = "distance", "token_accuracy"
+    score_columns: ClassVar[list[str]] = ["first_token", "induction_accuracy"]
+    _beside = ("first_token", "exact_match", "induction_accuracy")
+    summary_columns: ClassVar[list[str]] = [
+        "measure",
+        *("summed_accuracy", "summed_above_band", "p_ratio"),
+        *("summed_first_token", "summed_first_token_above_band", "first_token_p_ratio"),
+        *(f"{score}_{where}" for score in _beside for where in ("in_band", "out_of_band")),
+    ]
+
+    def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
+        curves = {
+            score: {row["distance"]: row[score] for row in outcome["scores"]} for score in (self.measure, *self._beside)
+        }
+        found: dict[str, Any] = {"measure": self.measure}
+        for score in self._beside:
+            means = summarize(curves[score], band)
+            found |= {f"{score}_{where}": means[where] for where in ("in_band", "out_of_band")}
+        found["summed_accuracy"], found["summed_above_band"], found["p_ratio"] = _sums(curves[self.measure], band)
+        whole, above, ratio = _sums(curves["first_token"], band)
+        return found | {
+            "summed_first_token": whole,
+            "summed_first_token_above_band": above,
+            "first_token_p_ratio": ratio,
+        }
+
+
+def _sums(curve: Mapping[int, float], band: list[int]) -> tuple[float, float, float]:
+    """Over all of `SUMMED`, over its part above the band, and P: that part over the one in the band.
+
+    A sum over fewer distances would look like the paper's and not be it, so then all are NaN.
+    """
+    if not curve.keys() >= set(SUMMED):
+        return math.nan, math.nan, math.nan
+    above = math.fsum(curve[distance] for distance in SUMMED if distance > band[-1])
+    inside = math.fsum(curve[distance] for distance in SUMMED if distance in band)
+    return math.fsum(curve[distance] for distance in SUMMED), above, above / inside if inside else math.nan
 
 
 class LengthTables(AxisTables):
@@ -36,7 +83,7 @@ class LengthTables(AxisTables):
     score_columns: ClassVar[list[str]] = ["blind_exact_match", "blind_token_accuracy"]
     summary_columns: ClassVar[list[str]] = ["score", "blind_score", "source_blind", "level"]
 
-    def summarize(self, outcome: Outcome) -> dict[str, Any]:
+    def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
         """Means over the lengths outside the band."""
         unseen = [row for row in outcome["scores"] if not row["in_band"]]
         sources = {
@@ -48,12 +95,14 @@ class LengthTables(AxisTables):
         return means | {"level": outcome["level"]}
 
 
-DISTANCE, LENGTH = DistanceTables(), LengthTables()
+DISTANCE, STREAM, LENGTH = DistanceTables(), StreamTables(), LengthTables()
 
 
 def axis_of_run(run: Mapping[str, Any]) -> AxisTables:
     """`run` is as the manifest records it."""
-    return LENGTH if "lengths" in run["settings"]["train"] else DISTANCE
+    if "lengths" in run["settings"]["train"]:
+        return LENGTH
+    return STREAM if "stream_tokens" in run["settings"]["task"] else DISTANCE
 
 
 def axis_of(manifest: Mapping[str, Any]) -> AxisTables:

@@ -29,12 +29,12 @@ def tabulate_runs(
             summary.append(row | {"status": "failed" if "error" in outcome else "pending"})
             continue
         scores = outcome["scores"]
-        row |= summarize({score[axis.name]: score["exact_match"] for score in scores}, band_points(band))
-        row |= axis.summarize(outcome)
+        row |= summarize({score[axis.name]: score[axis.measure] for score in scores}, band_points(band))
+        row |= axis.summarize(outcome, band_points(band))
         if tuned_on := run["settings"]["eval"].get("tuned_on"):
             known = {*band_points(band), *band_points(tuned_on)}
             scores = [score | {"held_out": score[axis.name] not in known} for score in scores]
-            row |= {"tuned_on": tuned_on} | _held_out(scores)
+            row |= {"tuned_on": tuned_on} | _held_out(scores, axis.measure)
         row |= {"status": "done", "seconds": round(outcome["seconds"], 1), "ms_per_step": outcome.get("ms_per_step")}
         summary.append(row)
         results += [labels | score for score in scores]
@@ -71,6 +71,6 @@ def labels_of(name: str, run: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _held_out(scores: list[dict[str, Any]]) -> dict[str, float]:
-    held_out = [score["exact_match"] for score in scores if score["held_out"]]
+def _held_out(scores: list[dict[str, Any]], measure: str) -> dict[str, float]:
+    held_out = [score[measure] for score in scores if score["held_out"]]
     return {"held_out": fmean(held_out), "held_out_worst": min(held_out)} if held_out else {}

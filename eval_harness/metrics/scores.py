@@ -31,14 +31,18 @@ def totals(items: pd.DataFrame) -> dict[str, Any]:
     """The `TOTALS` of scored items, whose `context_id` says which of them share a context."""
     exact = items["exact_match"].astype(float)
     low, high = clustered_interval(exact, items["context_id"])
-    return {
+    found = {
         "n": len(items),
         "exact_match": float(exact.mean()),
         "ci_low": low,
         "ci_high": high,
-        "token_accuracy": _token_accuracy(items),
+        "token_accuracy": _over_tokens(items, "token_accuracy"),
         "logprob": float(items["logprob"].mean()),
     }
+    if "first_token" in items:  # of a stream task
+        found["first_token"] = float(items["first_token"].mean())
+        found["induction_accuracy"] = _over_tokens(items, "induction_accuracy")
+    return found
 
 
 def tabulate(items: pd.DataFrame, axis: str = "distance") -> list[dict[str, Any]]:
@@ -46,11 +50,11 @@ def tabulate(items: pd.DataFrame, axis: str = "distance") -> list[dict[str, Any]
     return [{axis: int(point), **totals(group)} for point, group in items.groupby(axis)]
 
 
-def _token_accuracy(items: pd.DataFrame) -> float:
+def _over_tokens(items: pd.DataFrame, share: str) -> float:
     """Over all tokens where the items count theirs, as a task's do. A probe's answers weigh the same."""
     if "answer_tokens" not in items:
-        return float(items["token_accuracy"].mean())
-    right = (items["token_accuracy"] * items["answer_tokens"]).round()
+        return float(items[share].mean())
+    right = (items[share] * items["answer_tokens"]).round()
     return float(right.sum() / items["answer_tokens"].sum())
 
 

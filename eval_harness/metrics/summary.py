@@ -1,4 +1,4 @@
-"""One curve of exact match against distance, in a few numbers."""
+"""One curve of a score against distance, in a few numbers."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -6,7 +6,7 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any
 
-LEARNED = 0.9  # the exact match that counts as having learned the band, and as holding at a distance
+LEARNED = 0.9  # the score that counts as having learned the band, and as holding at a distance
 
 
 def summarize(curve: Mapping[int, float], band: Collection[int]) -> dict[str, Any]:

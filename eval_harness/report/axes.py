@@ -13,6 +13,7 @@ from .curves import SEED_LINES, Plot, figures, learning_plots, score_plot
 from .diversity import diversity_figures, diversity_grids
 from .leaderboard import leaderboard
 from .lengths import LENGTH_NOTES, length_grids
+from .paper import seeds, sweeps, transfer
 from .plot import Guide, plot
 from .series import Series
 from .style import Picture
@@ -57,6 +58,10 @@ def _input_blind(column: str, series: Series) -> list[Guide]:
     return [Guide("input-blind baseline", series.scores.groupby("length")[column].max())]
 
 
+def _induction(series: Series) -> list[Guide]:
+    return [Guide("induction baseline", series.scores.groupby("distance")["induction_accuracy"].mean())]
+
+
 class DistanceReport(AxisReport):
     notes: ClassVar[list[str]] = [
         "The distance is the number of tokens between the source's closing bracket and the cue. The band is the set "
@@ -91,6 +96,58 @@ class DistanceReport(AxisReport):
         return diversity_figures(series) + transfer_figures(series) + super().figures(series)
 
 
+class StreamReport(AxisReport):
+    notes: ClassVar[list[str]] = [
+        "The distance is the number of tokens between a pair of control tokens. The band is the set of distances seen "
+        "in training. In band, outside and reach are of teacher-forced token accuracy, the paper's measure.",
+        f"A run has learned its band if its mean there is at least {LEARNED}. It holds over its reach: the unbroken "
+        f"span of tested distances around the band that stay at or above {LEARNED}.",
+        "Token accuracy can be high without the source ever being found. The induction baseline only continues from "
+        "the last earlier occurrence of the previous token. An answer's first token cannot be had that way.",
+        "Summed is token accuracy over the distances 1 to 120, and P is its part above the band over its part in the "
+        "band. Both are empty unless all those distances were tested.",
+    ]
+    card_plot = score_plot(
+        "distance", "token_accuracy", f"Token accuracy against distance. {SEED_LINES}", "distance (tokens)", _induction
+    )
+    plots: ClassVar[list[Plot]] = [
+        card_plot,
+        score_plot(
+            "first_token",
+            "first_token",
+            f"The accuracy of an answer's first token, for which the source must be found. {SEED_LINES}",
+            "distance (tokens)",
+            lambda _: [],
+        ),
+        score_plot(
+            "exact_match",
+            "exact_match",
+            f"Exact match against distance. {SEED_LINES} {_WILSON}",
+            "distance (tokens)",
+            lambda _: [],
+        ),
+    ]
+
+    def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
+        return {
+            "outside": number(run["out_of_band"]),
+            "summed": number(run["summed_accuracy"], 1),
+            "P": number(run["p_ratio"]),
+            "reach": _reach(run),
+            "first token in band": number(run["first_token_in_band"]),
+            "first token outside": number(run["first_token_out_of_band"]),
+        }
+
+    def grids(self, series: Sequence[Series]) -> list[Grid]:
+        return sweeps.band_grids(series) + transfer.transfer_grids(series) + seeds.seed_grids(series)
+
+    def figures(self, series: Sequence[Series]) -> list[Picture]:
+        comparisons = sweeps.band_figures(series) + sweeps.width_figures(series) + transfer.transfer_figures(series)
+        with_a_choice = [each for each in series if len(each.finished) > 1 and seeds.best_run(each)]
+        usual = super().figures(series)
+        return comparisons + usual[:1] + figures(seeds.BEST_PLOT, with_a_choice) + usual[1:]
+
+
 class LengthReport(AxisReport):
     notes = LENGTH_NOTES
     card_plot = score_plot(
@@ -123,4 +180,8 @@ class LengthReport(AxisReport):
         return length_grids(series)
 
 
-REPORTS: dict[axes.AxisTables, AxisReport] = {axes.DISTANCE: DistanceReport(), axes.LENGTH: LengthReport()}
+REPORTS: dict[axes.AxisTables, AxisReport] = {
+    axes.DISTANCE: DistanceReport(),
+    axes.STREAM: StreamReport(),
+    axes.LENGTH: LengthReport(),
+}

@@ -7,7 +7,7 @@ import pandas as pd
 from ..metrics.bands import band_spans
 from .content import Grid, number
 from .plot import Line, Panel, Stroke, plot
-from .series import Series
+from .series import Series, families, shared_label
 from .style import Picture
 
 _SCATTERED = Stroke("scattered", {"linestyle": "", "marker": "o", "markerfacecolor": "white", "markersize": 7})
@@ -53,17 +53,13 @@ def diversity_figures(series: Sequence[Series]) -> list[Picture]:
 
 def _runs(series: Sequence[Series]) -> tuple[pd.DataFrame, list[int]]:
     """A row for each run that has kin with another band, and the distances that all tested and none has seen."""
-    families: dict[str, list[Series]] = {}
-    for each in series:
-        if len(each.scores) and not each.retested:
-            families.setdefault(each.identity("train.distances"), []).append(each)
-    kin = [members for members in families.values() if len({each.band for each in members}) > 1]
+    kin = families(series, "train.distances")
     unseen = [set(each.scores["distance"][~each.scores["in_band"]]) for members in kin for each in members]
     if not (common := sorted(set.intersection(*unseen)) if unseen else []):
         return pd.DataFrame(), []
     rows = []
     for members in kin:
-        family = _shared_label(members) + f" ({members[0].setting})" * (len({each.setting for each in series}) > 1)
+        family = shared_label(members) + f" ({members[0].setting})" * (len({each.setting for each in series}) > 1)
         for each in members:
             spans = band_spans(each.band)
             facts = {"family": family, "band": each.band, "whole": len(spans) == 1}
@@ -75,8 +71,3 @@ def _runs(series: Sequence[Series]) -> tuple[pd.DataFrame, list[int]]:
                 if run in means
             ]
     return pd.DataFrame(rows), common
-
-
-def _shared_label(members: Sequence[Series]) -> str:
-    names = " / ".join(dict.fromkeys(each.name for each in members))
-    return ", ".join([names, *(word for word in members[0].swept if all(word in each.swept for each in members))])

@@ -35,7 +35,7 @@ def _learned(series: Series) -> pd.DataFrame:
 
 
 def _row(series: Series, marked: bool) -> dict[str, str]:
-    done, learned = series.runs[series.runs["status"] == "done"], _learned(series)
+    done, learned = series.finished, _learned(series)
     worst = reach = ""
     if len(learned):
         lowest, low, high = (

@@ -65,6 +65,7 @@ def plot(
     limits: tuple[float, float] | None = None,
     labels: Sequence[str] = (),
     share_x: bool = True,
+    share_y: bool = True,
     log_x: bool = False,
     heading: str = "",
 ) -> bytes:
@@ -73,7 +74,7 @@ def plot(
     coloured = len(labels) <= len(COLOURS)
     pens = {label: number if coloured else 0 for number, label in enumerate(labels)}
     with house_style():
-        figure, grid = panels([panel.title for panel in contents], xlabel, ylabel, share_x=share_x)
+        figure, grid = panels([panel.title for panel in contents], xlabel, ylabel, share_x=share_x, share_y=share_y)
         explained: dict[str, Any] = {}
         for axes, panel in zip(grid, contents, strict=True):
             explained |= _draw(axes, panel, pens)

@@ -14,7 +14,8 @@ def describe_retest(run: pd.Series) -> str:
         if run["learned_band"]
         else ", so it has no reach"
     )
-    return f"scores {band_score(run['in_band'])} in its band on these rows{span}"
+    first_token = f"; {_describe_first_token(run.to_frame().T)}" if "first_token_in_band" in run else ""
+    return f"scores {band_score(run['in_band'])} in its band on these rows{span}{first_token}"
 
 
 def band_score(score: float) -> str:
@@ -30,10 +31,17 @@ def describe_seeds(runs: pd.DataFrame) -> str:
         score, blind = done["score"].mean(), done["blind_score"].mean()
         whose = "its token accuracy" if len(done) == 1 else "the mean token accuracy of all seeds"
         clauses.append(f"outside the band, {whose} is {score:.2f} (input-blind {blind:.2f})")
+    if "first_token_in_band" in done and done["first_token_in_band"].notna().any():
+        clauses.append(_describe_first_token(done))
     for status, words in (("failed", "failed"), ("pending", "not finished yet")):
         if count := int((runs["status"] == status).sum()):
             clauses.append(words if len(runs) == 1 else f"{count} of {len(runs)} seeds {words}")
     return "; ".join(clauses)
+
+
+def _describe_first_token(done: pd.DataFrame) -> str:
+    """A stream task's token accuracy can be high without the source ever being found."""
+    return f"an answer's first token scores {', '.join(map(band_score, done['first_token_in_band']))} in the band"
 
 
 def _describe_done(done: pd.DataFrame) -> str:
@@ -42,7 +50,8 @@ def _describe_done(done: pd.DataFrame) -> str:
     learned = done[done["learned_band"].eq(True).fillna(False)]
     if learned.empty:
         scores = ", ".join(map(band_score, done["in_band"].dropna()))
-        return f"did not learn its band (exact match {scores} there), so its curve says nothing about generalization"
+        measure = done["measure"].iloc[0].replace("_", " ") if "measure" in done else "exact match"
+        return f"did not learn its band ({measure} {scores} there), so its curve says nothing about generalization"
     low, high = int(learned["reach_low"].max()), int(learned["reach_high"].min())
     holds = f"holds from {low} to {high}" if low < high else f"holds at {low} only"
     if low > high:

@@ -57,7 +57,7 @@ class Series:
 
     @property
     def exploratory(self) -> bool:
-        return int((self.runs["status"] == "done").sum()) < SEEDS
+        return len(self.finished) < SEEDS
 
     @property
     def learned(self) -> list[str]:
@@ -70,6 +70,15 @@ class Series:
         folder = self.name.removesuffix(self.runs["variant"].iloc[0])
         kept = {key: value for key, value in flat.items() if key not in ignored}
         return json.dumps([folder, self.settings.get("dataset"), kept], sort_keys=True)
+
+    def setting_of(self, key: str) -> Any:
+        """Such as `model.hidden_size`."""
+        section, name = key.split(".")
+        return self.settings[section].get(name)
+
+    @property
+    def finished(self) -> pd.DataFrame:
+        return self.runs[self.runs["status"] == "done"]
 
     @property
     def unlearned(self) -> list[str]:
@@ -96,6 +105,21 @@ def gather_series(folders: Sequence[Results]) -> list[Series]:
             axis = axis_of(results.manifest)
             found.append(Series(prefix + first["variant"], runs, scores, training, axis, words, settings, retested))
     return found
+
+
+def families(series: Sequence[Series], *keys: str) -> list[list[Series]]:
+    """Trained series that differ in the first of these settings, and in nothing but these."""
+    found: dict[str, list[Series]] = {}
+    for each in series:
+        if len(each.scores) and not each.retested:
+            found.setdefault(each.identity(*keys), []).append(each)
+    return [members for members in found.values() if len({each.setting_of(keys[0]) for each in members}) > 1]
+
+
+def shared_label(members: Sequence[Series]) -> str:
+    """What their labels have in common."""
+    names = " / ".join(dict.fromkeys(each.name for each in members))
+    return ", ".join([names, *(word for word in members[0].swept if all(word in each.swept for each in members))])
 
 
 def folder_prefixes(folders: Sequence[Results]) -> list[str]:

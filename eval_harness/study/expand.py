@@ -13,7 +13,7 @@ from distgen_hf.model.options import OptionError, UnknownName
 from ..errors import UsageError
 from ..storage.atomic import StrPath
 from ..storage.text import read_text
-from .layers import Layers, override, read_layers, split_variant
+from .layers import Layers, override, read_layers, read_size, split_variant
 from .plugins import load_plugin, plugin_hint
 from .resolve import resolve
 from .runs import Run, name_run
@@ -70,12 +70,17 @@ def load_study(
     Messages know a mapping as `called`. An override of a key that starts with one of `labelled` shows in the labels.
     """
     name, place, folder, document = ("study", called, Path(), study) if isinstance(study, Mapping) else _open(study)
+    overridden = parse_overrides(overrides)
+    size = overridden.pop("size", None)
     layers = read_layers(document, place, folder)
-    override(layers, read_layers(parse_overrides(overrides), COMMAND_LINE, Path()), labelled)
+    if size is not None:
+        override(layers, read_layers(read_size(document, size, place), place, folder), ())
+        name = f"{name}-{size}"
+    override(layers, read_layers(overridden, COMMAND_LINE, Path()), labelled)
     for plugin in layers.plugins:
         load_plugin(plugin)
 
-    variants = {name: split_variant(changes, layers.sweep) for name, changes in (layers.variants or {"": {}}).items()}
+    variants = {name: split_variant(own, layers.sweep) for name, own in (layers.variants or {"": {}}).items()}
     count = sum(math.prod(len(setting.value) for setting in sweep.values()) for _, sweep in variants.values())
     if count > MAX_RUNS:
         raise UsageError(f"{place}: expands to {count:,} runs, past the limit of {MAX_RUNS:,}. Split the sweep.")
@@ -91,10 +96,9 @@ def load_study(
         runs.append(name_run(variant, settings, swept))
         inherited.append(_defaults(settings, given))
     _refuse_repeats(runs, place)
-    if len({run.settings.axis for run in runs}) > 1:
-        raise UsageError(
-            f"{place}: has tasks of distances and tasks of lengths, whose tables differ. Make two studies."
-        )
+    if len(kinds := {run.settings.axis.kind: run.settings.task["name"] for run in runs}) > 1:
+        tasks = " and ".join(kinds.values())
+        raise UsageError(f"{place}: has tasks of different kinds ({tasks}), whose tables differ. Make two studies.")
     return Study(name, runs, layers.plugins, _document(layers, inherited))
 
 

@@ -38,12 +38,23 @@ def read_layers(document: Mapping[str, Any], place: str, folder: Path) -> Layers
                 _merge_variants(layers, _read_variants(section, where))
         elif key == "plugins":
             layers.plugins = find_plugins(Setting(plain(value, where), where), folder)
-    base = flatten(_without(document, ("variants", "sweep", "plugins")), place)
+    base = flatten(_without(document, ("variants", "sweep", "plugins", "sizes")), place)
     layers.base = {key: setting for key, setting in base.items() if "." in key or setting.value != {}}
     for settings in (layers.base, layers.sweep, *layers.variants.values()):
         for key in [key for key in settings if key.removeprefix("sweep.") in ("dataset", "model.init_from")]:
             settings[key] = Setting(_beside(settings[key].value, folder), settings[key].place)
     return layers
+
+
+def read_size(document: Mapping[str, Any], size: Any, place: str) -> Mapping[str, Any]:
+    """The overrides that the study keeps under `sizes` for `size=NAME`."""
+    sizes = document.get("sizes") or {}
+    if not isinstance(sizes, Mapping) or not all(isinstance(each, Mapping) for each in sizes.values()):
+        raise UsageError(f"{place}: sizes must be a mapping of overrides, as in sizes: {{cpu: {{train.steps: 500}}}}.")
+    if str(size) not in sizes:
+        choices = f"Choose from: {', '.join(sizes)}" if sizes else "It has only one, so leave that out"
+        raise UsageError(f"{COMMAND_LINE}: size: {place} has no size {size!r}. {choices}.")
+    return sizes[str(size)]
 
 
 def _beside(dataset: Any, folder: Path) -> Any:

@@ -86,8 +86,10 @@ def _resolve_mix(settings: RunSettings, task: Task) -> dict[str, str]:
         kind = TASKS.find(name, f"mix.{name}")
         if kind.name in (task.name, *bands):
             raise OptionError(f"mix.{name}", "the run trains on this task already. Name another, or remove it.")
-        if kind.axis.ragged or task.axis.ragged or settings.dataset:
+        if kind.axis.ragged or task.axis.ragged or (settings.dataset and task.takes_turns):
             raise OptionError("mix", "only tasks of distances can be mixed, and only on generated rows. Remove it.")
+        if kind.axis.kind != task.axis.kind:
+            raise OptionError(f"mix.{name}", f"has other rows than {task.name}, so the two cannot be mixed.")
         try:
             other = kind(**{key: value for key, value in settings.task.items() if key != "name"})
             bands[kind.name] = format_distances(other.fit(parse_distances(written, other.points), training=True))
@@ -95,7 +97,7 @@ def _resolve_mix(settings: RunSettings, task: Task) -> dict[str, str]:
             raise OptionError(f"mix.{name}", str(error)) from None
         if other.vocabulary != task.vocabulary:
             raise OptionError(f"mix.{name}", f"has other tokens than {task.name}, so the two cannot be mixed.")
-    rows, tasks = settings.train.batch_size, 1 + len(bands)
+    rows, tasks = settings.train.batch_size, 1 + len(bands) if task.takes_turns else 1
     require(rows % tasks == 0, "batch_size", rows, f"a multiple of {tasks}, since the mixed tasks share it equally")
     return bands
 
@@ -104,6 +106,7 @@ def _check_dataset(settings: RunSettings, record: dict[str, Any]) -> None:
     """The study must describe the rows that it will really get, since its results are labelled from it."""
     pairs = {f"task.{key}": (value, record["task"].get(key)) for key, value in settings.task.items()}
     pairs[f"train.{settings.axis.key}"] = format_distances(settings.band), record["band"]
+    pairs["train.mix"] = settings.train.mix, record.get("mix", {})
     pairs["eval.seed"] = settings.eval.seed, record["eval_seed"]
     for key, (here, there) in pairs.items():
         require(here == there, key, here, f"{there!r}, as in the dataset")
@@ -173,7 +176,9 @@ def _in_plain_words(error: ValidationError) -> OptionError:
         return OptionError(key, f"must be {' or '.join(wanted)}, not {value!r}.{hint}")
     sections = {"task": [field.name for field in dataclasses.fields(DelayTask.Options)]}
     sections |= {"train": [*Train.model_fields], "eval": [*Eval.model_fields], "model": [*MODEL_KEYS, "init_from"]}
-    choices = sections[path[0]] if len(path) > 1 else [*RunSettings.model_fields, "variants", "sweep", "plugins"]
+    choices = (
+        sections[path[0]] if len(path) > 1 else [*RunSettings.model_fields, "variants", "sweep", "sizes", "plugins"]
+    )
     homes = [f"{name}.{path[-1]}" for name, keys in sections.items() if path[-1] in keys]
     hint = f"Did you mean {' or '.join(homes)}?" if homes else suggest(path[-1], choices)
     return UnknownName(key, f"unknown key. {hint}")

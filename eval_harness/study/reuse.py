@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from distgen_hf.tasks.task import TASKS, Task
+
 from ..errors import UsageError
 from ..storage.folder import MANIFEST
 from ..storage.records import read_record
@@ -12,7 +14,7 @@ from .saved import load_model
 
 def already_trained(out: Path, name: str) -> RunFolder | None:
     """A run whose training is the one that this run would repeat. That is itself, if only its items are damaged."""
-    trainings = {other: _training(run["settings"]) for other, run in read_record(out / MANIFEST)["runs"].items()}
+    trainings = {other: training_of(run["settings"]) for other, run in read_record(out / MANIFEST)["runs"].items()}
     alike = [name, *(other for other, training in trainings.items() if training == trainings[name])]
     return next(filter(_has_its_weights, (RunFolder.of(out, other) for other in alike)), None)
 
@@ -28,7 +30,11 @@ def _has_its_weights(run: RunFolder) -> bool:
     return True
 
 
-def _training(settings: dict[str, Any]) -> dict[str, Any]:
+def training_of(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide the weights."""
-    task = settings["task"] | {"filler": settings["train"].get("filler") or settings["task"].get("filler")}
-    return settings | {"task": task, "train": settings["train"] | {"filler": None}, "eval": None}
+    kind, train = TASKS.get(settings["task"]["name"], Task), dict(settings["train"])
+    task = {key: value for key, value in settings["task"].items() if key not in kind.test_options}
+    task["filler"] = train.pop("filler", None) or task.get("filler")
+    if not kind.takes_turns:  # its rows are the same whichever of the mixed tasks is tested
+        train["mix"] = {task.pop("name"): train.pop("distances"), **train.get("mix", {})}
+    return settings | {"task": task, "train": train, "eval": None}

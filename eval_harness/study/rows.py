@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from distgen_hf.tasks.mixture import mixed_rows
+from distgen_hf.tasks.mixture import training_rows
 from distgen_hf.tasks.task import Rows
 
 from .schema import RunSettings
@@ -13,10 +13,7 @@ def train_rows(settings: RunSettings) -> Callable[[range], Rows]:
     """By index: generated, or read from the run's dataset."""
     if stored := settings.open_dataset():
         return functools.partial(stored.train_rows, seed=settings.seed)
-    (task, band), *others = parts = settings.mixture()
-    if others:
-        return functools.partial(mixed_rows, parts, seed=settings.seed)
-    return functools.partial(task.train_rows, band, seed=settings.seed)
+    return functools.partial(training_rows, settings.mixture(), seed=settings.seed)
 
 
 def rows_to_test(settings: RunSettings) -> Callable[[int, range], Rows]:

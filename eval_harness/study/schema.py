@@ -71,7 +71,8 @@ class RunSettings(BaseModel):
 
     def build_config(self, task: Task) -> DistGenConfig:
         words = task.vocabulary
-        fixed = {"vocab_size": len(words), "bos_token_id": words.index(BOS), "pad_token_id": words.index(PAD)}
+        special = {"bos_token_id": BOS, "pad_token_id": PAD}
+        fixed = {"vocab_size": len(words)} | {key: words.index(word) for key, word in special.items() if word in words}
         own = {key: value for key, value in self.model.items() if key != "init_from"}
         context = {"max_position_embeddings": self.longest_row(task)}
         return DistGenConfig(**context | own | fixed | {"attention": task.attention})

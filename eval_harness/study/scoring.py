@@ -36,14 +36,14 @@ def score_model(
     `advance` hears how many batches of how many are done. Batches are the same for any number of ranks.
     """
     task, make_rows = run.settings.build_task(), rows_to_test(run.settings)
-    batches = list(_batches(model, task, run))
+    batches = list(plan_batches(model, task, run))
     done = ranks.by_leader(lambda: _keep_whole_batches(folder, _test_id(model, run), batches, task.axis))
 
     def score_own(turn: list[Batch]) -> list[Item]:
         if ranks.rank >= len(turn):
             return []
         point, examples = turn[ranks.rank]
-        return _items(model, task, run.name, turn[ranks.rank], make_rows(point, examples))
+        return score_batch(model, task, run.name, turn[ranks.rank], make_rows(point, examples))
 
     with torch.inference_mode(), flushing_denormals():
         for first in range(done, len(batches), ranks.size):
@@ -54,7 +54,7 @@ def score_model(
     return ranks.by_leader(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts()})
 
 
-def _batches(model: DistGenLanguageModel, task: Task, run: Run) -> Iterator[Batch]:
+def plan_batches(model: DistGenLanguageModel, task: Task, run: Run) -> Iterator[Batch]:
     examples = range(run.settings.eval.examples)
     for point in run.settings.tested:
         length = task.row_length(point)
@@ -85,10 +85,11 @@ def _keep_whole_batches(folder: RunFolder, test_id: str, batches: list[Batch], a
     return whole
 
 
-def _items(model: DistGenLanguageModel, task: Task, run: str, batch: Batch, rows: Rows) -> list[Item]:
+def score_batch(model: DistGenLanguageModel, task: Task, run: str, batch: Batch, rows: Rows) -> list[Item]:
     point, examples = batch
     labels = {"run": run, "task": task.name, "context_length": rows.input_ids.shape[1], str(task.axis): point}
-    columns = score_answers(*_answer(model, rows, task.axis))
+    guesses, targets, logprobs = _answer(model, rows, task.axis)
+    columns = score_answers(guesses, targets, logprobs) | task.item_scores(rows, guesses.numpy())
     return [
         labels
         | {"example": example, "context_id": example, "control": False, "status": "ok"}

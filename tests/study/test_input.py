@@ -155,4 +155,4 @@ MIXED = {
 def test_the_resolved_study_gives_the_same_runs(study):
     loaded = load_study(study, ["seed=0", "task.name=odds_first"] if study == "length-paper" else [])
     assert load_study(loaded.document).runs == loaded.runs
-    assert loaded.document["train"]["max_grad_norm"] == 1
+    assert loaded.document["train"]["gradient_accumulation"] == 1

@@ -1,0 +1,24 @@
+# The paper's figure 7: 4 or 8 heads, and widths from 32 to 512, for GPUs. `size=cpu` is small.
+task: {name: stream_copy, context_length: 256, copy_length: 10, symbols: 128, stream_tokens: 10000000}
+model: {hidden_size: 512, num_hidden_layers: 8, num_attention_heads: 8, hidden_act: relu, dropout: 0.1, initializer_range: 0.02}
+train:
+  distances: 0-10
+  steps: 40000
+  batch_size: 64
+  learning_rate: 3e-4
+  warmup_steps: 3000
+  decay_fraction: 0
+  weight_decay: 0.05
+  max_grad_norm: null
+eval: {distances: 1-120, examples: 256}
+sweep:
+  model.num_attention_heads: [4, 8]
+  model.encoding: [none, alibi, rope]
+  model.hidden_size: [32, 64, 128, 256, 512]
+  seed: [0, 1, 2, 3, 4]
+sizes:
+  cpu:
+    model: {num_hidden_layers: 8, hidden_act: gelu, dropout: 0, initializer_range: 0.08}
+    train: {steps: 5000, batch_size: 4, optimizer: soap, learning_rate: 3e-3, warmup_steps: 50, decay_fraction: 0.3, weight_decay: 0.01, max_grad_norm: 1}
+    eval: {examples: 32}
+    sweep: {model.hidden_size: [32, 64], seed: [0, 1, 2]}
