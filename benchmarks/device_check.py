@@ -1,4 +1,4 @@
-"""Everything that needs a GPU, within ten minutes: its tests, the benchmarks, and a timed slice of the paper's figure 2.
+"""Everything that needs a GPU, within ten minutes: its tests, the benchmarks, and a slice of the paper's figure 2.
 
 It writes a page of tables for the docs. Without a GPU it does the same at the CPU size. A part that fails or runs
 out of time is reported as such, and the others go on.
@@ -46,7 +46,7 @@ def probing(seconds: float) -> str:
 
 
 def figure_2(seconds: float) -> str:
-    """One seed of each encoding and task, for as many steps as fit in half of the time that is left after timing them."""
+    """One seed of each encoding and task, for as many steps as fit in half of the time that is left."""
     deadline = time.monotonic() + seconds
     costs = time_study(SLICE[0], SLICE[1:], jobs=1, progress=False).costs
     steps = max(int((deadline - time.monotonic()) / 2 / sum(cost.step for cost in costs)), 2)
@@ -55,9 +55,11 @@ def figure_2(seconds: float) -> str:
         python("-m", "eval_harness", "run", *words, seconds=deadline - time.monotonic())
         results = load_results(out)
     last_loss = results.training.groupby("run")["loss"].last()
+    whole = duration(sum(cost.seconds for cost in costs))
     lines = [
-        f"{steps} steps of each. One seed of the whole study would take {duration(sum(cost.seconds for cost in costs))}.\n",
-        "| task | encoding | ms a step | last loss | token accuracy in the band | first token |\n|---|---|--:|--:|--:|--:|",
+        f"{steps} steps of each. One seed of the whole study would take {whole}.\n",
+        "| task | encoding | ms a step | last loss | token accuracy in the band | first token |",
+        "|---|---|--:|--:|--:|--:|",
     ]
     for run in results.summary.itertuples():
         scores = f"{last_loss[run.run]:.2f} | {run.in_band:.2f} | {run.first_token_in_band:.2f}"

@@ -32,6 +32,7 @@ _TEXT = {
     "exposed",
     "filler",
     "level",
+    "measure",
 }
 _FLAGS = {"true": True, "false": False, "": None}
 

@@ -9,7 +9,7 @@ import torch
 from distgen_hf import DistGenConfig
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError
-from distgen_hf.tasks.task import Task
+from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 
 from ..errors import UsageError
@@ -68,10 +68,12 @@ def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
         raise UsageError(f"no study made this model, so its band is unknown. Give it, as in {example}.")
     context = {} if "train.lengths" in keys else {"context_length": config.max_position_embeddings}
     band = {key: value for key, value in trained.get("train", {}).items() if f"train.{key}" in bands}
+    if "mix" in trained.get("train", {}):  # `_band` gives each task its own, but a dataset checks it first
+        band = _mixture_of(trained, changes) if "dataset" in keys else {"distances": 0}
     study = {
         "task": trained.get("task", context),
         "model": {"attention": config.attention},
-        "train": {"distances": 0} if "mix" in trained.get("train", {}) else band,  # `_band` gives each task its own
+        "train": band,
         "eval": {key: value for key, value in trained.get("eval", {}).items() if key != "distances"},
         "seed": trained.get("seed", 0),
     }
@@ -87,6 +89,15 @@ def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
                 fitted(run.settings.train, task, task.default_band, task.points)
             _check_fit(config, task, task.row_length(run.settings.tested[-1]))
     return runs
+
+
+def _mixture_of(trained: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The band of the tested task, and the others' if they share its rows."""
+    bands = {trained["task"]["name"]: trained["train"]["distances"]} | trained["train"]["mix"]
+    chosen = flatten(changes, COMMAND_LINE).get("task.name")
+    name = chosen.value if chosen and chosen.value in list(bands) else trained["task"]["name"]
+    own = bands.pop(name)
+    return {"distances": own, "mix": {} if TASKS[name].takes_turns else bands}
 
 
 def _band(run: Run, trained: dict[str, Any]) -> Train:

@@ -151,7 +151,7 @@ def test_the_rows_never_change():
         task = get_task(name, stream_tokens=10_000_000)
         for rows in (task.train_rows(range(15, 26), range(64)), task.test_rows(60, range(8))):
             digest.update(np.stack([rows.input_ids, rows.labels]).astype("<i4").tobytes())
-    assert digest.hexdigest()[:16] == "PIN"
+    assert digest.hexdigest()[:16] == "60a4198e590a0918"
 
 
 @pytest.mark.parametrize(

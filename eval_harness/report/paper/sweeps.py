@@ -12,7 +12,7 @@ from ..series import Series, families, shared_label
 from ..style import Picture
 from .seeds import ALL_SEEDS, MEASURES, mean_line
 
-_BAND, _WIDTH = ("train.distances",), ("model.hidden_size", "model.intermediate_size")
+_WIDTH = ("model.hidden_size", "model.intermediate_size")
 _BY_BAND = {
     "summed_above_band": "token accuracy, summed above the band",
     "p_ratio": "P: that over the sum in the band",
@@ -27,7 +27,7 @@ def band_grids(series: Sequence[Series]) -> list[Grid]:
         {"variant": shared_label(members), "band": each.band}
         | {"seeds that learned": f"{len(each.learned)} of {len(each.runs)}"}
         | {heading: number(each.finished[column].mean()) for column, heading in _BY_BAND.items()}
-        for members in families(series, *_BAND)
+        for members in _band_families(series)
         for each in sorted(members, key=_band_end)
     ]
     note = "Means over all seeds. Sums are over the distances 1 to 120."
@@ -41,7 +41,7 @@ def band_figures(series: Sequence[Series]) -> list[Picture]:
         ends = [Guide("the band's end", x=_band_end(each), label=label) for label, each in named.items()]
         return Panel(_title(members, series), lines, ends)
 
-    kin = families(series, *_BAND)
+    kin = _band_families(series)
     sums = _against(kin, series, _band_end, _BY_BAND, "the band's largest distance", "diversity")
     return _curves(kin, panel, "bands", "each band") + sums
 
@@ -95,6 +95,12 @@ def _against(
 def _title(members: list[Series], series: Sequence[Series]) -> str:
     several_tasks = len({each.setting for each in series}) > 1
     return shared_label(members) + (f" ({members[0].setting})" if several_tasks else "")
+
+
+def _band_families(series: Sequence[Series]) -> list[list[Series]]:
+    """Those whose bands start at one distance, and so differ only in their size."""
+    kin = families(series, "train.distances")
+    return [members for members in kin if len({band_points(each.band)[0] for each in members}) == 1]
 
 
 def _band_end(series: Series) -> int:
