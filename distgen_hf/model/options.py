@@ -67,7 +67,7 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
 
 
 class Component:
-    """Something chosen by name. Its options are the fields of a nested dataclass, `Options`."""
+    """Something chosen by name. Its options are the fields of a nested class, `Options`: by default a dataclass."""
 
     name: ClassVar[str]
     Options: ClassVar[Any] = dataclasses.make_dataclass("Options", [], frozen=True)

@@ -1,7 +1,8 @@
 """What a back end is: a way to reach one model, and to have it score rows."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
 
@@ -11,6 +12,7 @@ from distgen_hf.model.options import Component, Registry
 
 from ..errors import UsageError
 from ..flags import Flags
+from ..metrics.probes import SCORED
 from ..runtime.loading import load_tokenizer
 from ..text.rows import Context
 from ..text.tokens import Tokens
@@ -31,13 +33,18 @@ class Score:
     output: str | None = None  # what a server generated
     error: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.status in SCORED and self.exact_match is None:
+            raise TypeError(f"a score of status {self.status!r} needs its exact_match")
+
     def fields(self) -> dict[str, Any]:
         always = ("status", "exact_match", "logprob")
         return {key: value for key, value in asdict(self).items() if key in always or value is not None}
 
 
-Work = Sequence[tuple[Context, list[int]]]  # contexts, each with the places of the branches to score
-Scores = Generator[list[tuple[int, int, Score]], None, None]  # batches of (context's number, branch's place, score)
+# A context is the tokens that several rows share, and each of its `branches` is one row: see text/rows.py.
+Work = Sequence[tuple[Context, list[int]]]  # contexts, each with the indices of the branches to score
+Scores = Iterable[list[tuple[int, int, Score]]]  # batches of (context.number, the branch's index, its score)
 
 
 class Backend(Component):
@@ -48,6 +55,7 @@ class Backend(Component):
     """
 
     chosen_by: ClassVar[str | None] = None  # the option that selects this back end; None for the default one
+    pace_options: ClassVar[tuple[str, ...]] = ()  # those that cannot change a score, and so may change in a folder
     gives_logprobs: ClassVar[bool] = False
 
     class Options(Flags):
@@ -64,13 +72,16 @@ class Backend(Component):
         self.options, self.device = options, device
         self.limit: int | None = None  # the longest row that the model reads, if that is known
         self.window: int | None = None  # the tokens that some of its layers are confined to
-        self.identity: dict[str, Any] = {}  # whatever else decides its scores. A folder refuses any change in it
+        # All that decides its scores besides the rows. It is saved, and a folder refuses any change in it.
+        own = options.model_dump(exclude={*Backend.Options.model_fields, *self.pace_options})
+        self.identity: dict[str, Any] = {"source_sha256": hashlib.sha256(str(source).encode()).hexdigest()[:16]}
+        self.identity["backend_options"] = own
         self.tokens = self.load_tokens()
 
     @classmethod
-    def can_share_work(cls, options: Any) -> bool:
-        """Whether each process of a launcher can score some of the contexts."""
-        return False
+    def needs_one_process(cls, options: Any) -> str | None:
+        """The option that keeps the processes of a launcher from each scoring some of the contexts, if any does."""
+        return cls.chosen_by
 
     def load_tokens(self) -> Tokens:
         """Those of `--tokenizer`, or else the model's own."""
@@ -80,7 +91,11 @@ class Backend(Component):
         if tokenizer == "":
             raise UsageError(f"{self.label} was not loaded from anywhere, so pass its tokenizer too, as tokenizer=...")
         revision = options.revision if str(tokenizer) == origin else None
-        loaded = load_tokenizer(tokenizer, revision=revision, trust_remote_code=options.trust_remote_code)
+        try:
+            loaded = load_tokenizer(tokenizer, revision=revision, trust_remote_code=options.trust_remote_code)
+        except UsageError as error:
+            hint = "" if options.tokenizer else " Rows are built in the model's tokens: name them with --tokenizer."
+            raise UsageError(f"{error}{hint}") from None
         return Tokens(loaded, chat=options.chat, name=self.label)
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
@@ -100,7 +115,7 @@ class Backend(Component):
         return f"the back end {self.name}"
 
     def score(self, work: Work) -> Scores:
-        """Yield a score for each place of each context, in any order. Each batch is saved as it arrives."""
+        """Yield a score for each index of each context, in any order. Each batch is saved as it arrives."""
         raise NotImplementedError
 
 

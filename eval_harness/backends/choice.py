@@ -16,15 +16,15 @@ def backend_options() -> list[str]:
     return list(dict.fromkeys(key for kind in BACKENDS.values() for key in kind.Options.model_fields))
 
 
-def open_backends(models: Any, given: Mapping[str, Any], ranks: Ranks) -> list[Backend]:
+def make_backends(models: Any, given: Mapping[str, Any], ranks: Ranks) -> list[Backend]:
     kind = _choose(given)
     options = kind.Options.pick(given)
     sources = list(models) if isinstance(models, list | tuple) else [models]
     sources = [os.path.expanduser(each) if isinstance(each, str | os.PathLike) else each for each in sources]
     if not sources:
         raise UsageError("name at least one model.")
-    if ranks.size > 1 and not kind.can_share_work(options):
-        raise UsageError(f"{flag(kind.chosen_by or 'device_map')} needs one process. Start it without a launcher.")
+    if ranks.size > 1 and (option := kind.needs_one_process(options)):
+        raise UsageError(f"{flag(option)} needs one process. Start it without a launcher.")
     names = [short_name(source) for source in sources]
     labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
     return [kind(label, source, options, ranks.device) for label, source in zip(labels, sources, strict=True)]
@@ -39,12 +39,15 @@ def short_name(source: Any) -> str:
 def _choose(given: Mapping[str, Any]) -> type[Backend]:
     """The back end whose option is given. The options of any other are refused, since they would do nothing."""
     by_option = {kind.chosen_by: kind for kind in BACKENDS.values()}
-    chosen = next((kind for option, kind in by_option.items() if option and given.get(option)), by_option[None])
+    if len(by_option) < len(BACKENDS):
+        raise TypeError("two back ends have the same `chosen_by`. Each needs an option of its own")
+    present = [key for key, value in given.items() if not (value is None or value is False or value == "")]
+    chosen = next((kind for option, kind in by_option.items() if option in present), by_option[None])
+    own = chosen.Options.model_fields
     for other in by_option.values():
-        for key in other.Options.model_fields:
-            if given.get(key) is not None and key not in chosen.Options.model_fields:
-                needs = (
-                    f"with {flag(chosen.chosen_by)}" if chosen.chosen_by else f"without {flag(str(other.chosen_by))}"
-                )
-                raise UsageError(f"{flag(key)} does nothing {needs}. Remove it.")
+        for key in (key for key in present if key in other.Options.model_fields and key not in own):
+            selector = flag(str(chosen.chosen_by or other.chosen_by))
+            raise UsageError(
+                f"{flag(key)} does nothing {'with' if chosen.chosen_by else 'without'} {selector}. Remove it."
+            )
     return chosen

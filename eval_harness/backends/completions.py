@@ -12,7 +12,6 @@ from pydantic import Field
 
 from ..errors import UsageError
 from ..text.rows import Branch, Context
-from ..text.tokens import Tokens
 from . import configs
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
 from .client import Client, Completion, Misconfigured, Refused, RequestFailed, public_url, require_openai
@@ -29,6 +28,7 @@ class Completions(Backend):
     """A server that continues a prompt."""
 
     chosen_by = "endpoint"
+    pace_options = ("concurrency", "retries", "timeout")
 
     class Options(Backend.Options):
         endpoint: str
@@ -54,15 +54,6 @@ class Completions(Backend):
         self._spare = SPARE_TOKENS
         self._extras: dict[str, Any] | None = _NO_PENALTY
 
-    def load_tokens(self) -> Tokens:
-        try:
-            return super().load_tokens()
-        except UsageError as error:
-            if self.options.tokenizer:
-                raise
-            hint = "Rows are built in the served model's tokens: name them with --tokenizer."
-            raise UsageError(f"{error} {hint}") from None
-
     def check_rows(self, contexts: Sequence[Context]) -> None:
         allowed, needed = self.options.max_new_tokens, max(len(each.branches[0].answer) for each in contexts)
         if allowed and allowed < needed:
@@ -79,7 +70,8 @@ class Completions(Backend):
 
     def prepare(self, context: Context) -> str:
         """One request, to fail early and to learn what this server accepts."""
-        for self._spare, self._extras in itertools.product((SPARE_TOKENS, 0), (_NO_PENALTY, None)):
+        for spare, extras in itertools.product((SPARE_TOKENS, 0), (_NO_PENALTY, None)):
+            self._spare, self._extras = spare, extras  # the first form that it takes is used from here on
             try:
                 self._request(context, context.branches[0])
             except Refused as error:
@@ -93,14 +85,14 @@ class Completions(Backend):
         raise UsageError(f"{self._url} refused the request ({refusal}). Check the model's name and --context-length.")
 
     def score(self, work: Work) -> Scores:
-        rows = ((context, place) for context, places in work for place in places)
+        rows = ((context, index) for context, indices in work for index in indices)
         running: dict[Future[Score], tuple[int, int]] = {}
         errors_in_a_row = 0
         pool = ThreadPoolExecutor(self.options.concurrency)
         try:
             while True:
-                for context, place in itertools.islice(rows, self.options.concurrency - len(running)):
-                    running[pool.submit(self._score, context, context.branches[place])] = context.number, place
+                for context, index in itertools.islice(rows, self.options.concurrency - len(running)):
+                    running[pool.submit(self._score, context, context.branches[index])] = context.number, index
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

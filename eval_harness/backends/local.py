@@ -63,8 +63,8 @@ class LocalModel(Backend):
         self._model: Any = None
 
     @classmethod
-    def can_share_work(cls, options: Options) -> bool:
-        return not options.device_map
+    def needs_one_process(cls, options: Options) -> str | None:
+        return "device_map" if options.device_map else None
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
         first_row = contexts[0].row(contexts[0].branches[0])
@@ -118,13 +118,13 @@ class LocalModel(Backend):
         return "plain passes, since this model's cache does not branch exactly"
 
     def score(self, work: Work) -> Scores:
-        for context, places in work:
-            places = sorted(places, key=lambda place: context.branches[place].cut)
-            branches = [context.branches[place] for place in places]
+        for context, indices in work:
+            indices = sorted(indices, key=lambda index: context.branches[index].cut)
+            branches = [context.branches[index] for index in indices]
             with torch.inference_mode():
                 logits = self._passes(self._model, context, branches)
                 scores = [self._score(each, branch) for each, branch in zip(logits, branches, strict=True)]
-            yield [(context.number, place, score) for place, score in zip(places, scores, strict=True)]
+            yield [(context.number, index, score) for index, score in zip(indices, scores, strict=True)]
 
     def _score(self, logits: Tensor, branch: Branch) -> Score:
         logprobs = _logprobs(logits, branch)

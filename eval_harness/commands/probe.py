@@ -4,12 +4,12 @@ import contextlib
 import hashlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..backends.backend import Backend, Halted, Score, Scores
-from ..backends.choice import open_backends
+from ..backends.backend import BACKENDS, Backend, Halted, Score, Work
+from ..backends.choice import make_backends
 from ..errors import UsageError
 from ..probes.options import parse_options
 from ..probes.plan import Curve, plan_curves
@@ -23,6 +23,8 @@ from ..storage.folder import MANIFEST, output_folder
 from ..storage.items import ITEMS
 from ..storage.records import read_record
 from ..text.counting import TokenCounter
+
+Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 
 def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **options: Any) -> Results:
@@ -40,7 +42,7 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
         UsageError: For bad input, as early as it can be known. For an incomplete probe, see `Results.failed`.
     """
     settings, ranks = parse_options(options), Ranks()
-    backends = open_backends(models, options, ranks)
+    backends = make_backends(models, options, ranks)
     facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
     with progress_bars(progress and ranks.leads) as bars, output_folder(out, "probe") as folder:
         store = Store(folder, plan_curves(backends, settings, bars))
@@ -54,7 +56,7 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
 
 def default_folder(models: Sequence[str], options: dict[str, Any]) -> Path:
     """A folder of its own for each command, so that repeating one continues it."""
-    pace = ("concurrency", "retries", "timeout", "save_inputs", "audit")
+    pace = ["save_inputs", "audit", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
     decisive = sorted((key, value) for key, value in options.items() if value is not False and key not in pace)
     digest = hashlib.sha256(repr((list(models), decisive)).encode()).hexdigest()[:6]
     name = re.sub(r"[^\w.-]+", "-", Path(models[0]).name)
@@ -95,13 +97,13 @@ def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: 
     """Each rank takes a context in turn, and the leader saves the scores of all."""
     folder, label, started = store.folder, "{} {} {}".format(*curve.key), time.perf_counter()
     total = curve.settings["rows"]
-    done = total - sum(len(places) for _, places in work)
+    done = total - sum(len(indices) for _, indices in work)
     bars.show(label, "scoring", done, total)
     method = ranks.each(lambda: curve.backend.prepare(curve.contexts[0]))[0]
     ranks.by_leader(lambda: folder.note({"scoring": folder.manifest["scoring"] | {label: method}}))
 
-    own_work = [(curve.contexts[number], places) for number, places in work[ranks.rank :: ranks.size]]
-    with contextlib.closing(curve.backend.score(own_work)) as batches:
+    own_work = [(curve.contexts[number], indices) for number, indices in work[ranks.rank :: ranks.size]]
+    with contextlib.closing(_batches(curve.backend, own_work)) as batches:
         while (saved := _save_next_batches(batches, curve, store, ranks)) is not None:
             done += saved
             bars.show(label, "scoring", done, total)
@@ -111,9 +113,14 @@ def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: 
     bars.say(f"{label}: {seconds:.0f} s, {method}")
 
 
-def _save_next_batches(batches: Scores, curve: Curve, store: Store, ranks: Ranks) -> int | None:
+def _batches(backend: Backend, work: Work) -> Batches:
+    """Closing this stops a back end that has requests under way."""
+    yield from backend.score(work)
+
+
+def _save_next_batches(batches: Batches, curve: Curve, store: Store, ranks: Ranks) -> int | None:
     """A batch of each rank. Returns the number of scores, or None once all ranks have run out."""
     finished = [batch for batch in ranks.each(lambda: next(batches, None)) if batch is not None]
-    scores: list[tuple[int, int, Score]] = [score for batch in finished for score in batch]
+    scores = [score for batch in finished for score in batch]
     ranks.by_leader(lambda: store.add(curve, scores))
     return len(scores) if finished else None

@@ -89,23 +89,22 @@ class Layout:
         ring = self._payloads.ring(max(options.examples, *map(len, groups)))
         paired, contexts = len(ring) == options.examples, list[Context]()
         for turn in range(options.examples):
-            for group, taken, places in zip(groups, starts, free, strict=True):
-                indices = [(turn + j) % len(ring) for j in range(len(group) + 1)]
-                shown = [ring[index] for index in indices[:-1]]
+            for group, source_starts, decoy_starts in zip(groups, starts, free, strict=True):
+                *examples, following = ((turn + j) % len(ring) for j in range(len(group) + 1))
+                shown = [ring[example] for example in examples]
                 branches = [
-                    self._branch(ring[index], index if paired else turn, self._end, start)
-                    for index, start in zip(indices, taken, strict=False)
+                    self._branch(ring[example], example if paired else turn, self._end, start)
+                    for example, start in zip(examples, source_starts, strict=True)
                 ]
-                absent = ring[indices[-1]] if len(ring) > len(group) else self._payloads.others(shown, 1, f"{turn}")[0]
+                # The control asks for the ring's next example, which this context does not show.
+                absent = ring[following] if len(ring) > len(group) else self._payloads.others(shown, 1, f"{turn}")[0]
                 if group is groups[0]:
-                    branches.append(self._branch(absent, indices[-1] if paired else turn, self._end, None))
+                    branches.append(self._branch(absent, following if paired else turn, self._end, None))
                 decoys = self._payloads.others([*shown, absent], sources - len(group), f"decoys {turn}")
-                places = (
-                    places[1:2] + places[:1] if len(decoys) == 1 and turn % 2 else places
-                )  # one takes each end in turn
-                contexts.append(
-                    self._context(len(contexts), dict(zip(taken + places, shown + decoys, strict=False)), branches)
-                )
+                if len(decoys) == 1 and turn % 2:  # a lone decoy takes each end in turn
+                    decoy_starts = decoy_starts[1:2] + decoy_starts[:1]
+                placed = dict(zip(source_starts + decoy_starts, shown + decoys, strict=False))
+                contexts.append(self._context(len(contexts), placed, branches))
         return Arrangement(contexts, sources - 1, paired)
 
     def _anchor_source(self, distances: Sequence[int]) -> Arrangement:

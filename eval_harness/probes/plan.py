@@ -150,7 +150,8 @@ def _build(backend: Backend, layout: AnyLayout, distances: list[int]) -> Curve:
         "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),
         "rows": sum(len(context.branches) for context in arrangement.contexts),
         "window": backend.window,
-        **backend.identity,
         "inputs_sha256": digest.hexdigest()[:16],  # covers the tokenizer, the wording and a filler file's content
     }
-    return Curve(backend, arrangement.contexts, settings)
+    if taken := backend.identity.keys() & {"model", *settings}:
+        raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
+    return Curve(backend, arrangement.contexts, settings | backend.identity)

@@ -14,7 +14,7 @@ from ..text.rows import Branch, Context
 from .plan import Curve
 
 Key = tuple[Any, ...]  # an item's values of `_KEY`
-Missing = list[tuple[int, list[int]]]  # each context's number, and the places of its branches that have no score
+Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
 _KEY = (*LABELS, "distance", "example")
 
 
@@ -31,17 +31,16 @@ class Store:
         """
         held = self.folder.manifest
         self._items = {tuple(map(item.get, _KEY)): item for item in read_items(self._path)}
-        scored = {key[: len(LABELS)] for key, item in self._items.items() if item["status"] in SCORED}
-        was_changed = ITEMS in held.get("checksums", {}) and not self.folder.is_intact(ITEMS)
-        lost_some = was_changed or not self._path.exists()
-        kept = [curve for curve in held.get("curves", []) if _labels(curve) in scored or lost_some]
+        changed = ITEMS in held.get("checksums", {}) and not self.folder.is_intact(ITEMS)
+        binding = held.get("curves", [])
+        if self._path.exists() and not changed:
+            binding = self._forget_unscored(binding)
         backends = list(dict.fromkeys(curve.backend for curve in self.curves))
-        _keep_stored_names(backends, kept)
-        self._refuse_changes(kept)
-        self._items = {key: item for key, item in self._items.items() if key[: len(LABELS)] in scored}
-
-        if was_changed and not any(map(self.missing, self.curves)):  # lost lines are scored again, but none is lost
+        _keep_stored_names(backends, binding)
+        self._refuse_changes(binding)
+        if changed and not any(map(self.missing, self.curves)):  # a cut file lacks rows, so this one was edited
             raise Damaged(self._path, "Delete it, and the same command scores every row again.")
+
         manifest = {"seconds": 0.0, "scoring": {}} | held | facts
         manifest["name"] = ", ".join(backend.label for backend in backends)
         manifest["save_inputs"] = save_inputs or held.get("save_inputs", False)
@@ -54,15 +53,15 @@ class Store:
         found = []
         for context in curve.contexts:
             statuses = (self._items.get(_key(curve, branch), {}).get("status") for branch in context.branches)
-            if lacking := [place for place, status in enumerate(statuses) if status not in SCORED]:
+            if lacking := [index for index, status in enumerate(statuses) if status not in SCORED]:
                 found.append((context.number, lacking))
         return found
 
     def add(self, curve: Curve, scores: Iterable[tuple[int, int, Score]]) -> None:
         lines = []
-        for number, place, score in scores:
+        for number, index, score in scores:
             context = curve.contexts[number]
-            branch = context.branches[place]
+            branch = context.branches[index]
             labels = dict(zip(_KEY, _key(curve, branch), strict=True))
             labels |= {"context_id": number, "control": branch.distance is None}
             self._items[_key(curve, branch)] = labels | score.fields()
@@ -72,6 +71,12 @@ class Store:
     def rewrite(self) -> None:
         """Put the file in order, with each item once and no line cut short."""
         write_items(self._path, self._lines())
+
+    def _forget_unscored(self, curves: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """A curve without a single score holds nothing worth keeping, so its settings may be mended or dropped."""
+        scored = {key[: len(LABELS)] for key, item in self._items.items() if item["status"] in SCORED}
+        self._items = {key: item for key, item in self._items.items() if key[: len(LABELS)] in scored}
+        return [curve for curve in curves if _labels(curve) in scored]
 
     def _lines(self) -> Iterator[Item]:
         for curve in self.curves:

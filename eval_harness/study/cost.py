@@ -39,7 +39,7 @@ def estimate(runs: Sequence[Run], advance: Callable[[int, int], None]) -> list[C
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(_shape(run.settings), []).append(run)
-    costs, trained = [], set[str]()
+    costs, trained = list[Cost](), set[str]()
     for members in groups.values():
         advance(len(costs), len(groups))
         first = members[0]

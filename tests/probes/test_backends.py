@@ -1,10 +1,12 @@
-"""What every back end must do. A new one needs only an entry in `SETUPS`."""
+"""What every back end must do. A new one needs an entry in `SETUPS`."""
 
 import contextlib
 import inspect
+import re
 
 import pytest
 from language import save_language_model, tokenizer
+from support import ROOT
 from test_endpoint import server, solved
 
 from eval_harness import UsageError, probe
@@ -68,3 +70,13 @@ def test_the_options_of_other_back_ends_are_refused(backend):
 def test_every_option_has_a_flag():
     flags = inspect.signature(probe_command).parameters.keys() - {"context", "models", "out", "fail_under", "quiet"}
     assert flags == {*ProbeOptions.model_fields, *backend_options()}, "cli/probe.py lists a flag for each option"
+
+
+def test_the_example_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "oracle", None)  # so that it is removed afterwards
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)[1], {})
+    options = ROWS | {"tokenizer": tokenizer(), "out": tmp_path}
+    assert probe("toy", oracle_reach=0, **options).results["exact_match"].tolist() == [1, 0]
+    for model, reach in [("toy", 40), ("/another/toy", 0)]:
+        with pytest.raises(UsageError, match="with other settings"):
+            probe(model, oracle_reach=reach, **options)

@@ -24,7 +24,7 @@ class LogDecay(Encoding):
     def bias(self, query, key, frame):
         return -self.options.strength * frame.offsets.clamp(min=0).log1p()
 
-@register_task("sorted_copy")
+@register_task("plugin_sorted")
 class SortedCopy(DelayTask):
     def solve(self, source):
         return sorted(source)
@@ -72,7 +72,7 @@ def test_side_by_side_with_plug_ins_equals_one_at_a_time_from_the_resolved_study
     (tmp_path / "mine.py").write_text(PLUGIN)
     variants = {"mine": {"model.encoding": "log_decay"}, "skip": {"model.positions": "skip"}}
     study = write_study(
-        tmp_path, plugins=["mine.py"], variants=variants, sweep={"task.name": ["full_copy", "sorted_copy"]}
+        tmp_path, plugins=["mine.py"], variants=variants, sweep={"task.name": ["full_copy", "plugin_sorted"]}
     )
     status, output, _ = distgen("run", study, "--out", "first", "--jobs", 2)
     assert status == 0
