@@ -18,12 +18,17 @@ CANONICAL = {
     "full_copy_noise": "87e0d741d59853c30b92980cb72c430b6bdeb66f9bdea82492b45496aab9a2ca",
     "selective_copy_blank": "a787e8a675188f5c2cb23fd0c97b46b78bcc441b6aca5ad01b7e9bffaa21f582",
     "selective_copy_noise": "db7d3f39ec0ecb203866b392dcbf2f5f0a988d8bb0266b79c342c4bb8b39a3ee",
+    "stream_copy": "09047565e788c0e782390e180d02c8202e359a34efcf1dab6e1832a11a3c4eaa",
+    "stream_selective_copy": "c0d5bdeb614bfab4c5a7f95c59f27627d2c6cf209c2c025c7a8f514340431c02",
+    "stream_copy_mixed": "188166ce8f2a009fa9eedfb388010fd51879d8f308b0a9a6d56349d4535587c9",
+    "stream_selective_copy_mixed": "f2d83b3f0dc60788277a4ce6197f4bc6f33b883ad7c663daff3df3a318498c48",
 }
 
 
 @pytest.mark.slow
-def test_the_canonical_release_never_changes(tmp_path):
-    folder = export_dataset("delay-copy", out=tmp_path / "data", progress=False)
+@pytest.mark.parametrize("study", ["delay-copy", "paper-data"])
+def test_the_canonical_release_never_changes(study, tmp_path):
+    folder = export_dataset(study, out=tmp_path / "data", progress=False)
     for config, record in json.loads((folder / "distgen.json").read_text())["configs"].items():
         digest = hashlib.sha256()
         for split in ("test_in_band", "test_out_of_band", "validation", "train"):
