@@ -17,7 +17,7 @@ sweep:
   seed: [0, 1, 2, 3, 4]
 sizes:
   cpu:
-    model: {hidden_size: 64, intermediate_size: 128, num_attention_heads: 4, num_hidden_layers: 8, hidden_act: gelu, dropout: 0, initializer_range: 0.08}
+    model: {hidden_size: 64, intermediate_size: 128, num_attention_heads: 4, num_hidden_layers: 4, hidden_act: gelu, dropout: 0, initializer_range: 0.08}
     train: {steps: 5000, batch_size: 4, optimizer: soap, learning_rate: 3e-3, warmup_steps: 50, decay_fraction: 0.3, weight_decay: 0.01, max_grad_norm: 1}
     eval: {examples: 32}
     sweep: {seed: [0, 1, 2]}

@@ -11,6 +11,7 @@ from .errors import UsageError
 if TYPE_CHECKING:
     from .commands.audit import audit
     from .commands.catalog import catalog
+    from .commands.compare import compare
     from .commands.dataset import export_dataset
     from .commands.evaluate import evaluate_model
     from .commands.inspect import inspect_model
@@ -19,13 +20,16 @@ if TYPE_CHECKING:
     from .commands.report import write_report
     from .commands.run import run_study
     from .metrics import metric_path
+    from .probes.probe import Probe, register_probe
     from .results import Results, load_results
 
 __all__ = [
+    "Probe",
     "Results",
     "UsageError",
     "audit",
     "catalog",
+    "compare",
     "evaluate_model",
     "export_dataset",
     "inspect_model",
@@ -33,14 +37,17 @@ __all__ = [
     "metric_path",
     "probe",
     "push",
+    "register_probe",
     "run_study",
     "write_report",
 ]
 
 _HOMES = {
+    "Probe": "probes.probe",
     "Results": "results",
     "audit": "commands.audit",
     "catalog": "commands.catalog",
+    "compare": "commands.compare",
     "evaluate_model": "commands.evaluate",
     "export_dataset": "commands.dataset",
     "inspect_model": "commands.inspect",
@@ -48,6 +55,7 @@ _HOMES = {
     "metric_path": "metrics",
     "probe": "commands.probe",
     "push": "commands.push",
+    "register_probe": "probes.probe",
     "run_study": "commands.run",
     "write_report": "commands.report",
 }

@@ -55,7 +55,7 @@ def load_results(folder: StrPath) -> Results:
     folder = Path(folder)
     manifest = read_manifest(folder)
     try:
-        return read_tables(folder, manifest)
+        return _with_verdicts(read_tables(folder, manifest))
     except Damaged as damage:
         has_scores = (folder / (ITEMS if is_probe(manifest) else "runs")).exists()
         if not has_scores and manifest.get("finished", (folder / "results.csv").exists()):
@@ -118,6 +118,15 @@ def write_tables(results: Results, folder: Path) -> list[str]:
 def in_memory(results: Results) -> Results:
     """The same results, for when their folder is gone."""
     return replace(results, folder=None, _read_items=results.items.copy)
+
+
+def _with_verdicts(results: Results) -> Results:
+    """A probe's summary that has none gets them from its items. Without items, its `holds_to` has no test behind it."""
+    if not is_probe(results.manifest) or "verdict" in results.summary:
+        return results
+    if results.items["status"].isin(probes.SCORED).sum() == results.summary["scored"].sum():
+        return replace(results, summary=probes.tabulate_probe(results.manifest, results.items)[1])
+    return replace(results, summary=results.summary.assign(verdict="", holds_to=pd.NA))
 
 
 def _items(folder: Path, manifest: Manifest) -> pd.DataFrame:

@@ -16,7 +16,7 @@ import torch
 from distgen_hf import ENCODINGS, DistGenConfig
 from distgen_hf.model.modeling_distgen import language_model_class
 from distgen_hf.model.positions import POSITIONS
-from eval_harness.study.settings import dump_yaml
+from eval_harness.storage.yaml_text import dump_yaml
 
 ROOT = Path(__file__).parents[1]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}

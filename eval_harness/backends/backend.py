@@ -32,6 +32,7 @@ class Score:
     token_accuracy: float | None = None
     output: str | None = None  # what a server generated
     error: str | None = None
+    prediction: str | None = None  # the model's answer, without any thinking
 
     def __post_init__(self) -> None:
         if self.status in SCORED and self.exact_match is None:

@@ -15,7 +15,7 @@ from ..text.rows import Branch, Context
 from . import configs
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
 from .client import Client, Completion, Misconfigured, Refused, RequestFailed, public_url, require_openai
-from .grading import grade
+from .grading import grade, spoken
 
 SPARE_TOKENS = 4  # generated past the answer, to see that it ends there
 MAX_ERRORS_IN_A_ROW = 8
@@ -114,11 +114,12 @@ class Completions(Backend):
                 f"the server counted {reply.prompt_tokens} prompt tokens where we sent {branch.answer_start}, so it "
                 "truncates or has another tokenizer. Check --tokenizer, and the server's context size"
             )
-        candidates = [self.tokens.text(ids) for ids in context.candidates]
+        candidates = [self.tokens.answer_text(ids) for ids in context.candidates]
         right = grade(reply.text, self.tokens.text(branch.answer), candidates, cut_short=reply.cut_short)
         if right is None:
             return Score("unfinished", output=reply.text, error="it was still thinking. Raise --max-new-tokens")
-        return Score("ok" if reply.prompt_tokens else "unverified", right, output=reply.text)
+        prediction = spoken(reply.text, self.tokens.text(branch.answer), right=right)
+        return Score("ok" if reply.prompt_tokens else "unverified", right, output=reply.text, prediction=prediction)
 
     def _request(self, context: Context, branch: Branch) -> Completion:
         """Text, which every server takes, where it gives our tokens back. Otherwise the token ids themselves."""

@@ -26,5 +26,10 @@ def grade(output: str, answer: str, candidates: Collection[str] = (), *, cut_sho
     return not rest and following not in {_plain(other) for other in candidates} - {_plain(answer)}
 
 
+def spoken(output: str, answer: str, *, right: bool) -> str:
+    """The answer that `output` gives. A wrong one keeps all that follows the thinking, since that may be its fault."""
+    return _plain(answer) if right else _THINKING.sub("", output).strip()
+
+
 def _plain(text: str) -> str:
     return " ".join(text.strip(_DECORATION).rstrip(",").split())

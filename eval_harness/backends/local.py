@@ -12,13 +12,17 @@ from transformers import AutoModelForCausalLM
 from transformers.utils import cached_file
 
 from ..errors import UsageError
+from ..metrics.mistakes import CUT_SHORT
 from ..runtime.loading import load_whole, loading
 from ..runtime.ranks import describe_device
 from ..text.rows import Branch, Context
+from ..text.tokens import Ids
 from . import configs, passes
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
+from .decoding import greedy_answers
 
-Passes = Callable[[Any, Context, Sequence[Branch]], Iterator[Tensor]]
+Passes = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
+DECODING_PASSES, PLAIN_DECODING_PASSES = 16, 3  # for a wrong answer, after the one that scores it
 _TOLERANCE = {torch.float32: 5e-4, torch.float64: 5e-4, torch.float16: 0.05, torch.bfloat16: 0.3}  # of a logprob
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _AS_STORED = "as stored"
@@ -121,21 +125,30 @@ class LocalModel(Backend):
         for context, indices in work:
             indices = sorted(indices, key=lambda index: context.branches[index].cut)
             branches = [context.branches[index] for index in indices]
-            with torch.inference_mode():
-                logits = self._passes(self._model, context, branches)
-                scores = [self._score(each, branch) for each, branch in zip(logits, branches, strict=True)]
+            scores = self._score_branches(context, branches)
             yield [(context.number, index, score) for index, score in zip(indices, scores, strict=True)]
 
-    def _score(self, logits: Tensor, branch: Branch) -> Score:
+    @torch.inference_mode()
+    def _score_branches(self, context: Context, branches: list[Branch]) -> list[Score]:
+        more_passes = PLAIN_DECODING_PASSES if self._passes is passes.plain else DECODING_PASSES
+        scores = list[Score]()
+        for group, forward in self._passes(self._model, context, branches):
+            logits = forward(group)
+            answers = greedy_answers(forward, group, logits, context.candidates, more_passes)
+            scores += map(self._score, logits, group, answers)
+        return scores
+
+    def _score(self, logits: Tensor, branch: Branch, answer: Ids) -> Score:
         logprobs = _logprobs(logits, branch)
         if logprobs.isnan().any():
             raise Halted(f"its logits are NaN in {self.facts()['dtype']}. Try --dtype float32")
         right = logits.argmax(dim=-1).cpu() == torch.tensor(branch.answer)
         total = max(float(logprobs.sum()), torch.finfo(torch.float32).min)  # JSON has no infinity
-        return Score("ok", bool(right.all()), total, int(right.sum()) / len(right))
+        prediction = self.tokens.answer_text(answer) + CUT_SHORT * (len(answer) < len(branch.answer))
+        return Score("ok", bool(right.all()), total, int(right.sum()) / len(right), prediction=prediction)
 
     def _answer_logprobs(self, way: Passes, context: Context, branches: list[Branch]) -> Tensor:
-        logits = way(self._model, context, branches)
+        logits = (each for group, forward in way(self._model, context, branches) for each in forward(group))
         return torch.stack([_logprobs(each, branch) for each, branch in zip(logits, branches, strict=True)])
 
     def _obeys_positions(self, length: int) -> bool:
@@ -154,8 +167,8 @@ class LocalModel(Backend):
         branch = context.branches[0]
         query, answer = branch.query, branch.answer[:1]
         other = [token for token in query if token != answer[0]][:1]
-        rows = (Branch(0, None, None, 0, query, following) for following in (answer, other))
-        one, two = (next(passes.plain(self._model, Context(0, [], [], []), [row])).float() for row in rows)
+        rows = [Branch(0, None, None, 0, query, following) for following in (answer, other)]
+        one, two = (logits.float() for logits in passes.whole_rows(self._model, Context(0, [], [], [], []), rows))
         if (one - two).abs().max() > _TOLERANCE.get(self._weight.dtype, 0) * one.std():
             raise UsageError(f"{self.label} is not a causal language model: it sees the tokens that follow.")
 

@@ -1,9 +1,13 @@
-"""Three ways to get the logits at the answers of a context's rows, fastest first. All should give the same."""
+"""Three ways to get the logits at the answers of a context's rows, fastest first. All should give the same.
+
+Each yields groups of branches, with a forward pass that serves that group. It may be called again with other answers.
+"""
 
 import contextlib
 import copy
+import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,13 +17,15 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from ..text.rows import Branch, Context
 
 BRANCH_TOKENS = 512  # in one pass of `together`, which bounds its mask
+Forward = Callable[[Sequence[Branch]], Sequence[Tensor]]  # for each branch, (answer tokens, vocabulary) logits
+Groups = Iterator[tuple[Sequence[Branch], Forward]]
 
 
 def branches_per_pass(branch: Branch) -> int:
     return max(BRANCH_TOKENS // (len(branch.query) + len(branch.answer)), 1)
 
 
-def together(model: Any, context: Context, branches: Sequence[Branch]) -> Iterator[Tensor]:
+def together(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
     """Prefill once, then feed the branches side by side as one sequence.
 
     Each has the positions of its own row, and a mask lets it see only itself and the context up to its cut.
@@ -28,22 +34,26 @@ def together(model: Any, context: Context, branches: Sequence[Branch]) -> Iterat
     cache = _forward(model, context.ids[:prefix], [], use_cache=True)[1]
     if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers):
         raise ValueError("a recurrent state would run on from one branch into the next")
-    width = len(branches[0].query) + len(branches[0].answer) - 1
     size = branches_per_pass(branches[0])
     for first in range(0, len(branches), size):
-        group = branches[first : first + size]
-        owner, step = torch.arange(len(group)).repeat_interleave(width), torch.arange(width).repeat(len(group))
-        cuts = torch.tensor([branch.cut for branch in group])[owner]
-        own_past = (owner[:, None] == owner) & (step[:, None] >= step)
-        visible = torch.cat([torch.arange(prefix) < cuts[:, None], own_past], dim=1)
-        mask = torch.where(visible, 0, torch.finfo(model.dtype).min).to(model.dtype)
-        ids = [token for branch in group for token in (branch.query + branch.answer)[:-1]]
-        keep = (step >= len(group[0].query) - 1).nonzero()[:, 0].tolist()
-        inputs = {"attention_mask": mask[None, None], "position_ids": (cuts + step)[None]}
-        yield from _forward(model, ids, keep, _fork(cache), use_cache=True, **inputs)[0].chunk(len(group))
+        yield branches[first : first + size], functools.partial(_side_by_side, model, cache, prefix)
 
 
-def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Iterator[Tensor]:
+def _side_by_side(model: Any, cache: Any, prefix: int, group: Sequence[Branch]) -> Sequence[Tensor]:
+    width = len(group[0].query) + len(group[0].answer) - 1
+    owner = torch.arange(len(group)).repeat_interleave(width)
+    step = torch.arange(width).repeat(len(group))
+    cuts = torch.tensor([branch.cut for branch in group])[owner]
+    own_past = (owner[:, None] == owner) & (step[:, None] >= step)
+    visible = torch.cat([torch.arange(prefix) < cuts[:, None], own_past], dim=1)
+    mask = torch.where(visible, 0, torch.finfo(model.dtype).min).to(model.dtype)
+    ids = [token for branch in group for token in (branch.query + branch.answer)[:-1]]
+    keep = (step >= len(group[0].query) - 1).nonzero()[:, 0].tolist()
+    inputs = {"attention_mask": mask[None, None], "position_ids": (cuts + step)[None]}
+    return _forward(model, ids, keep, _fork(cache), use_cache=True, **inputs)[0].chunk(len(group))
+
+
+def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
     """Prefill once, then feed one branch at a time, leaving masks and positions to the model."""
     cache, filled = None, 0
     for branch in branches:
@@ -51,15 +61,24 @@ def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Iterato
             cache, filled = None, 0
         if branch.cut > filled:
             cache, filled = _forward(model, context.ids[filled : branch.cut], [], cache, use_cache=True)[1], branch.cut
-        ids = (branch.query + branch.answer)[:-1]
-        yield _forward(model, ids, range(len(branch.query) - 1, len(ids)), _fork(cache), use_cache=True)[0]
+        yield [branch], functools.partial(_after_cache, model, cache)
 
 
-def plain(model: Any, context: Context, branches: Sequence[Branch]) -> Iterator[Tensor]:
+def _after_cache(model: Any, cache: Any, group: Sequence[Branch]) -> Sequence[Tensor]:
+    (branch,) = group
+    ids = (branch.query + branch.answer)[:-1]
+    return [_forward(model, ids, range(len(branch.query) - 1, len(ids)), _fork(cache), use_cache=True)[0]]
+
+
+def plain(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
     """A pass over each whole row."""
     for branch in branches:
-        before_answer = branch.answer_start - 1
-        yield _forward(model, context.row(branch), range(before_answer, before_answer + len(branch.answer)))[0]
+        yield [branch], functools.partial(whole_rows, model, context)
+
+
+def whole_rows(model: Any, context: Context, group: Sequence[Branch]) -> Sequence[Tensor]:
+    places = (range(branch.answer_start - 1, branch.answer_start - 1 + len(branch.answer)) for branch in group)
+    return [_forward(model, context.row(branch), keep)[0] for branch, keep in zip(group, places, strict=True)]
 
 
 def _fork(cache: Any) -> Any:

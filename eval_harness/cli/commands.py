@@ -9,6 +9,7 @@ from typer import Argument, Option
 import eval_harness
 
 from .audit import audit
+from .compare import compare
 from .options import Out, Overrides, Quiet, StudyName, Trained
 from .output import print_cost, print_list, print_results, say
 from .probe import probe
@@ -94,6 +95,7 @@ def inspect(
 
 
 app.command()(probe)
+app.command()(compare)
 app.command()(audit)
 
 

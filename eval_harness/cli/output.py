@@ -37,6 +37,8 @@ def print_content(content: "Content", folder: Path | None) -> None:
     _print_table(content.table)
     for label, sentence in content.verdicts:
         say(f"{label}: {sentence.rstrip('.')}.")
+    for caveat in content.caveats:
+        say(caveat)
     for grid in [grid for grid in content.grids if not grid.long][:1]:
         say(f"\n{grid.title}")
         _print_table(grid.rows)

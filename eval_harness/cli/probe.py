@@ -19,9 +19,8 @@ Texts = list[str] | None
 def probe(
     context: typer.Context,
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids or folders, or a server's names.")],
-    probe: Annotated[
-        Texts, Option(help="key_value (default), full_copy, selective_copy, code, a list, or all.")
-    ] = None,
+    probe: Annotated[Texts, Option(help="key_value (default), others from `distgen list`, or a YAML file.")] = None,
+    plugin: Annotated[Texts, Option(metavar="FILE", help="A Python file that registers a probe.")] = None,
     context_length: Annotated[Texts, Option(help="Tokens in a row (default 1024). Several give a heat map.")] = None,
     distances: Annotated[Texts, Option(help="Such as 0,64,512 or 0-900:100. By default a grid that fits.")] = None,
     examples: Annotated[Number, Option(help="At each distance (default 32).")] = None,
@@ -30,7 +29,7 @@ def probe(
     data: Annotated[Text, Option(help="Your own records, in place of a built-in probe.")] = None,
     audit: Annotated[Text, Option(metavar="DIR", help="An audit's folder, whose band is shaded.")] = None,
     chat: Annotated[bool, Option("--chat", help="Use the model's chat template.")] = False,
-    filler: Annotated[Text, Option(help="prose, code, repeat, words, or a text file.")] = None,
+    filler: Annotated[Text, Option(help="prose, code, repeat, words, facts, or a text file.")] = None,
     shots: Annotated[Number, Option(help="Worked examples at the start; by default what the probe needs.")] = None,
     anchor: Annotated[Text, Option(help="What stays in place: query (default) or source.")] = None,
     isolated: Annotated[bool, Option("--isolated", help="One source in each context. Slower.")] = False,

@@ -28,9 +28,9 @@ from ..runtime.loading import quiet_libraries
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS, read_items, write_items
 from ..storage.text import read_text
+from ..storage.yaml_text import dump_yaml, parse_yaml, plain
 from ..study.expand import MAX_STUDY_BYTES
 from ..study.saved import load_model
-from ..study.settings import dump_yaml, parse_yaml, plain
 
 # An absolute path, or one that climbs out of its folder, that is not part of a URL or of a word.
 _LOCAL_PATH = re.compile(r"""(?<![\w./:<>~+-])(?:~|[A-Z]:|\.\.)?(?:[/\\][^\s/\\"',;:()<>]+)+[/\\](?=[\w.])""")

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from distgen_hf.model.encoding import ENCODINGS
@@ -13,14 +12,12 @@ from distgen_hf.tasks.task import TASKS
 from ..probes.probe import PROBES
 from ..storage.atomic import StrPath
 from ..study.expand import shipped_studies
-from ..study.plugins import find_plugins, load_plugin
-from ..study.settings import COMMAND_LINE, Setting
+from ..study.plugins import load_plugins
 
 
 def catalog(plugins: Iterable[StrPath] = ()) -> dict[str, dict[str, str]]:
     """Encodings, positions, tasks, probes and shipped studies: for each kind, every name and its description."""
-    for path in find_plugins(Setting(list(plugins), COMMAND_LINE), Path()):
-        load_plugin(path)
+    load_plugins(plugins)
     registries: dict[str, Registry[Any]] = {
         "encodings": ENCODINGS,
         "positions": POSITIONS,

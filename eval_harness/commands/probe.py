@@ -13,15 +13,18 @@ from ..backends.choice import make_backends
 from ..errors import UsageError
 from ..probes.options import parse_options
 from ..probes.plan import Curve, plan_curves
+from ..probes.rounds import rounds_for
 from ..probes.store import Missing, Store
 from ..progress import Bars, progress_bars
 from ..report.page import publish_results
 from ..results import Results
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath
+from ..storage.contexts import CONTEXTS
 from ..storage.folder import MANIFEST, output_folder
 from ..storage.items import ITEMS
 from ..storage.records import read_record
+from ..study.plugins import load_plugins
 from ..text.counting import TokenCounter
 
 Batches = Generator[list[tuple[int, int, Score]], None, None]
@@ -41,17 +44,21 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
     Raises:
         UsageError: For bad input, as early as it can be known. For an incomplete probe, see `Results.failed`.
     """
+    load_plugins(options.get("plugin") or ())
     settings, ranks = parse_options(options), Ranks()
     backends = make_backends(models, options, ranks)
     facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
     with progress_bars(progress and ranks.leads) as bars, output_folder(out, "probe") as folder:
-        store = Store(folder, plan_curves(backends, settings, bars))
+        # Rows are planned before the folder is made. `begin` checks it again, under its lock.
+        held_rounds, rounds = ranks.by_leader(lambda: rounds_for(settings.examples, folder.read_manifest()))
+        smaller = plan_curves(backends, settings, held_rounds, bars) if held_rounds not in ([], rounds) else []
+        store = Store(folder, plan_curves(backends, settings, rounds, bars), smaller)
         with ranks.on_leader(folder.locked(bars.say)):
-            ranks.by_leader(lambda: store.begin(facts, save_inputs=settings.save_inputs))
+            ranks.by_leader(lambda: store.begin(facts | {"rounds": rounds}, save_inputs=settings.save_inputs))
             for backend in backends:
                 _score_model(backend, store, ranks, bars)
             ranks.by_leader(store.rewrite)
-            return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS]))
+            return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS, CONTEXTS]))
 
 
 def default_folder(models: Sequence[str], options: dict[str, Any]) -> Path:

@@ -6,28 +6,30 @@ from typing import Any
 
 import pandas as pd
 
+from . import verdict
 from .scores import TOTALS, tabulate, totals
-from .summary import spans_that_hold
 
-KEPT = 0.9  # the share of its near score that a model must keep
 SCORED = ("ok", "unverified")  # an item with any other status is not counted, and is tried again
 LABELS = ["model", "probe", "context_length"]
 ITEM_COLUMNS = ["example", "context_id", "control", "status", "exact_match", "logprob", "token_accuracy"]
+ANSWER_COLUMNS = ["answer", "prediction", "mistake", "decoy", "decoy_distance"]
 _SETTINGS = ["prompt", "anchor", "filler", "shots", "decoys", "window"]
 _SUMMARY = [
     *("status", "signal", "near_distance", "near", "holds_to", "worst", "worst_distance", "mean", "ci_low", "ci_high"),
     *("floor", "floor_logprob", "chance", "exposed", "rows", "scored", "unverified", "error"),
 ]
-_SUMMARY_TYPES = dict.fromkeys(["near_distance", "holds_to", "worst_distance", "window"], "Int64")
+_COUNTS = ["near_distance", "holds_to", "worst_distance", "window", "drop_from", "drop_to", "examples_needed"]
+_SUMMARY_TYPES = dict.fromkeys(_COUNTS, "Int64") | {"signal": "boolean"}
 
 
 def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.DataFrame:
     """Items as a table that has every usual column, even where no item does. The last label is the axis."""
     table = pd.DataFrame(items)
     usual = [*labels, *ITEM_COLUMNS]
-    table = table.reindex(columns=[*usual, *(column for column in table if column not in usual)])
+    others = [column for column in table if column not in (*usual, *ANSWER_COLUMNS)]
+    table = table.reindex(columns=[*usual, *others, *ANSWER_COLUMNS])
     types = {labels[-1]: "Int64", "control": bool, "exact_match": "boolean", "logprob": float, "token_accuracy": float}
-    return table.astype(types)
+    return table.astype(types | {"decoy_distance": "Int64"})
 
 
 def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -44,6 +46,7 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
             rows = [row | {"in_band": band[0] <= row["distance"] <= band[1]} for row in rows]
         results += [labels | row for row in rows]
 
+        decoys = curve["decoys"] + curve.get("look_alikes", 0)
         facts = {
             "rows": curve["rows"],
             "exposed": " ".join(map(str, curve["exposed"])),
@@ -51,18 +54,23 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
             "unverified": int((scored["status"] == "unverified").sum()),
             "floor": controls["exact_match"].astype(float).mean(),
             "floor_logprob": controls["logprob"].mean(),
-            "chance": 1 / (curve["decoys"] + 1) if curve["decoys"] else math.nan,
+            "decoys": decoys,
+            "chance": 1 / curve.get("choices", decoys + 1) if decoys else math.nan,
         }
         if len(scored) == curve["rows"]:
             facts |= {"status": "done", "error": ""}
             facts |= _judge(rows, sourced, curve["exposed"], totals(controls), facts["chance"])
         else:
             first_error = next(iter(own["error"].dropna()), "") if "error" in own else ""
-            facts |= {"status": "incomplete", "error": manifest.get("halted", {}).get(curve["model"], first_error)}
+            facts |= {
+                "status": "incomplete",
+                "verdict": "",
+                "error": manifest.get("halted", {}).get(curve["model"], first_error),
+            }
         summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts)
     return (
         pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS]),
-        pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS]).astype(_SUMMARY_TYPES | {"signal": "boolean"}),
+        pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS]).astype(_SUMMARY_TYPES),
     )
 
 
@@ -86,14 +94,16 @@ def _judge(
     fair = [row for row in rows if row["distance"] not in exposed] or rows
     near, worst = fair[0], min(rows, key=lambda row: row["exact_match"])
     overall = totals(items[items["distance"].isin([row["distance"] for row in fair])])
-    curve = {row["distance"]: row["exact_match"] for row in rows}
-    spans = spans_that_hold(curve, KEPT * near["exact_match"]) if is_signal(near) else []
-    held = next((span for span in spans if near["distance"] in span), [])
-    return {
-        "signal": bool(held) or is_signal(overall),
+    onward = items[items["distance"] >= near["distance"]].pivot(
+        index="example", columns="distance", values="exact_match"
+    )
+    judged = verdict.judge(onward.to_numpy(float), list(onward.columns))
+    before_any_drop = totals(items[items["distance"].between(near["distance"], judged["holds_to"])])
+    signal = is_signal(near) or is_signal(overall) or (judged["verdict"] == "drop" and is_signal(before_any_drop))
+    return (judged if signal else {"verdict": "no_signal"}) | {
+        "signal": signal,
         "near_distance": near["distance"],
         "near": near["exact_match"],
-        "holds_to": held[-1] if held else None,
         "worst": worst["exact_match"],
         "worst_distance": worst["distance"],
         "mean": overall["exact_match"],

@@ -40,13 +40,8 @@ def reaches(score: float, threshold: float) -> bool:
     return score >= threshold - 1e-12
 
 
-def spans_that_hold(curve: Mapping[int, float], level: float) -> list[list[int]]:
-    """A curve *holds* a level over an unbroken span of tested distances, none of which scores below it."""
-    stretches = groupby(sorted(curve), key=lambda distance: reaches(curve[distance], level))
-    return [list(span) for holds, span in stretches if holds]
-
-
 def _reach(curve: Mapping[int, float], seen: set[int]) -> list[int]:
-    """The span with the most of the band; then the longest."""
-    spans = spans_that_hold(curve, LEARNED)
+    """Of the unbroken spans of tested distances that hold, the one with the most of the band; then the longest."""
+    stretches = groupby(sorted(curve), key=lambda distance: reaches(curve[distance], LEARNED))
+    spans = [list(span) for holds, span in stretches if holds]
     return max(spans, key=lambda span: (len(seen.intersection(span)), len(span)), default=[])

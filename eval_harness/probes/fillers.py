@@ -3,22 +3,38 @@
 import functools
 import random
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from distgen_hf.model.options import Component, Registry
 
 from ..errors import UsageError
 from ..storage.text import read_text
-from ..text.tokens import Ids, Tokens
-from .words import FILLER_WORDS
+from ..text.tokens import Ids
+from .probe import Probe
+from .words import FILLER_WORDS, PAYLOAD_WORDS
 
 MAX_FILE_BYTES = 16 * 2**20
 MIN_FILE_TOKENS = 20
 
 
+class Piece(NamedTuple):
+    ids: Ids
+    value: Ids | None = None  # if it is a fact that could be taken for the source
+
+
 class Filler(Component):
-    def __init__(self, tokens: Tokens) -> None:
-        self.tokens = tokens
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.tokens = probe, probe.tokens
+
+    def payload_words(self) -> list[str]:
+        """What the keys and values in its midst are made of."""
+        return PAYLOAD_WORDS
+
+    def fill(self, rng: random.Random, gaps: Sequence[int]) -> Iterator[list[Piece]]:
+        """For each gap of one context, pieces of exactly so many tokens."""
+        return ([Piece(self.take(rng, count))] for count in gaps)
 
     def unit(self, rng: random.Random) -> Ids:
         """A word, a sentence or a line."""
@@ -98,10 +114,10 @@ class Words(Filler):
 class TextFile(Filler):
     """Stretches of a user's text, each from a random word on. Its end runs on into its start."""
 
-    def __init__(self, tokens: Tokens, path: Path) -> None:
-        super().__init__(tokens)
+    def __init__(self, probe: Probe, path: Path) -> None:
+        super().__init__(probe)
         self._text = " " + read_text(path, max_bytes=MAX_FILE_BYTES).strip()
-        if len(tokens.user_text(self._text[:5000])) < MIN_FILE_TOKENS:
+        if len(self.tokens.user_text(self._text[:5000])) < MIN_FILE_TOKENS:
             raise UsageError(f"--filler {path}: has fewer than {MIN_FILE_TOKENS} tokens of text. Use a longer file.")
 
     @functools.cached_property
@@ -120,10 +136,10 @@ class TextFile(Filler):
         return ids[:count]
 
 
-def make_filler(choice: str, tokens: Tokens) -> Filler:
+def make_filler(choice: str, probe: Probe) -> Filler:
     """A filler by its name, or else a text file by its path."""
     if choice.lower() in FILLERS:
-        return FILLERS.find(choice)(tokens)
+        return FILLERS.find(choice)(probe)
     if not (path := Path(choice).expanduser()).is_file():
         raise UsageError(f"--filler {choice}: is neither a text file nor one of {', '.join(FILLERS)}.")
-    return TextFile(tokens, path)
+    return TextFile(probe, path)

@@ -6,8 +6,7 @@ class FullCopy(Probe):
     """Repeat a named list of five words."""
 
     intro = "Remember the lists in these notes."
-    source = " List {key}:{value}."
+    source = " List {key}: {value}."
     cue = " List {key}:"
     question = " Repeat list {key}."
     length = 5
-    shots = 3

@@ -6,8 +6,6 @@ class KeyValue(Probe):
     """Recall one fact among look-alike facts."""
 
     intro = "Remember the codes in these notes."
-    source = " Code {key} ={value}."
+    source = " Code {key} = {value}."
     cue = " Code {key} ="
     question = " What is code {key}?"
-    length = 2
-    shots = 3

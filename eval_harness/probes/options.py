@@ -14,8 +14,10 @@ from ..errors import UsageError
 from ..flags import Flags, flag
 from .payloads import MAX_SHOTS, MAX_SOURCES
 from .probe import PROBES
+from .wording import is_file_name
 
-_ONLY_BUILT_IN = ("probe", "filler", "decoys")
+BASIC_PROBES = ["code", "full_copy", "key_value", "selective_copy"]  # what `all` stands for
+_ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
 _ONLY_DATA = ("split", "subset", "context_column", "question_column", "answer_column", "evidence_column")
 
 
@@ -23,6 +25,7 @@ class ProbeOptions(Flags):
     """Each is a keyword of `eval_harness.probe`, and a flag of `distgen probe`. docs/probes.md describes them."""
 
     probe: list[str] = Field(default=["key_value"])
+    plugin: Any = None
     context_length: list[int] | None = None
     distances: Any = None
     examples: int = Field(default=32, ge=1, le=100_000)
@@ -46,11 +49,14 @@ class ProbeOptions(Flags):
     @field_validator("probe", mode="before")
     @classmethod
     def _name_probes(cls, given: Any) -> list[str]:
-        names = [name.strip() for item in ([given] if isinstance(given, str) else given) for name in item.split(",")]
+        names = []
+        for item in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+            listed = [item] if os.path.isfile(item) else [name.strip() for name in item.split(",")]
+            names += [each for name in listed for each in (BASIC_PROBES if name == "all" else [name])]
         try:
-            return list(PROBES) if "all" in names else list(dict.fromkeys(PROBES.find(name).name for name in names))
+            return list(dict.fromkeys(name if is_file_name(name) else PROBES.find(name).name for name in names))
         except OptionError as error:
-            raise ValueError(error.problem) from None
+            raise ValueError(f"{error.problem} Or give a YAML file, or a --plugin.") from None
 
     @field_validator("context_length", mode="before")
     @classmethod

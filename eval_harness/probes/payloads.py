@@ -1,12 +1,13 @@
 """The keys and values of a probe's examples."""
 
+import re
 from collections.abc import Iterable
 
 from ..errors import UsageError
 from .probe import Payload, Probe, seeded
-from .words import PAYLOAD_WORDS
 
-MAX_SOURCES = 32  # in one context, decoys included
+USUAL_SOURCES = 32  # in one context, decoys included, unless --decoys asks for more
+MAX_SOURCES = 128
 MAX_SHOTS = 16
 
 
@@ -14,15 +15,17 @@ class Payloads:
     """Examples in a ring, in which no `capacity` neighbours share a key or the first word of their value.
 
     So any stretch of the ring can share a context, and neither a query nor an answer is ever ambiguous. The ring
-    depends on the probe, the tokenizer, the seed and its size alone: every layout meets the same examples.
+    does not depend on the distances or the anchor: every layout meets the same examples.
     """
 
-    def __init__(self, probe: Probe, *, shots: int, seed: int) -> None:
+    def __init__(self, probe: Probe, words: list[str], *, shots: int, seed: int, sources: int) -> None:
         self._probe, self._seed = probe, seed
-        words = probe.tokens.equally_long([f" {word}" for word in PAYLOAD_WORDS])  # so that all sources are too
+        in_wording = set(re.findall(r"\w+", " ".join(probe.templates()).lower()))
+        words = [f" {word}" for word in words if word not in in_wording]
+        words = probe.tokens.equally_long(words)  # so that all sources are too
         seeded(seed, "words").shuffle(words)
         self._keys, self._values = words[: len(words) // 3], words[len(words) // 3 :]
-        self.capacity = min((len(self._keys) - shots) // 2 - 1, MAX_SOURCES)
+        self.capacity = min((len(self._keys) - shots) // 2 - 1, max(sources, USUAL_SOURCES))
         if self.capacity < probe.length:
             raise UsageError(f"the tokenizer of {probe.tokens.name} knows too few English words to build a probe.")
         self.shots = self.others([], shots, "shots")

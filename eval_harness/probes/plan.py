@@ -21,8 +21,9 @@ from ..text.rows import Context
 from ..text.tokens import Tokens
 from .layout import Layout
 from .options import ProbeOptions
-from .probe import PROBES
 from .records import RecordLayout, fitting_records
+from .rounds import arrange_rounds
+from .wording import find_probes
 
 AnyLayout = Layout | RecordLayout
 DEFAULT_CONTEXT = 1024
@@ -48,7 +49,9 @@ class Curve:
         return self.backend.label, self.settings["probe"], self.settings["context_length"]
 
 
-def plan_curves(backends: Sequence[Backend], options: ProbeOptions, bars: Bars) -> list[Curve]:
+def plan_curves(backends: Sequence[Backend], options: ProbeOptions, rounds: list[int], bars: Bars) -> list[Curve]:
+    """`rounds` take the place of `options.examples`."""
+    options = options.model_copy(update={"examples": sum(rounds)})
     lengths = options.context_length or [min([DEFAULT_CONTEXT, *(each.limit for each in backends if each.limit)])]
     for backend in backends:
         if backend.limit and lengths[-1] > backend.limit:
@@ -65,7 +68,7 @@ def plan_curves(backends: Sequence[Backend], options: ProbeOptions, bars: Bars) 
                 limits = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
                 raise UsageError(f"this probe is past the limit of {limits}. Use fewer examples or distances.")
             curves.append((backend, layout, distances))
-    return sorted((_build(*curve) for curve in curves), key=lambda curve: backends.index(curve.backend))
+    return sorted((_build(*curve, rounds) for curve in curves), key=lambda curve: backends.index(curve.backend))
 
 
 def _layouts(
@@ -73,8 +76,8 @@ def _layouts(
 ) -> Iterator[tuple[int, Sequence[AnyLayout]]]:
     """For each probe and context length, a layout for each model."""
     if options.data is None:
-        for name, length in itertools.product(options.probe, lengths):
-            yield length, [Layout(PROBES[name](tokens), options, length) for tokens in readers]
+        for kind, length in itertools.product(find_probes(options.probe), lengths):
+            yield length, [Layout(kind(tokens), options, length) for tokens in readers]
         return
     named = {part: getattr(options, f"{part}_column") for part in ("context", "question", "answer", "evidence")}
     data, sample = Data(options.data, Columns(**named), options.split, options.subset), Sample(options.seed)
@@ -125,8 +128,13 @@ def _distances(layouts: Sequence[AnyLayout], options: ProbeOptions, *, must_fit:
     return fitting
 
 
-def _build(backend: Backend, layout: AnyLayout, distances: list[int]) -> Curve:
-    options, arrangement, digest = layout.options, layout.arrange(distances), hashlib.sha256()
+def _build(backend: Backend, layout: AnyLayout, distances: list[int], rounds: list[int]) -> Curve:
+    options, digest = layout.options, hashlib.sha256()
+    # A record's rows are the same however many others there are, so records need no rounds.
+    if isinstance(layout, Layout) and len(rounds) > 1:
+        arrangement = arrange_rounds(layout, distances, rounds)
+    else:
+        arrangement = layout.arrange(distances)
     for context in arrangement.contexts:
         for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
             digest.update(np.array(ids, "<i4").tobytes())
@@ -145,6 +153,7 @@ def _build(backend: Backend, layout: AnyLayout, distances: list[int]) -> Curve:
         "shots": layout.shots,
         "seed": options.seed,
         "decoys": arrangement.decoys,
+        **({"look_alikes": look_alikes} if (look_alikes := arrangement.look_alikes) else {}),
         "paired": arrangement.paired,
         "exposed": arrangement.exposed,
         "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),

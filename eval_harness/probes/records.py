@@ -20,7 +20,7 @@ from ..errors import UsageError
 from ..text.counting import TokenCounter
 from ..text.rows import Branch, Context
 from ..text.tokens import Ids, Tokens
-from .layout import Arrangement
+from .arrangement import Arrangement
 from .options import ProbeOptions
 from .probe import seeded
 
@@ -200,11 +200,11 @@ class RecordLayout:
                 span = len(head), len(head) + len(pieces.source)
                 branches = [Branch(record.number, d, span, span[1] + d, pieces.query, pieces.answer) for d in group]
                 ids = head + pieces.source + (pieces.tail + after)[:gap]
-                contexts.append(Context(len(contexts), ids, branches, [pieces.answer]))
+                contexts.append(Context(len(contexts), ids, branches, [pieces.answer], [span]))
             # The control is the last row again, with filler in place of the source and its sentence.
             ids = (pieces.opening + after)[: len(ids)]
             control = Branch(record.number, None, None, branches[-1].cut, pieces.query, pieces.answer)
-            contexts.append(Context(len(contexts), ids, [control], []))
+            contexts.append(Context(len(contexts), ids, [control], [], []))
         return Arrangement(contexts, decoys=0, paired=True)
 
     def facts(self, distances: Sequence[int]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ class SelectiveCopy(Probe):
     """Repeat the three words of a named list, leaving out the numbers between them."""
 
     intro = "Each list is repeated without its numbers."
-    source = " List {key}:{value}."
+    source = " List {key}: {value}."
     cue = " List {key}:"
     question = " Repeat list {key} without its numbers."
     length = 3

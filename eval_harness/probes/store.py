@@ -1,5 +1,6 @@
 """A probe's output folder: which curves it holds, and their items, which are saved as they finish."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
 from ..metrics.probes import LABELS, SCORED
+from ..storage.contexts import CONTEXTS, StoredContext, write_contexts
 from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, Item, append_items, read_items, write_items
 from ..storage.records import differences
 from ..text.rows import Branch, Context
+from .mistakes import diagnose
 from .plan import Curve
 
 Key = tuple[Any, ...]  # an item's values of `_KEY`
@@ -19,8 +22,9 @@ _KEY = (*LABELS, "distance", "example")
 
 
 class Store:
-    def __init__(self, folder: OutputFolder, curves: Sequence[Curve]) -> None:
-        self.folder, self.curves = folder, curves
+    def __init__(self, folder: OutputFolder, curves: Sequence[Curve], smaller: Sequence[Curve] = ()) -> None:
+        """`smaller` are the same curves with as many examples as the folder holds, if that is fewer."""
+        self.folder, self.curves, self._smaller = folder, curves, smaller
         self._path = folder.path / ITEMS
         self._items: dict[Key, Item] = {}  # without their inputs, which the curves can give again
 
@@ -47,6 +51,9 @@ class Store:
         manifest["curves"] = [curve.record for curve in self.curves]
         self.folder.begin(manifest)
         self.rewrite()
+        distinct = {curve.settings["inputs_sha256"]: curve for curve in self.curves}.values()
+        texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
+        write_contexts(self.folder.path / CONTEXTS, texts)
 
     def missing(self, curve: Curve) -> Missing:
         """Errors are tried again."""
@@ -64,7 +71,9 @@ class Store:
             branch = context.branches[index]
             labels = dict(zip(_KEY, _key(curve, branch), strict=True))
             labels |= {"context_id": number, "control": branch.distance is None}
-            self._items[_key(curve, branch)] = labels | score.fields()
+            item = self._items[_key(curve, branch)] = labels | score.fields()
+            if score.prediction is not None and not score.exact_match:
+                item |= diagnose(score.prediction, context, branch, curve.backend.tokens)
             lines.append(self._line(curve, context, branch))
         append_items(self._path, lines)
 
@@ -86,16 +95,31 @@ class Store:
 
     def _line(self, curve: Curve, context: Context, branch: Branch) -> Item:
         inputs = context.inputs(branch) if self.folder.manifest["save_inputs"] else {}
-        return self._items[_key(curve, branch)] | inputs
+        known = {"context_id": context.number, "answer": curve.backend.tokens.answer_text(branch.answer)}
+        return self._items[_key(curve, branch)] | known | inputs
 
     def _refuse_changes(self, kept: list[dict[str, Any]]) -> None:
         wanted = {curve.key: curve.record for curve in self.curves}
+        smaller = {curve.key: curve.record for curve in self._smaller}
         for old in kept:
             holds = "{} holds {probe} of {model} at context length {context_length}".format(self.folder.path, **old)
             if (new := wanted.get(_labels(old))) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
-            if gaps := differences(old, new):
+            grown_from = smaller.get(_labels(old), new) | {"distances": new["distances"]}
+            if differences(old, new) and (gaps := differences(old, grown_from)):
                 raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")
+
+
+def _as_text(curve: Curve, context: Context) -> StoredContext:
+    tokens = curve.backend.tokens
+    edges = sorted({0, *itertools.chain(*context.spans), *(branch.cut for branch in context.branches)})
+    pieces = [(start, tokens.piece_text(context.ids[start:end])) for start, end in itertools.pairwise(edges)]
+    rows = [
+        {"distance": each.distance, "example": each.example, "cut": each.cut, "query": tokens.piece_text(each.query)}
+        for each in context.branches
+    ]
+    key = {"inputs_sha256": curve.settings["inputs_sha256"], "context_id": context.number}
+    return key | {"pieces": pieces, "spans": context.spans, "rows": rows}
 
 
 def _keep_stored_names(backends: Sequence[Backend], kept: list[dict[str, Any]]) -> None:

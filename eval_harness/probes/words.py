@@ -27,6 +27,11 @@ tube tunnel turkey turtle uncle valley van village vine violin wagon wall watch 
 wind window wine wing wire wolf wood wool worm yard zinc zoo
 """.split()
 
+NAMES = """
+Adam Alan Alex Alice Amy Anna Ben Carl Dan David Emily Emma Eric Eva Frank Fred George Helen Henry Ian Jack James
+Jane John Julia Kate Laura Leo Lisa Lucy Maria Martin Mary Max Nina Oscar Paul Peter Ruth Sam Sara Simon Tom Victor
+""".split()
+
 FILLER_WORDS = """
 about above across after again against almost alone along already also although always among another around away
 back became because before began behind being below beside best better between beyond both brief bright broad busy

@@ -23,6 +23,7 @@ class Content:
     notes: list[str] = field(default_factory=list)  # how to read it
     grids: list[Grid] = field(default_factory=list)
     command: str | None = None  # what to run next
+    caveats: list[str] = field(default_factory=list)  # those of the notes that a terminal shows too
 
 
 def number(value: Any, digits: int = 2) -> str:

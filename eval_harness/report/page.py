@@ -12,6 +12,8 @@ from ..results import Results, in_memory, is_probe, tabulate_folder, write_table
 from ..storage.atomic import write_file
 from ..storage.folder import Manifest, OutputFolder, package_versions
 from ..storage.runs import Outcome
+from ..storage.tables import write_table
+from . import comparison
 from .content import Content
 from .probe import probe_content
 from .probe_figures import probe_figures
@@ -35,6 +37,9 @@ def publish_results(
 def save_results(results: Results, folder: OutputFolder, files: Iterable[str]) -> Results:
     """Write the tables and the report, and finish the folder. `files` are its others that get a checksum."""
     written = write_tables(results, folder.path) + draw_report([results], folder.path)
+    if is_probe(results.manifest) and len(compared := comparison.within_probe([results])):
+        write_table(folder.path / comparison.TABLE, compared)
+        written.append(comparison.TABLE)
     folder.finish({}, [*files, *written])
     return replace(results, manifest=folder.manifest)
 

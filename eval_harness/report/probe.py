@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.probes import KEPT
 from ..results import Results
+from . import verdict
+from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
 from .series import folder_prefixes
 
@@ -21,9 +22,7 @@ _NOTES = [
     "the share of answers that are right in every token. Intervals are 95% Wilson intervals, clustered by context.",
     "The floor is the score when the source is not in the context. Decoys are the other sources that a query faces, "
     "and chance is the score of picking any source's value. A signal is a score above both, with 95% confidence.",
-    "Near is the score at the smallest distance with a decoy after its source. A model holds up to the last "
-    f"distance before its score first falls below {KEPT:.0%} of that. With few examples, one unlucky distance ends "
-    "the span early.",
+    verdict.NOTE,
 ]
 
 
@@ -41,11 +40,12 @@ def probe_content(folders: Sequence[Results]) -> Content:
     verdicts, table, notes = [], [], list(_NOTES)
     for row in summary.to_dict("records"):
         key = row["model"], row["probe"], row["context_length"]
-        verdicts.append(("{}, {}, context {}".format(*key), verdict(row, farthest.get(key))))
+        verdicts.append(("{}, {}, context {}".format(*key), verdict.describe_verdict(row, farthest.get(key))))
         table.append(_cells(row))
         notes += [_ANCHORS[row["anchor"]], _setting(row)]
         if not pd.isna(row["window"]) and row["window"] < row["context_length"]:
             notes.append(f"Some layers of {row['model']} see only the last {row['window']:.0f} tokens (dash-dotted).")
+    verdicts += comparison_verdicts(within_probe(folders))
     for manifest in (each.manifest for each in folders):
         notes += [note for curve in manifest["curves"] if "data" in curve for note in _data_notes(curve)]
         if band := manifest.get("band"):
@@ -67,26 +67,6 @@ def probe_content(folders: Sequence[Results]) -> Content:
         without_constant(table, ["model", "probe", "context"]),
         list(dict.fromkeys(notes)),
     )
-
-
-def verdict(row: dict[Any, Any], farthest: int | None) -> str:
-    if row["status"] != "done":
-        why = f" ({row['error']})" if row["error"] else ""
-        return f"incomplete, with {row['scored']} of {row['rows']} rows scored{why}. The same command continues it"
-    if not row["signal"]:
-        chance = "" if pd.isna(row["chance"]) else f", chance {row['chance']:.2f}"
-        words = f"no signal above the floor (mean {row['mean']:.2f}, floor {row['floor']:.2f}{chance})"
-    elif pd.isna(row["holds_to"]):
-        words = f"no signal at the nearest distance ({row['near']:.2f}), but a mean of {row['mean']:.2f} over all"
-    else:
-        end = ", the largest tested" if row["holds_to"] == farthest else ""
-        words = f"holds {KEPT:.0%} of its near score ({row['near']:.2f}) up to distance {row['holds_to']:.0f}{end}"
-    if exposed := row["exposed"].split():
-        shown = ", ".join(exposed) if len(exposed) <= 4 else f"{exposed[0]} and {len(exposed) - 1} others"
-        words += f"; at distance {shown} the source is always the first or last one, and can be found without its key"
-    if row["unverified"]:
-        words += f"; the server counted no tokens for {row['unverified']} rows, so their length is unverified"
-    return words
 
 
 def _data_notes(curve: dict[str, Any]) -> list[str]:
@@ -112,6 +92,7 @@ def _cells(row: dict[Any, Any]) -> dict[str, str]:
         "probe": row["probe"],
         "context": str(row["context_length"]),
         "near": f"{row['near']:.2f} at {row['near_distance']:.0f}" if done else row["status"],
+        "verdict": row["verdict"].replace("_", " "),
         "holds to": number(row["holds_to"], 0),
         "worst": f"{row['worst']:.2f} at {row['worst_distance']:.0f}" if done else "",
         "mean": f"{row['mean']:.2f} ({row['ci_low']:.2f}-{row['ci_high']:.2f})" if done else "",

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..results import Results
+from .comparison import comparison_figures, within_probe
 from .plot import SHARE, Guide, Line, Panel, Shade, plot
 from .probe import probe_tables
 from .style import COLOURS, Picture, finish, house_style, wrapped
@@ -33,7 +34,7 @@ def probe_figures(folders: Sequence[Results]) -> list[Picture]:
             pictures.append(Picture("heatmap", _heat_maps(results), caption))
         if results["logprob"].notna().any():
             pictures.append(Picture("logprob", _curves(results, summary, bands, "logprob"), captions["logprob"]))
-    return pictures
+    return pictures + comparison_figures(within_probe(folders))
 
 
 def _curves(results: pd.DataFrame, summary: pd.DataFrame, bands: list[tuple[int, int]], column: str) -> bytes:

@@ -27,7 +27,7 @@ Manifest = dict[str, Any]
 # In a folder without a manifest, these are someone else's.
 _OUR_NAMES = (
     *("study.yaml", "runs", "items.jsonl", "results.csv", "summary.csv", "training.csv", "report.html"),
-    *("distances.csv", "against.csv", "problems.csv", "attention.csv"),
+    *("distances.csv", "against.csv", "problems.csv", "attention.csv", "compare.csv"),
 )
 
 
@@ -41,7 +41,7 @@ class OutputFolder:
     def locked(self, say: Callable[[str], None]) -> Iterator[None]:
         """Make the folder, hold it against other commands, and read its manifest."""
         with lock(self.path, lambda: say(f"Waiting for another command that is writing to {self.path}.")):
-            self.manifest = self._read_manifest()
+            self.manifest = self.read_manifest()
             yield
 
     def begin(self, manifest: Manifest) -> None:
@@ -83,7 +83,7 @@ class OutputFolder:
         write_record(self.path / MANIFEST, {"kind": self.kind} | manifest)
         self.manifest = read_record(self.path / MANIFEST)
 
-    def _read_manifest(self) -> Manifest:
+    def read_manifest(self) -> Manifest:
         if (self.path / MANIFEST).is_file():
             manifest = read_record(self.path / MANIFEST)
             if (kind := manifest.get("kind")) != self.kind:

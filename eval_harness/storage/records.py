@@ -53,11 +53,11 @@ def has_checksum(path: Path, expected: str | None) -> bool:
     return path.is_file() and checksum(path) == expected
 
 
-def differences(there: Any, here: Any, *, key: str = "") -> list[str]:
+def differences(there: Any, here: Any, *, key: str = "", places: tuple[str, str] = ("there", "here")) -> list[str]:
     """Each setting in which a folder's record differs from a command's, in words."""
     if not (isinstance(there, dict) and isinstance(here, dict)):
-        return [] if there == here else [f"{key} is {there!r} there and {here!r} here"]
+        return [] if there == here else [f"{key} is {there!r} {places[0]} and {here!r} {places[1]}"]
     found = []
     for name in dict.fromkeys([*there, *here]):
-        found += differences(there.get(name), here.get(name), key=f"{key}.{name}".lstrip("."))
+        found += differences(there.get(name), here.get(name), key=f"{key}.{name}".lstrip("."), places=places)
     return found

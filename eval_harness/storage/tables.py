@@ -33,6 +33,7 @@ _TEXT = {
     "filler",
     "level",
     "measure",
+    "verdict",
 }
 _FLAGS = {"true": True, "false": False, "": None}
 

@@ -13,23 +13,13 @@ from distgen_hf.model.options import OptionError, UnknownName
 from ..errors import UsageError
 from ..storage.atomic import StrPath
 from ..storage.text import read_text
+from ..storage.yaml_text import COMMAND_LINE, parse_yaml
 from .layers import Layers, override, read_layers, read_size, split_variant
 from .plugins import load_plugin, plugin_hint
 from .resolve import resolve
 from .runs import Run, name_run
 from .schema import RunSettings
-from .settings import (
-    COMMAND_LINE,
-    Overrides,
-    Setting,
-    Settings,
-    flatten,
-    nest,
-    overlap,
-    overlay,
-    parse_overrides,
-    parse_yaml,
-)
+from .settings import Overrides, Setting, Settings, flatten, nest, overlap, overlay, parse_overrides
 
 MAX_RUNS = 10_000
 MAX_STUDY_BYTES = 2**20

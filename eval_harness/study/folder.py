@@ -16,10 +16,10 @@ from ..storage.atomic import make_folder, write_file
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.records import differences, read_record
 from ..storage.runs import Outcome, RunFolder
+from ..storage.yaml_text import dump_yaml
 from .expand import Study
 from .plugins import fingerprint, plugins_used, refuse_edited_plugins
 from .runs import Run, describe
-from .settings import dump_yaml
 
 Described = dict[str, Any]  # a run as the manifest records it
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+from ..storage.yaml_text import COMMAND_LINE, plain
 from .plugins import find_plugins
-from .settings import COMMAND_LINE, Setting, Settings, entries, flatten, overlap, overlay, plain
+from .settings import Setting, Settings, entries, flatten, overlap, overlay
 
 _VARIANT_KEY = re.compile(r"(.+?)\.((?:task|model|train|eval|seed|dataset|sweep)\b.*)")
 

@@ -14,8 +14,8 @@ from ..report.series import Series
 from ..runtime.loading import quiet_libraries
 from ..storage.atomic import staged_folder
 from ..storage.runs import Outcome, RunFolder
+from ..storage.yaml_text import dump_yaml
 from .runs import Run, describe
-from .settings import dump_yaml
 
 
 def save_model(model: DistGenLanguageModel, run: Run, outcome: Outcome, folder: RunFolder) -> None:

@@ -1,7 +1,8 @@
-"""Users' own Python files, which register encodings and tasks when they are run."""
+"""Users' own Python files, which register encodings, tasks and probes when they are run."""
 
 import hashlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,8 @@ from distgen_hf.model.positions import POSITIONS
 from distgen_hf.tasks.task import TASKS
 
 from ..errors import UsageError
+from ..storage.atomic import StrPath
+from ..storage.yaml_text import COMMAND_LINE
 from .settings import Setting
 
 MODULE_PREFIX = "distgen_plugin_"
@@ -62,6 +65,13 @@ def find_plugins(setting: Setting | None, folder: Path) -> list[Path]:
     if len({path.name for path in paths}) < len(paths):
         raise UsageError(f"{setting.place}: plugins: two files have the same name. Rename one.")
     return paths
+
+
+def load_plugins(files: StrPath | Iterable[StrPath]) -> None:
+    """Those of `--plugin`."""
+    listed = [files] if isinstance(files, str | os.PathLike) else list(files)
+    for path in find_plugins(Setting(listed, COMMAND_LINE), Path()):
+        load_plugin(path)
 
 
 def load_plugin(path: Path) -> None:

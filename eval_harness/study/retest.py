@@ -16,13 +16,14 @@ from ..errors import UsageError
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
 from ..storage.records import differences
+from ..storage.yaml_text import COMMAND_LINE
 from .expand import load_study, located
 from .plugins import find_plugins, load_plugin
 from .resolve import fitted
 from .runs import Run, describe, name_run
 from .saved import load_model, model_name
 from .schema import MODEL_KEYS, Train, section
-from .settings import COMMAND_LINE, Setting, flatten
+from .settings import Setting, flatten
 
 
 def open_test(

@@ -1,9 +1,12 @@
 """Rows that share a context: what the layout makes, and what a back end scores."""
 
+import bisect
 from dataclasses import dataclass
 from typing import Any
 
 from .tokens import Ids
+
+Span = tuple[int, int]  # of tokens, half-open
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,7 @@ class Branch:
 
     example: int
     distance: int | None  # None for a control, whose source is not in the context
-    source_span: tuple[int, int] | None
+    source_span: Span | None
     cut: int
     query: Ids
     answer: Ids
@@ -28,12 +31,17 @@ class Context:
     ids: Ids
     branches: list[Branch]
     candidates: list[Ids]  # the answers to all the sources in it, in order
+    spans: list[Span]  # where each of those sources lies
+
+    def visible(self, branch: Branch) -> int:
+        """How many of the sources lie before the branch's query."""
+        return bisect.bisect_right(self.spans, branch.cut, key=lambda span: span[1])
 
     def row(self, branch: Branch) -> Ids:
         return self.ids[: branch.cut] + branch.query + branch.answer + self.ids[branch.cut :]
 
     def inputs(self, branch: Branch) -> dict[str, Any]:
-        """What anyone needs to check the row's score. Spans are half-open."""
+        """What anyone needs to check the row's score."""
         return {
             "input_ids": self.row(branch),
             "source_span": branch.source_span,

@@ -29,6 +29,7 @@ class Tokens:
         self.automatic: Ids = full[: full.index(self._anchor[0])]  # what it puts before any text: BOS, or nothing
         self._head, self.turn = self._chat_frame() if chat else ("", "")
         self.piece = functools.cache(self._piece)
+        self._answer_text = functools.lru_cache(2**16)(lambda ids: self.piece_text(list(ids)).removeprefix(" "))
 
     def opening(self, text: str) -> Ids:
         """The start of a row: its special tokens or chat header, then `text`."""
@@ -44,6 +45,13 @@ class Tokens:
 
     def text(self, ids: Ids) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def piece_text(self, ids: Ids) -> str:
+        """The inverse of `piece`: it keeps the space that some tokenizers drop at the start of a text."""
+        return self.text(self._anchor + ids).removeprefix(self.text(self._anchor))
+
+    def answer_text(self, ids: Ids) -> str:
+        return self._answer_text(tuple(ids))
 
     def equally_long(self, texts: list[str]) -> list[str]:
         """The largest set of these texts that take equally many tokens."""

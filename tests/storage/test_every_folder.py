@@ -13,7 +13,7 @@ import pytest
 from language import save_language_model, tokenizer
 from support import ROOT, TINY, wait_for
 
-from eval_harness import UsageError, audit, evaluate_model, export_dataset, inspect_model, probe, run_study
+from eval_harness import UsageError, audit, compare, evaluate_model, export_dataset, inspect_model, probe, run_study
 from eval_harness.storage.folder import lock
 from eval_harness.storage.records import checksum
 
@@ -27,6 +27,7 @@ COMMANDS = {
     "inspect": lambda out, model, _: inspect_model(model, {"eval.distances": [3, 9]}, out=out, progress=False),
     "probe": lambda out, _, llm: probe(llm, out=out, progress=False, **PROBE),
     "audit": lambda out, _, __: audit(ROOT / "examples/records.jsonl", tokenizer=tokenizer(), out=out, progress=False),
+    "compare": lambda out, model, _: compare(model.parent, model.parent, out=out),
     "dataset": lambda out, _, __: export_dataset(TINY, TWO_FILLERS, out=out, progress=False),
 }
 TIMED = ("manifest.json", "result.json", "summary.csv", "report.html")  # they hold seconds, or the folder's name

@@ -1,0 +1,123 @@
+"""Which curves of two folders can be compared, and their items side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from ..errors import UsageError
+from ..storage.records import differences
+from .axes import axis_of
+from .probes import SCORED, items_of_curve
+
+# If these differ, a probe asks something else, however alike its examples are.
+_PROBE_SETTINGS = (
+    "seed",
+    "prompt",
+    "anchor",
+    "isolated",
+    "filler",
+    "shots",
+    "decoys",
+    "data",
+    "records",
+    "wording_sha256",
+)
+_BY_RECORD = "The rows differ in their tokens, as with another tokenizer, so items are paired by their record."
+_BY_EXAMPLE = (
+    "The rows differ in their tokens, as with another tokenizer or other --examples, so items are paired by their "
+    "example's number. An example may then have other words in each: the intervals hold, but gained and lost say "
+    "little."
+)
+_OTHER_BAND = "The bands differ, and with them the earlier episodes of a row. Items are paired by their source."
+_ONE_RUN = "Each side is one trained model. The intervals cover the choice of examples, not that of the seed."
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's items on one kind of rows."""
+
+    name: str
+    labels: dict[str, Any]  # curves with other labels are never compared
+    settings: dict[str, Any]  # must be equal
+    rows: str  # the same where the rows are, token for token
+    items: pd.DataFrame  # the axis, example, context_id and exact_match
+    if_rows_differ: str
+    seed: int | None = None  # of a trained model
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Paired:
+    a: str
+    b: str
+    labels: dict[str, Any]
+    items: pd.DataFrame  # the axis first, then example, and context_id and exact_match with _a and _b
+    notes: list[str] = field(default_factory=list)
+
+
+def probe_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Scored]:
+    """Those that are complete."""
+    found = []
+    for curve in manifest["curves"]:
+        own = items_of_curve(items, curve)
+        if (own["status"].isin(SCORED)).sum() == curve["rows"]:
+            labels = {key: curve[key] for key in ("probe", "context_length")}
+            settings = {key: curve.get(key) for key in _PROBE_SETTINGS}
+            sourced = own.loc[~own["control"], ["distance", "example", "context_id", "exact_match"]]
+            note = _BY_RECORD if "data" in curve else _BY_EXAMPLE
+            found.append(Scored(curve["model"], labels, settings, curve["inputs_sha256"], sourced, note))
+    return found
+
+
+def run_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Scored]:
+    """Those of the runs that have items."""
+    axis, found = axis_of(manifest), []
+    for name, own in items.groupby("run", sort=False):
+        run = manifest["runs"][name]["settings"]
+        labels = {"task": run["task"]["name"], "context_length": run["task"].get("context_length")}
+        settings = {"task": run["task"], "eval": {"seed": run["eval"]["seed"]}}
+        columns = own[[axis.name, "example", "context_id", "exact_match"]]
+        rows = axis.band(run) if run["task"].get("layout") == "packed" else ""
+        found.append(Scored(str(name), labels, settings, rows, columns, _OTHER_BAND, run["seed"], (_ONE_RUN,)))
+    return found
+
+
+def pair_curves(a: Sequence[Scored], b: Sequence[Scored]) -> list[Paired]:
+    """Every kind of rows that both sides have."""
+    pairs = []
+    for labels in {str(each.labels): each.labels for each in a}.values():
+        ours, theirs = ([each for each in side if each.labels == labels] for side in (a, b))
+        if theirs:
+            pairs += [side_by_side(*pair) for pair in _partners(ours, theirs)]
+    if not pairs:
+        first, second = (", ".join(map(str, side[0].labels.values())) for side in (a, b))
+        raise UsageError(f"A has {first} and B has {second}, so they share no rows. Test both on the same ones.")
+    return pairs
+
+
+def _partners(a: list[Scored], b: list[Scored]) -> list[tuple[Scored, Scored]]:
+    """One against each of several, or else those of one name, or else those of one seed."""
+    if len(a) == 1 or len(b) == 1:
+        return [(first, second) for first in a for second in b]
+    for key in ("name", "seed"):
+        ours, theirs = ({getattr(each, key): each for each in side} for side in (a, b))
+        if len(ours) == len(a) and len(theirs) == len(b) and ours.keys() == theirs.keys():
+            return [(ours[value], theirs[value]) for value in ours]
+    names = " and ".join(", ".join(each.name for each in side[:3]) for side in (a, b))
+    raise UsageError(f"both sides have several models, of other names ({names}). Give one as A, such as OUT/runs/RUN.")
+
+
+def side_by_side(a: Scored, b: Scored) -> Paired:
+    both = f"{a.name} and {b.name}"
+    if gaps := differences(a.settings, b.settings, places=("in A", "in B")):
+        raise UsageError(f"{both} were tested on other rows ({gaps[0]}). Test both with the same settings.")
+    axis = a.items.columns[0]
+    items = a.items.merge(b.items, on=[axis, "example"], suffixes=("_a", "_b"))
+    if items.empty:
+        raise UsageError(f"{both} were tested at no {axis} in common. Give both the same {axis}s.")
+    notes = [*a.notes, *([a.if_rows_differ] if a.rows != b.rows else [])]
+    if len(items) < max(len(a.items), len(b.items)):
+        notes.append(f"Only the {axis}s and examples that both have are compared.")
+    return Paired(a.name, b.name, a.labels, items, notes)

@@ -1,0 +1,92 @@
+"""What the report of a comparison says and shows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from ..metrics.comparison import axis_column, comparison_table, overall
+from ..metrics.pairing import probe_curves, side_by_side
+from ..results import Results
+from .content import Content, Grid, number
+from .plot import SHARE, Guide, Line, Panel, plot
+from .style import Picture
+
+TABLE = "compare.csv"
+_NOTES = [
+    "The difference is B's exact match minus A's on the same items. Gained are those that only B gets right, and lost "
+    "those that only A does.",
+    "Intervals are 95% intervals for paired scores, and allow for items that share an example or a context. The verdict "
+    "is of the whole curve. Among many distances, one in twenty excludes zero by chance.",
+]
+
+
+def within_probe(folders: Sequence[Results]) -> pd.DataFrame:
+    """In one folder of several models, each of the others against the first. Otherwise an empty table."""
+    if len(folders) > 1 or folders[0].summary["model"].nunique() < 2:
+        return pd.DataFrame()
+    curves, first = probe_curves(folders[0].manifest, folders[0].items), folders[0].summary["model"].iloc[0]
+    pairs = [
+        side_by_side(a, b)
+        for a in curves
+        for b in curves
+        if a.name == first != b.name and (a.labels, a.settings) == (b.labels, b.settings)
+    ]
+    return comparison_table(pairs) if pairs else pd.DataFrame()
+
+
+def comparison_verdicts(table: pd.DataFrame) -> list[tuple[str, str]]:
+    return [] if table.empty else [(_title(row), _sentence(row)) for row in overall(table).to_dict("records")]
+
+
+def comparison_content(table: pd.DataFrame, notes: list[str]) -> Content:
+    axis = axis_column(table)
+    whole = [{"B against A": _title(row)} | _cells(row) for row in overall(table).to_dict("records")]
+    grids = [
+        Grid(title, [{axis: str(row[axis])} | _cells(row) for row in rows.to_dict("records")], "", long=True)
+        for title, rows in _curves(table)
+    ]
+    return Content(comparison_verdicts(table), whole, _NOTES + notes, grids, caveats=notes)
+
+
+def comparison_figures(table: pd.DataFrame, *, with_scores: bool = False) -> list[Picture]:
+    if table.empty:
+        return []
+    axis, differences, scores = axis_column(table), [], []
+    for title, rows in _curves(table):
+        curve = rows.set_index(rows[axis].astype(int))
+        line = Line("B minus A", curve["difference"], (curve["ci_low"], curve["ci_high"]))
+        differences.append(Panel(title, [line], [Guide("", 0)]))
+        scores.append(Panel(title, [Line("A", curve["a_score"]), Line("B", curve["b_score"])]))
+    xlabel = f"{axis} (tokens)"
+    png = plot(differences, xlabel, "difference in exact match", share_x=False)
+    pictures = [Picture("compare", png, "B minus A, with its 95% interval. Each title names B first.")]
+    if with_scores:
+        png = plot(scores, xlabel, "exact match", limits=SHARE, share_x=False)
+        pictures.append(Picture("scores", png, "The two curves, on the items that both have."))
+    return pictures
+
+
+def _curves(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    points = table.dropna(subset=axis_column(table))
+    return list(points.groupby(points.apply(_title, axis=1), sort=False))
+
+
+def _title(row: Any) -> str:
+    context = "" if pd.isna(row["context_length"]) else f", context {row['context_length']}"
+    return f"{row['b']} against {row['a']}, {row['probe'] if 'probe' in row else row['task']}{context}"
+
+
+def _sentence(row: dict[Any, Any]) -> str:
+    scores = f"{row['b_score']:.2f} against {row['a_score']:.2f}"
+    counts = f"of {row['n']:,} items it gained {row['gained']:,} and lost {row['lost']:,}"
+    return f"{row['verdict']}: {scores}, a difference of {_with_interval(row)}; {counts}"
+
+
+def _cells(row: dict[Any, Any]) -> dict[str, str]:
+    scores = {"A": number(row["a_score"]), "B": number(row["b_score"]), "difference": _with_interval(row)}
+    return scores | {key: f"{row[key]:,}" for key in ("n", "gained", "lost")}
+
+
+def _with_interval(row: dict[Any, Any]) -> str:
+    return f"{row['difference']:+.2f} ({row['ci_low']:+.2f} to {row['ci_high']:+.2f})"
