@@ -36,7 +36,7 @@ def called_a_drop(rng: np.random.Generator, curve: np.ndarray, examples: int, ef
 
 
 def covers(rng: np.random.Generator, a: float, b: float, examples: int, distances: int, effects: bool) -> list[bool]:
-    """Whether the interval of the whole curve, and that of one distance, hold b - a. The models share half their noise."""
+    """Whether the intervals of the whole curve and of one distance hold b - a. The models share half their noise."""
     common = draws(rng, examples, distances, effects)
     contexts = contexts_of(examples, distances).ravel()
     items = {"example": np.arange(examples).repeat(distances), "context_id_a": contexts, "context_id_b": contexts}
@@ -66,9 +66,8 @@ def main() -> None:
         rates = {setting: np.mean(found) for setting, found in results.items()}
         where = worst(rates, key=rates.get)
         pooled = np.mean(np.concatenate(list(results.values())))
-        print(
-            f"{name}: {pooled:.1%} over {len(rates)} settings; at worst {rates[where]:.1%} of {len(results[where])}, at {where}"
-        )
+        worst_case = f"{rates[where]:.1%} of {len(results[where])}, at {where}"
+        print(f"{name}: {pooled:.1%} over {len(rates)} settings; at worst {worst_case}")
 
     summary("flat curves called a drop", alarms, max)
     for effects in (False, True):

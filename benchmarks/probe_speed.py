@@ -1,11 +1,13 @@
 """`distgen probe` beside lm-evaluation-harness's log-likelihood scoring: the same model, rows and threads.
 
 Our time is the whole call: hashing the weights, building the rows, the check against a plain pass, scoring, the
-tables and the report. Theirs is the scoring alone, of rows that are already tokenized.
+tables and the report. Theirs is the scoring alone, of rows that are already tokenized. Every row costs them
+one pass of the same length, so with --sample they are timed on some rows, and the time is scaled up.
 """
 
 import argparse
 import json
+import random
 import tempfile
 from pathlib import Path
 
@@ -22,29 +24,36 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="distilbert/distilgpt2")
     parser.add_argument("--context-length", type=int, default=512)
     parser.add_argument("--examples", type=int, default=16)
+    parser.add_argument("--distances", type=int, default=16, help="how many")
+    parser.add_argument("--sample", type=int, help="rows to time them on; by default all")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8], help="theirs; the fastest is used")
     options = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).to(device)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    step = (options.context_length - 96) // 16
+    count = options.distances
+    step = (options.context_length - 96) // count
 
     with tempfile.TemporaryDirectory() as out:
-        settings = {"context_length": options.context_length, "distances": range(step, 16 * step + 1, step)}
+        settings = {"context_length": options.context_length, "distances": range(step, count * step + 1, step)}
         settings |= {"examples": options.examples, "tokenizer": tokenizer, "save_inputs": True}
+        if count > 30:  # or they would be spread over several contexts
+            settings["decoys"] = count + 1
         ours = timed(lambda: probe(model, out=out, progress=False, **settings))
         items = [json.loads(line) for line in Path(out, "items.jsonl").read_text().splitlines()]
+    rows = len(items)
+    items = random.Random(0).sample(items, min(options.sample or rows, rows))
     spans = ((item["input_ids"], *item["answer_span"]) for item in items)
     requests = [(None, ids[:start], ids[start:end]) for ids, start, end in spans]
 
     harnesses = [HFLM(model, tokenizer=tokenizer, batch_size=size) for size in options.batch_sizes]
     fastest = min(harnesses, key=lambda each: timed(lambda: each._loglikelihood_tokens(requests[:8], True)))
     scores: list[tuple[float, bool]] = []
-    theirs = timed(lambda: scores.extend(fastest._loglikelihood_tokens(requests, True)))
+    theirs = timed(lambda: scores.extend(fastest._loglikelihood_tokens(requests, True))) * rows / len(items)
 
     gap = max(abs(item["logprob"] - logprob) for item, (logprob, _) in zip(items, scores, strict=True))
     agree = sum(item["exact_match"] == greedy for item, (_, greedy) in zip(items, scores, strict=True))
-    print(f"{machine(device)}; {options.model}, {len(items)} rows of {options.context_length}")
+    print(f"{machine(device)}; {options.model}, {rows} rows of {options.context_length}")
     print(
         f"distgen {ours:.1f} s, lm-evaluation-harness {theirs:.1f} s (batch {fastest.batch_size}): {theirs / ours:.1f}x"
     )

@@ -63,6 +63,16 @@ def load_results(folder: StrPath) -> Results:
     return tabulate_folder(folder, manifest)
 
 
+def run_in_study(path: StrPath) -> tuple[Path, str | None]:
+    """The results folder and the run's name for OUT/runs/RUN. Any other path is itself the folder."""
+    whole = Path(path).expanduser().resolve()
+    if whole.parent.name != "runs" or (whole / MANIFEST).exists():
+        return Path(path).expanduser(), None
+    if whole.name not in (runs := read_manifest(whole.parents[1]).get("runs", {})):
+        raise UsageError(f"there is no run {path}. Choose from: {', '.join(runs)}.")
+    return whole.parents[1], whole.name
+
+
 def is_probe(manifest: Manifest) -> bool:
     return manifest["kind"] == "probe"
 
@@ -131,22 +141,24 @@ def _with_verdicts(results: Results) -> Results:
 
 def _items(folder: Path, manifest: Manifest) -> pd.DataFrame:
     if is_probe(manifest):
-        _check(folder / ITEMS, manifest)
+        if (folder / ITEMS).exists():  # a copy of the tables alone has none
+            check_file(folder / ITEMS, manifest)
         return probes.item_table(read_items(folder / ITEMS), [*probes.LABELS, "distance"])
     labels = ["run", "task", "context_length", axis_of(manifest).name]
     tables = []
     for run in (RunFolder.of(folder, name) for name in manifest["runs"]):
         if "scores" in (outcome := run.outcome()):
-            _check(run.items, outcome)
+            check_file(run.items, outcome)
             tables.append(probes.item_table(read_items(run.items), labels))
     tables = [table for table in tables if len(table)]
     return pd.concat(tables, ignore_index=True) if tables else probes.item_table([], labels)
 
 
-def _check(items: Path, record: Manifest) -> None:
-    expected = record.get("checksums", {}).get(ITEMS)
-    if expected and not has_checksum(items, expected):
-        raise Damaged(items)
+def check_file(path: Path, record: Manifest) -> None:
+    """Raises `Damaged` if the record has another checksum for it."""
+    expected = record.get("checksums", {}).get(path.name)
+    if expected and not has_checksum(path, expected):
+        raise Damaged(path)
 
 
 def _ends_a_line(path: Path) -> bool:

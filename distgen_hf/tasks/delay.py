@@ -117,6 +117,11 @@ class DelayTask(Task):
         origins = [self.origins(source) for source in np.take_along_axis(rows.input_ids, places, axis=1).tolist()]
         return places, None if origins[0] is None else places[:, :1] + np.array(origins)
 
+    def answers_in(self, prompt: Sequence[int]) -> dict[int, list[int]]:
+        cue = len(prompt) - 1 - self.key_length
+        closes = (place for place in reversed(range(cue)) if prompt[place] == self._ids["]"])
+        return {cue - close - 1: self.solve(prompt[close - self.source_length : close]) for close in closes}
+
     def run_facts(self) -> dict[str, Any]:
         return {"source_blind": self.blind_exact_match()}
 

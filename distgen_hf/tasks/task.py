@@ -108,6 +108,10 @@ class Task(Component):
         """More columns for the items of test rows. `guesses` line up with `rows.targets()`."""
         return {}
 
+    def answers_in(self, prompt: Sequence[int]) -> dict[int, list[int]]:
+        """The answer to each source in a test row's prompt, by its distance, nearest first. It names mistakes."""
+        return {}
+
     def run_facts(self) -> dict[str, Any]:
         """What a run's summary says of its task, such as a baseline."""
         return {}

@@ -1,7 +1,8 @@
 """What greedy decoding would have answered, from passes that are teacher-forced.
 
 A pass gives the greedy answer up to the first token at which it leaves the forced one. What follows was conditioned on
-tokens that the model would not have written. So wrong answers are forced again with a draft, as in speculative decoding.
+tokens that the model would not have written. So wrong answers are forced again with a draft, as in
+speculative decoding.
 """
 
 from collections.abc import Sequence

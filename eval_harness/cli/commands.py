@@ -13,6 +13,7 @@ from .compare import compare
 from .options import Out, Overrides, Quiet, StudyName, Trained
 from .output import print_cost, print_list, print_results, say
 from .probe import probe
+from .show import show
 
 app = typer.Typer(
     help="Hold the context length fixed, move the source away from where it must be recalled, and see what breaks.",
@@ -95,6 +96,7 @@ def inspect(
 
 
 app.command()(probe)
+app.command()(show)
 app.command()(compare)
 app.command()(audit)
 

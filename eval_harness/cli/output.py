@@ -1,6 +1,7 @@
 """What the commands print when they end."""
 
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,7 +36,7 @@ def print_results(results: "Results") -> None:
 
 def print_content(content: "Content", folder: Path | None) -> None:
     _print_table(content.table)
-    for label, sentence in content.verdicts:
+    for label, sentence in content.verdicts + content.mistakes:
         say(f"{label}: {sentence.rstrip('.')}.")
     for caveat in content.caveats:
         say(caveat)
@@ -45,6 +46,8 @@ def print_content(content: "Content", folder: Path | None) -> None:
         say(grid.note)
     if content.command:
         say(f"\nTo test a model there:\n{content.command}")
+    if content.failures:
+        say(f"\nTo read the wrong answers: distgen show {shlex.quote(str(folder))} --wrong")
     say(f"\nReport: {folder}/report.html")
 
 

@@ -36,7 +36,7 @@ from ..study.saved import load_model
 _LOCAL_PATH = re.compile(r"""(?<![\w./:<>~+-])(?:~|[A-Z]:|\.\.)?(?:[/\\][^\s/\\"',;:()<>]+)+[/\\](?=[\w.])""")
 _ITEM_KEYS = (
     *("model", "probe", "context_length", "distance", "example", "context_id"),
-    *("control", "status", "exact_match", "logprob"),
+    *("control", "status", "exact_match", "logprob", "mistake", "decoy", "decoy_distance"),
 )
 
 

@@ -12,9 +12,9 @@ from ..metrics.pairing import Scored, pair_curves, probe_curves, run_curves
 from ..progress import progress_bars
 from ..report.comparison import TABLE, comparison_content, comparison_figures
 from ..report.page import write_page
-from ..results import Results, is_probe, load_results
+from ..results import Results, is_probe, load_results, run_in_study
 from ..storage.atomic import StrPath
-from ..storage.folder import MANIFEST, OutputFolder, package_versions
+from ..storage.folder import OutputFolder, package_versions
 from ..storage.tables import write_table
 
 
@@ -71,19 +71,15 @@ class _Side:
         if isinstance(given, Results):
             self.results, self.path = given, given.folder
         else:
-            self.path = Path(given).expanduser().resolve()
-            if self.path.parent.name == "runs" and not (self.path / MANIFEST).exists():
-                run = self.path.name
-            self.results = load_results(self.path.parents[1] if run else Path(given).expanduser())
-        self.name = (self.path.parents[1] if run else self.path).name if self.path else letter
+            folder, run = run_in_study(given)
+            self.results, self.path = load_results(folder), Path(given).expanduser().resolve()
+        self.name = self.results.folder.resolve().name if self.results.folder else letter
         self.curves = self._curves(run)
 
     def _curves(self, run: str | None) -> list[Scored]:
         """A gate must not pass on a part of the work."""
         manifest, summary, what = self.results.manifest, self.results.summary, self.path or self.letter
         if run is not None:
-            if run not in manifest.get("runs", {}):
-                raise UsageError(f"there is no run {what}. Choose from: {', '.join(manifest.get('runs', []))}.")
             summary = summary[summary["run"] == run]
         if (summary["status"] != "done").any():
             raise UsageError(f"{what} is not finished. Repeat the command that made it.")

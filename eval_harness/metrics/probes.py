@@ -29,7 +29,7 @@ def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.Data
     others = [column for column in table if column not in (*usual, *ANSWER_COLUMNS)]
     table = table.reindex(columns=[*usual, *others, *ANSWER_COLUMNS])
     types = {labels[-1]: "Int64", "control": bool, "exact_match": "boolean", "logprob": float, "token_accuracy": float}
-    return table.astype(types | {"decoy_distance": "Int64"})
+    return table.astype(types | dict.fromkeys(ANSWER_COLUMNS, object) | {"decoy_distance": "Int64"})
 
 
 def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -1,6 +1,5 @@
 """What kind of mistake a probe's wrong answer is."""
 
-import os
 import re
 from typing import Any
 
@@ -25,4 +24,4 @@ def is_partly_right(prediction: str, answer: str) -> bool:
     """It has one of the answer's words, or starts with half of its characters."""
     said, wanted = prediction.strip().casefold(), answer.strip().casefold()
     shared_words = set(re.findall(r"\w+", said)) & set(re.findall(r"\w+", wanted)) - _ARTICLES
-    return bool(shared_words) or 2 * len(os.path.commonprefix([said, wanted])) >= len(wanted)
+    return bool(shared_words) or said.startswith(wanted[: (len(wanted) + 1) // 2])

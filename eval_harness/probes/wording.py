@@ -78,6 +78,8 @@ def check_wording(kind: type[Probe]) -> None:
                 raise OptionError(
                     key, f"{found[0]} needs a space before it, so that it has the same tokens everywhere."
                 )
+            if template[found.end() : found.end() + 1].isalnum():
+                raise OptionError(key, f"{found[0]} runs on into a word. Put a space or a punctuation mark after it.")
     require("{key}" in kind.source, "source", kind.source, "a text with {key} in it")
     require(kind.source.count("{value}") == 1, "source", kind.source, "a text with {value} in it once")
     require("{key}" in kind.cue, "cue", kind.cue, "a text with {key} in it")

@@ -16,8 +16,8 @@ TABLE = "compare.csv"
 _NOTES = [
     "The difference is B's exact match minus A's on the same items. Gained are those that only B gets right, and lost "
     "those that only A does.",
-    "Intervals are 95% intervals for paired scores, and allow for items that share an example or a context. The verdict "
-    "is of the whole curve. Among many distances, one in twenty excludes zero by chance.",
+    "Intervals are 95% intervals for paired scores, and allow for items that share an example or a context. The "
+    "verdict is of the whole curve. Among many distances, one in twenty excludes zero by chance.",
 ]
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from .excerpts import Excerpt
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -17,6 +19,15 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Failures:
+    """Some of one curve's wrong answers."""
+
+    title: str
+    total: int
+    excerpts: list[Excerpt]
+
+
+@dataclass(frozen=True)
 class Content:
     verdicts: list[tuple[str, str]]  # a label, and its sentence
     table: list[dict[str, str]]  # formatted cells, by heading
@@ -24,6 +35,8 @@ class Content:
     grids: list[Grid] = field(default_factory=list)
     command: str | None = None  # what to run next
     caveats: list[str] = field(default_factory=list)  # those of the notes that a terminal shows too
+    mistakes: list[tuple[str, str]] = field(default_factory=list)  # a label, and the kinds of its wrong answers
+    failures: list[Failures] = field(default_factory=list)
 
 
 def number(value: Any, digits: int = 2) -> str:

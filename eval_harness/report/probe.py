@@ -9,6 +9,7 @@ from ..results import Results
 from . import verdict
 from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
+from .mistakes import failed_rows, mistake_sentences
 from .series import folder_prefixes
 
 _ANCHORS = {
@@ -66,6 +67,8 @@ def probe_content(folders: Sequence[Results]) -> Content:
         list(dict.fromkeys(verdicts)),
         without_constant(table, ["model", "probe", "context"]),
         list(dict.fromkeys(notes)),
+        mistakes=mistake_sentences(folders),
+        failures=failed_rows(folders),
     )
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ..results import Results
 from .comparison import comparison_figures, within_probe
+from .mistakes import mistake_figures
 from .plot import SHARE, Guide, Line, Panel, Shade, plot
 from .probe import probe_tables
 from .style import COLOURS, Picture, finish, house_style, wrapped
@@ -34,7 +35,7 @@ def probe_figures(folders: Sequence[Results]) -> list[Picture]:
             pictures.append(Picture("heatmap", _heat_maps(results), caption))
         if results["logprob"].notna().any():
             pictures.append(Picture("logprob", _curves(results, summary, bands, "logprob"), captions["logprob"]))
-    return pictures + comparison_figures(within_probe(folders))
+    return pictures + comparison_figures(within_probe(folders)) + mistake_figures(folders)
 
 
 def _curves(results: pd.DataFrame, summary: pd.DataFrame, bands: list[tuple[int, int]], column: str) -> bytes:

@@ -61,7 +61,8 @@ def _no_signal(row: Row, level: str, farthest: int | None) -> str:
         remedy = "The model answers without the source, so try other questions"
     else:
         easier = ["nearer --distances", "more --shots", *["--isolated"] * bool(row["decoys"])]
-        remedy = f"Try {', '.join(easier)}, or {'leave out --chat' if row['prompt'] == 'chat' else '--chat for a chat model'}"
+        other_prompt = "leave out --chat" if row["prompt"] == "chat" else "--chat for a chat model"
+        remedy = f"Try {', '.join(easier)}, or {other_prompt}"
     return f"no signal above the floor (mean {row['mean']:.2f}, floor {row['floor']:.2f}{chance}). {remedy}"
 
 

@@ -19,6 +19,7 @@ from ..runtime.ranks import Ranks
 from ..storage.items import Item, append_items, read_items, write_items
 from ..storage.records import checksum_of_record
 from ..storage.runs import RunFolder
+from .mistakes import describe_answers
 from .rows import rows_to_test
 from .runs import Run, describe
 from .saved import fingerprint
@@ -90,10 +91,12 @@ def score_batch(model: DistGenLanguageModel, task: Task, run: str, batch: Batch,
     labels = {"run": run, "task": task.name, "context_length": rows.input_ids.shape[1], str(task.axis): point}
     guesses, targets, logprobs = _answer(model, rows, task.axis)
     columns = score_answers(guesses, targets, logprobs) | task.item_scores(rows, guesses.numpy())
+    answers = describe_answers(task, rows, guesses.numpy(), lambda other: _answer(model, other, task.axis)[0].numpy())
     return [
         labels
         | {"example": example, "context_id": example, "control": False, "status": "ok"}
         | {name: values[row] for name, values in columns.items()}
+        | answers[row]
         for row, example in enumerate(examples)
     ]
 

@@ -35,7 +35,7 @@ def in_order(wanted, among):
 def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
     rng, words = random.Random(f"{name}{style}{chat}"), tokenizer(style)
     for trial in range(8):
-        length, examples = rng.randint(330, 500), rng.randint(1, 9)
+        length, examples = rng.randint(400, 560), rng.randint(1, 9)
         options = {"anchor": ["query", "source"][trial % 2], "isolated": trial in (2, 3), "examples": examples}
         options |= {"filler": [None, "prose", "repeat", "words"][trial // 2], "seed": trial, "chat": chat}
         made = layout(name, length, style, **options)
@@ -48,7 +48,8 @@ def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
             assert len(ids) == length
             assert options["anchor"] == "source" or inputs["answer_span"][1] == length
             assert ids.count(0) == ids[:1].count(0) == (chat or style == "pieces")
-            assert len(context.candidates) == arrangement.decoys + 1 == len({c[0] for c in context.candidates})
+            facts = (arrangement.decoys + 1) * (1 + made.probe.earlier_values)
+            assert len(context.candidates) == facts == len({c[0] for c in context.candidates})
             seen[branch.distance].append(branch.example)
             if branch.distance is None:
                 assert answer[0] not in [candidate[0] for candidate in context.candidates]
@@ -61,7 +62,7 @@ def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
             (key,) = (
                 set(asked_for) & {f" {word}" for word in PAYLOAD_WORDS} & set(re.findall(r" \w+", words.decode(source)))
             )
-            assert re.findall(r" \w+", words.decode(ids[:asked])).count(key) == 1
+            assert re.findall(r" \w+", words.decode(ids[:asked])).count(key) == 1 + made.probe.earlier_values
         assert {d: sorted(e) for d, e in seen.items()} == {d: list(range(examples)) for d in [*distances, None]}
 
 

@@ -109,17 +109,14 @@ def reader(choose):
 
 
 def scripted(choose, **options):
-    return run(reader(choose), context_length=256, examples=12, shots=0, **{"distances": "20-180:40"} | options)
+    return run(reader(choose), context_length=256, shots=0, **{"distances": "20-180:40", "examples": 12} | options)
 
 
 def test_a_perfect_copier_scores_one_and_its_floor_is_zero():
     results = scripted(lambda facts, key, text: facts.get(key))
     assert results.results["exact_match"].tolist() == [1] * 5
     assert results.summary[["floor", "decoys"]].values.tolist() == [[0, 6]]
-    assert (
-        content_of([results]).verdicts[0][1]
-        == "holds 90% of its near score (1.00) up to distance 180, the largest tested"
-    )
+    assert content_of([results]).verdicts[0][1].startswith("no drop up to distance 180, at a level of 1.00")
 
 
 def test_the_verdict_finds_a_planted_limit():
@@ -127,7 +124,7 @@ def test_the_verdict_finds_a_planted_limit():
         lambda facts, key, text: facts.get(key) if len(tokenizer().encode(text.partition(f" {key} ")[2])) < 135 else ""
     )
     assert results.results["exact_match"].tolist() == [1, 1, 1, 0, 0]
-    assert content_of([results]).verdicts[0][1].endswith("up to distance 100")
+    assert content_of([results]).verdicts[0][1].startswith("a drop after distance 100, from 1.00 to 0.00")
 
 
 @pytest.mark.parametrize(

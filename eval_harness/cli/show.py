@@ -1,0 +1,57 @@
+"""`distgen show`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from rich.text import Text
+from typer import Argument, Option
+
+from .output import console, say
+
+if TYPE_CHECKING:
+    from ..report.excerpts import Excerpt
+
+_STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def show(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A results folder, or one run's folder.")],
+    wrong: Annotated[bool, Option("--wrong", help="Only wrong answers.")] = False,
+    distance: Annotated[int | None, Option(metavar="D", help="Only this distance, or a length task's length.")] = None,
+    limit: Annotated[int, Option(metavar="N", help="At most so many, spread over all that match.")] = 20,
+    full: Annotated[bool, Option("--full", help="Whole prompts, however long.")] = False,
+    plugin: Annotated[list[Path] | None, Option(metavar="FILE", help="The file of a study's own task.")] = None,
+) -> None:
+    """Print items as text: the prompt, the right answer and the model's."""
+    from ..commands.show import choose_items
+
+    shown = choose_items(folder, wrong=wrong, distance=distance, limit=limit, full=full, plugins=plugin or [])
+    for excerpt in shown.excerpts:
+        _print(excerpt)
+    more = "; --limit shows more" if len(shown.excerpts) < shown.matching else ""
+    say(f"{len(shown.excerpts):,} of {shown.matching:,} {'wrong ' * wrong}items{more}. {shown.note}".strip())
+
+
+def _print(excerpt: "Excerpt") -> None:
+    text = Text()
+    text.append(_inert(f"{excerpt.curve}, {excerpt.place}\n"), "bold")
+    for part, role in excerpt.prompt:
+        if role in _STYLES:
+            body = part.lstrip()
+            text.append(_inert(part.removesuffix(body)))
+            text.append(f"<{role}>{_inert(body)}</{role}>", _STYLES[role])
+        else:
+            text.append(_inert(part), "dim" if role else "")
+    text.append("\n" if excerpt.prompt else "")
+    for label, answer in {"answer": excerpt.answer, "model": excerpt.prediction}.items():
+        spelt = "(not recorded)" if answer is None else _inert(answer).replace("\n", r"\n")
+        text.append(f"  {label + ':':8}{spelt}\n")
+    text.append(f"  {_inert(excerpt.outcome)}\n")
+    console().print(text, soft_wrap=True)
+
+
+def _inert(text: str) -> str:
+    """With control characters spelt out, so that nobody's text can steer the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
