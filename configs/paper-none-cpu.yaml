@@ -5,5 +5,4 @@ train: {distances: 15-25, steps: 5000, batch_size: 4, optimizer: soap, learning_
 eval: {distances: 1-120, examples: 32}
 variants:
   deep-long: {model.num_hidden_layers: 8, train.steps: 12000}
-  deep: {model.num_hidden_layers: 8}
   wide: {model: {hidden_size: 128, intermediate_size: 256}}

@@ -17,6 +17,6 @@ class SelectiveCopy(Probe):
     def value_ids(self, payload: Payload) -> Ids:
         rng, numbers = seeded(payload), self.tokens.equally_long([f" {digit}" for digit in range(10)])
         if not numbers:
-            raise UsageError(f"the tokenizer of {self.tokens.name} has no digits, which selective_copy needs.")
+            raise UsageError(f"the tokenizer of {self.tokens.name} has no digits, which {self.name} needs.")
         texts = [text for word in payload.words for text in (rng.choice(numbers), word)][1:]
         return [token for text in texts for token in self.tokens.piece(text)]

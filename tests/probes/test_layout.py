@@ -56,8 +56,8 @@ def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
                 continue
             source = ids[slice(*inputs["source_span"])]
             assert asked - inputs["source_span"][1] == branch.distance
-            assert in_order(answer, source)
-            assert (words.decode(answer) in words.decode(source)) == (name != "selective_copy")
+            assert in_order(re.findall(r"\w+", words.decode(answer)), re.findall(r"\w+", words.decode(source)))
+            assert (words.decode(answer) in words.decode(source)) == ("selective" not in name)
             asked_for = re.findall(r" \w+", words.decode(ids[asked:answered]))
             (key,) = (
                 set(asked_for) & {f" {word}" for word in PAYLOAD_WORDS} & set(re.findall(r" \w+", words.decode(source)))
