@@ -14,7 +14,7 @@ from support import ROOT
 
 import distgen_hf
 import eval_harness
-from eval_harness import audit, evaluate_model, inspect_model, load_results, probe, run_study
+from eval_harness import UsageError, audit, evaluate_model, inspect_model, load_results, probe, run_study
 from eval_harness.cli import app
 
 RELEASED = ROOT / "tests" / "data" / "released"
@@ -28,7 +28,7 @@ PROBE_LAYOUTS = {
 PROBES = [
     f"{name}/{layout}" for name in ("key_value", "full_copy", "selective_copy", "code") for layout in PROBE_LAYOUTS
 ]
-PROBES += ["data/query", "data/source"]
+PROBES += ["data/query", "data/source"]  # as of the second version of their rows
 SMALL = {"train.steps": 4, "eval.examples": 2, "seed": 0}
 STUDIES = {
     "quickstart": {"eval.distances": 8},
@@ -129,6 +129,15 @@ def test_a_half_finished_probe_continues(stored, tmp_path):
     assert (len(kept), len(items), continued.failed) == (5, 12, False)
     assert [{key: item[key] for key in old} for item, old in zip(items, kept, strict=False)] == kept
     pd.testing.assert_frame_equal(continued.results, unbroken.results, atol=1e-4)
+
+
+def test_a_stored_probe_of_records_opens_and_says_why_it_cannot_continue(stored):
+    before = load_results(stored / "data_probe")
+    assert (before.results["n"].tolist(), len(before.items), before.failed) == ([2, 2], 6, False)
+    options = HALF_A_PROBE | {"data": ROOT / "examples" / "records.jsonl", "examples": 2, "shots": 0}
+    with pytest.raises(UsageError, match="filler cut in mid-sentence, so they would now differ"):
+        probe(stored / "gpt2", out=stored / "data_probe", **options)
+    pd.testing.assert_frame_equal(load_results(stored / "data_probe").items, before.items)
 
 
 def test_a_stored_test_opens_and_is_repeated(stored):

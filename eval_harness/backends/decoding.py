@@ -5,7 +5,7 @@ tokens that the model would not have written. So wrong answers are forced again 
 speculative decoding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -32,6 +32,16 @@ def greedy_answers(
             break
         forced, logits = drafts, forward(list(drafts.values()))
     return settled
+
+
+def completed(forward: Forward, branch: Branch, answer: Ids, candidates: Iterable[Ids]) -> Ids:
+    """`answer`, or a longer candidate that starts with it, if the model would go on to write all of that."""
+    for candidate in candidates:
+        if len(candidate) > len(answer) and candidate[: len(answer)] == answer:
+            (logits,) = forward([replace(branch, answer=candidate)])
+            if logits[len(answer) :].argmax(dim=-1).tolist() == candidate[len(answer) :]:
+                return candidate
+    return answer
 
 
 def up_to_first_difference(guess: Ids, forced: Ids) -> Ids:

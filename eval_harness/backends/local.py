@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from ..text.rows import Branch, Context
 from ..text.tokens import Ids
 from . import configs, passes
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
-from .decoding import greedy_answers
+from .decoding import completed, greedy_answers
 
 Passes = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
 DECODING_PASSES, PLAIN_DECODING_PASSES = 16, 3  # for a wrong answer, after the one that scores it
@@ -86,7 +87,7 @@ class LocalModel(Backend):
         try:
             yield
         finally:
-            self._model = None
+            self._model, self._passes = None, passes.plain
             for module, training in modes.items():
                 module.training = training
 
@@ -109,12 +110,16 @@ class LocalModel(Backend):
         ways: dict[Passes, str] = {passes.in_turn: "one prefill, queries in turn"}
         if self._obeys_positions(len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)):
             ways = {passes.together: "one prefill, queries side by side"} | ways
+            if context.shares_start:
+                ways = {passes.SharingStarts(): "one prefill of the start that a record's rows share"} | ways
 
         # A fault shows most in the branch that lies farthest from its own place: the last, or the earliest cut.
         checked = [-1] if branches[0].cut == branches[-1].cut else [0, -1]
         expected = self._answer_logprobs(passes.plain, context, [branches[place] for place in checked])
         for way, description in ways.items():
             with contextlib.suppress(Exception):  # a model that cannot branch fails in ways of its own
+                if isinstance(way, passes.SharingStarts):  # so that the check has something to crop
+                    way.prefill(self._model, context.ids[: branches[-1].cut // 2] + branches[0].query)
                 found = self._answer_logprobs(way, context, branches)[checked]
                 if (found - expected).sum(dim=-1).abs().max() <= _TOLERANCE.get(self._weight.dtype, 0):
                     self._passes = way
@@ -135,7 +140,12 @@ class LocalModel(Backend):
         for group, forward in self._passes(self._model, context, branches):
             logits = forward(group)
             answers = greedy_answers(forward, group, logits, context.candidates, more_passes)
-            scores += map(self._score, logits, group, answers)
+            for each, branch, answer in zip(logits, group, answers, strict=True):
+                if answer != branch.answer:
+                    room = (self.limit or math.inf) - branch.answer_start
+                    known = (*branch.other_answers, *context.candidates)
+                    answer = completed(forward, branch, answer, (ids for ids in known if len(ids) <= room))
+                scores.append(self._score(each, branch, answer))
         return scores
 
     def _score(self, logits: Tensor, branch: Branch, answer: Ids) -> Score:
@@ -144,8 +154,10 @@ class LocalModel(Backend):
             raise Halted(f"its logits are NaN in {self.facts()['dtype']}. Try --dtype float32")
         right = logits.argmax(dim=-1).cpu() == torch.tensor(branch.answer)
         total = max(float(logprobs.sum()), torch.finfo(torch.float32).min)  # JSON has no infinity
-        prediction = self.tokens.answer_text(answer) + CUT_SHORT * (len(answer) < len(branch.answer))
-        return Score("ok", bool(right.all()), total, int(right.sum()) / len(right), prediction=prediction)
+        accepted = [ids for ids in (branch.answer, *branch.other_answers) if answer[: len(ids)] == ids]
+        given = accepted[0] if accepted else answer
+        prediction = self.tokens.answer_text(given) + CUT_SHORT * (not accepted and len(answer) < len(branch.answer))
+        return Score("ok", bool(accepted), total, int(right.sum()) / len(right), prediction=prediction)
 
     def _answer_logprobs(self, way: Passes, context: Context, branches: list[Branch]) -> Tensor:
         logits = (each for group, forward in way(self._model, context, branches) for each in forward(group))

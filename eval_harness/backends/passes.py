@@ -7,6 +7,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -31,7 +32,37 @@ def together(model: Any, context: Context, branches: Sequence[Branch]) -> Groups
     Each has the positions of its own row, and a mask lets it see only itself and the context up to its cut.
     """
     prefix = max(branch.cut for branch in branches)
-    cache = _forward(model, context.ids[:prefix], [], use_cache=True)[1]
+    yield from _branch_off(model, _forward(model, context.ids[:prefix], [], use_cache=True)[1], prefix, branches)
+
+
+class SharingStarts:
+    """`together`, for contexts that start like the one before. Only what differs is prefilled."""
+
+    def __init__(self) -> None:
+        self._ids: Sequence[int] = []
+        self._cache: Any = None
+
+    def __call__(self, model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
+        prefix = max(branch.cut for branch in branches)
+        yield from _branch_off(model, self.prefill(model, context.ids[:prefix]), prefix, branches)
+
+    def prefill(self, model: Any, ids: Sequence[int]) -> Any:
+        pairs = zip(ids, self._ids, strict=False)
+        common = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+        cache, surplus = self._cache, len(self._ids) - common
+        self._ids, self._cache = [], None
+        if common < len(ids) // 8:  # attention from the start needs no mask, and is faster
+            cache = _forward(model, ids, [], use_cache=True)[1]
+        else:
+            if surplus:
+                cache.crop(-surplus)
+            for start in range(common, len(ids), BRANCH_TOKENS):
+                cache = _forward(model, ids[start : start + BRANCH_TOKENS], [], cache, use_cache=True)[1]
+        self._ids, self._cache = ids, cache
+        return cache
+
+
+def _branch_off(model: Any, cache: Any, prefix: int, branches: Sequence[Branch]) -> Groups:
     if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers):
         raise ValueError("a recurrent state would run on from one branch into the next")
     size = branches_per_pass(branches[0])
@@ -77,8 +108,12 @@ def plain(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
 
 
 def whole_rows(model: Any, context: Context, group: Sequence[Branch]) -> Sequence[Tensor]:
-    places = (range(branch.answer_start - 1, branch.answer_start - 1 + len(branch.answer)) for branch in group)
-    return [_forward(model, context.row(branch), keep)[0] for branch, keep in zip(group, places, strict=True)]
+    logits = []
+    for branch in group:
+        end = branch.answer_start + len(branch.answer)
+        row = context.row(branch)[: max(context.row_length, end)]  # a longer answer takes the place of filler
+        logits.append(_forward(model, row, range(branch.answer_start - 1, end - 1))[0])
+    return logits
 
 
 def _fork(cache: Any) -> Any:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import eval_harness
 
-from .options import Column, Out, Quiet, Split, Subset
+from .options import Column, Out, QuestionFirst, Quiet, Split, Subset
 from .output import print_content
 
 
@@ -28,6 +28,7 @@ def audit(
     question_column: Column = None,
     answer_column: Column = None,
     evidence_column: Column = None,
+    question_first: QuestionFirst = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
     quiet: Quiet = False,
 ) -> None:
@@ -35,6 +36,8 @@ def audit(
     from ..report.audit import audit_content
 
     options = {key: value for key, value in context.params.items() if key not in ("out", "quiet")}
+    if not question_first:
+        del options["question_first"]  # a command without it keeps its folder's name
     digest, name = hashlib.sha256(repr(sorted(options.items())).encode()).hexdigest()[:6], Path(data).stem
     folder = out or Path("results", "-".join(["audit", re.sub(r"[^\w.-]+", "-", name), digest]))
     found = eval_harness.audit(out=folder, progress=not quiet, **options)

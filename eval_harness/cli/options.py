@@ -12,4 +12,5 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by d
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 Split = Annotated[str | None, Option(help="Of a dataset folder or Hub id (default train).")]
 Subset = Annotated[str | None, Option(help="Its config, if it has several.")]
-Column = Annotated[str | None, Option(metavar="NAME", help="If it has no usual name.")]
+Column = Annotated[str | None, Option(metavar="NAME", help="A column with no usual name, or a path such as docs.body.")]
+QuestionFirst = Annotated[bool, Option("--question-first", help="In a prompt, the question precedes the context.")]

@@ -1,6 +1,7 @@
 """What the commands print when they end."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,11 +10,15 @@ from typing import TYPE_CHECKING
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 if TYPE_CHECKING:
     from ..commands.dry_run import StudyCost
     from ..report.content import Content
     from ..results import Results
+
+_STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def console() -> Console:
@@ -28,6 +33,24 @@ def say(line: str) -> None:
     console().print(line, soft_wrap=True)
 
 
+def inert(text: str) -> str:
+    """With control characters spelt out, so that nobody's text can steer the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def marked_text(parts: Iterable[tuple[str, str]]) -> Text:
+    """Each part that has a role stands between tags, which a log file keeps too."""
+    text = Text()
+    for part, role in parts:
+        if role in _STYLES:
+            body = part.lstrip()
+            text.append(inert(part.removesuffix(body)))
+            text.append(f"<{role}>{inert(body)}</{role}>", _STYLES[role])
+        else:
+            text.append(inert(part), "dim" if role else "")
+    return text
+
+
 def print_results(results: "Results") -> None:
     from ..report.page import content_of
 
@@ -35,6 +58,8 @@ def print_results(results: "Results") -> None:
 
 
 def print_content(content: "Content", folder: Path | None) -> None:
+    for heading, parts in content.samples:
+        console().print(f"\n{inert(heading)}", marked_text(parts), sep="\n", soft_wrap=True)
     _print_table(content.table)
     for label, sentence in content.verdicts + content.mistakes:
         say(f"{label}: {sentence.rstrip('.')}.")

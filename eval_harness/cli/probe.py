@@ -8,7 +8,7 @@ from typer import Argument, Option
 import eval_harness
 
 from ..errors import UsageError
-from .options import Column, Out, Quiet, Split, Subset
+from .options import Column, Out, QuestionFirst, Quiet, Split, Subset
 from .output import print_results, say
 
 Text = str | None
@@ -52,6 +52,7 @@ def probe(
     question_column: Column = None,
     answer_column: Column = None,
     evidence_column: Column = None,
+    question_first: QuestionFirst = False,
     quiet: Quiet = False,
 ) -> None:
     """Find how far back a pretrained model still recalls. Repeat it to continue."""

@@ -1,19 +1,15 @@
 """`distgen show`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from rich.text import Text
 from typer import Argument, Option
 
-from .output import console, say
+from .output import console, inert, marked_text, say
 
 if TYPE_CHECKING:
     from ..report.excerpts import Excerpt
-
-_STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def show(
@@ -36,22 +32,11 @@ def show(
 
 def _print(excerpt: "Excerpt") -> None:
     text = Text()
-    text.append(_inert(f"{excerpt.curve}, {excerpt.place}\n"), "bold")
-    for part, role in excerpt.prompt:
-        if role in _STYLES:
-            body = part.lstrip()
-            text.append(_inert(part.removesuffix(body)))
-            text.append(f"<{role}>{_inert(body)}</{role}>", _STYLES[role])
-        else:
-            text.append(_inert(part), "dim" if role else "")
+    text.append(inert(f"{excerpt.curve}, {excerpt.place}\n"), "bold")
+    text.append_text(marked_text(excerpt.prompt))
     text.append("\n" if excerpt.prompt else "")
     for label, answer in {"answer": excerpt.answer, "model": excerpt.prediction}.items():
-        spelt = "(not recorded)" if answer is None else _inert(answer).replace("\n", r"\n")
+        spelt = "(not recorded)" if answer is None else inert(answer).replace("\n", r"\n")
         text.append(f"  {label + ':':8}{spelt}\n")
-    text.append(f"  {_inert(excerpt.outcome)}\n")
+    text.append(f"  {inert(excerpt.outcome)}\n")
     console().print(text, soft_wrap=True)
-
-
-def _inert(text: str) -> str:
-    """With control characters spelt out, so that nobody's text can steer the terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

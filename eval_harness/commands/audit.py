@@ -12,7 +12,7 @@ from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH
 
 from ..corpus.columns import Columns
 from ..corpus.distances import measure
-from ..corpus.record import STATUSES
+from ..corpus.record import STATUSES, Record
 from ..corpus.sample import Sample
 from ..corpus.sources import Data
 from ..errors import UsageError
@@ -22,6 +22,7 @@ from ..probes.plan import DEFAULT_CONTEXT
 from ..probes.records import RecordLayout, fitting_records
 from ..progress import progress_bars
 from ..report.audit import draw_audit
+from ..report.excerpts import marked
 from ..runtime.loading import load_tokenizer
 from ..storage.atomic import StrPath
 from ..storage.folder import Manifest, OutputFolder, output_folder, package_versions
@@ -30,6 +31,7 @@ from ..storage.tables import write_table
 from ..text.counting import TokenCounter
 from ..text.tokens import Tokens
 
+EXAMPLE_MARGIN = 120  # characters that the example keeps at each end of a long stretch
 _PROBLEM_COLUMNS = ["file", "record", "place", "status", "question", "answer"]
 
 
@@ -60,6 +62,7 @@ def audit(
     question_column: str | None = None,
     answer_column: str | None = None,
     evidence_column: str | None = None,
+    question_first: bool = False,
     trust_remote_code: bool = False,
 ) -> Audit:
     """Measure the distance from the end of each record's source to its question.
@@ -80,6 +83,7 @@ def audit(
     if against_split and against is None:
         against = data
     columns = Columns(context=context_column, question=question_column, answer=answer_column, evidence=evidence_column)
+    columns = replace(columns, question_first=question_first)
     sets = [Data(os.fspath(data), columns, split, subset)]
     if against is not None:
         same = os.fspath(against) == os.fspath(data)
@@ -101,7 +105,10 @@ def audit(
         band = band_of(found[0].counts)
         length = context_length or min(max(DEFAULT_CONTEXT, 1 << band[1].bit_length()), loaded.model_max_length)
         facts: Manifest = {"band": band, "context_length": length, "never_seen": never_seen(found[0].counts, length)}
-        facts["files"] = [each.summary(records.name, band) for each, records in zip(found, sets, strict=True)]
+        facts["files"] = [
+            each.summary(records.name, band) | _how_read(each.example)
+            for each, records in zip(found, sets, strict=True)
+        ]
         facts |= {"statuses": STATUSES, "versions": package_versions()}
         try:
             tokens = Tokens(loaded, chat=False, name=name)
@@ -122,6 +129,26 @@ def audit(
     return Audit(path, folder.manifest, tables["distances.csv"], tables.get("against.csv"), problems)
 
 
+def _how_read(record: Record | None) -> Manifest:
+    """With one record as it was understood, so that a misreading shows."""
+    assert record
+    assert record.source
+    (start, end), context = record.source, record.context
+    texts = {"before": context[:start], "source": context[start:end], "after": context[end:]}
+    texts = (
+        {"query": record.question, "gap": "\n", **texts}
+        if record.question_first
+        else {**texts, "gap": "\n", "query": record.question}
+    )
+    marks = {role: (place, place + 1) for place, role in enumerate(texts) if role in ("source", "query")}
+    parts = marked(list(enumerate(texts.values())), marks, EXAMPLE_MARGIN)
+    shortened = [(f"{text[:500]} ... {text[-500:]}" if len(text) > 1200 else text, role) for text, role in parts]
+    return {
+        "reading": str(record.reading),
+        "example": {"place": record.place, "answer": record.answer[:200], "parts": shortened},
+    }
+
+
 def _probe_to_follow(
     model: str, tokens: Tokens, data: Data, sample: Sample, facts: Manifest, folder: OutputFolder
 ) -> Manifest:
@@ -133,6 +160,7 @@ def _probe_to_follow(
     flags |= {"context-length": str(length), "audit": str(folder.path) if folder.kept else None}
     flags["distances"] = ",".join(map(str, distances_to_probe(facts["band"], facts["never_seen"], largest)))
     words = [word for flag, value in flags.items() if value for word in (f"--{flag}", value)]
+    words += ["--question-first"] * data.columns.question_first
     return {"probe_reaches": largest, "command": shlex.join(["distgen", "probe", model, *words])}
 
 

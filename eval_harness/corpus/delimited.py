@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Iterator
 
 from ..errors import UsageError, at_place
+from .cells import MAX_CHARACTERS
 from .columns import Columns, require_parts
-from .record import MAX_CHARACTERS, Row
+from .record import Row
 from .text import TextFile
 
 HEADER_WITHIN = 30  # lines
@@ -16,20 +17,21 @@ SEPARATORS = ",;\t|"
 def read_delimited(file: TextFile, columns: Columns) -> Iterator[Row]:
     first, separator, header = _find_header(file, columns)
     with at_place(f"{file.name}, line {first}"):
-        require_parts(found := columns.match(header), header)
-    places = {part: header.index(name) for part, name in found.items()}
+        require_parts(paths := columns.match(header).paths, header)
+    used = {path[0] for path in paths.values()}
+    last_used = max(place for place, name in enumerate(header) if used & {name, name.partition(".")[0]})
     quoted = separator != "\t" or _quotes_are_sound(file, first + 1, len(header))
     for line, cells in _rows(file, first + 1, separator, quoted=quoted):
         filled = [cell.strip() for cell in cells]
         if not any(filled) or filled == header:
             continue
-        if any(filled[len(header) :]) or len(filled) <= max(places.values()):
+        if any(filled[len(header) :]) or len(filled) <= last_used:
             count = f"{'more' if len(filled) > len(header) else 'fewer'} cells than the header's {len(header)}"
             raise UsageError(
                 f"{file.name}, line {line}: has {count}. Put a cell that holds {separator!r} or a line break in "
                 "double quotes, and remove any line that is not a record."
             )
-        named = {name: cells[places[part]] for part, name in found.items()}
+        named = dict(zip(header, cells, strict=False))
         yield Row(f"line {line}", line / (file.line_count + 1), named)
 
 

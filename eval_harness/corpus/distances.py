@@ -29,6 +29,8 @@ class Measured:
     statuses: bytearray = field(default_factory=bytearray)
     counts: Counter[int] = field(default_factory=Counter)
     problems: list[tuple[str, int, str, str, str, str]] = field(default_factory=list)
+    example: Record | None = None  # the first that was measured
+    questions_first: int = 0  # among those that were
 
     def table(self) -> pd.DataFrame:
         distances = np.frombuffer(self.distances, np.intc)
@@ -45,11 +47,13 @@ class Measured:
             "median": float(measured.median()),
             "largest": int(measured.max()),
             "outside_band": share_outside(self.counts, band),
+            "question_first": self.questions_first,
         }
 
 
 def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None) -> Measured:
     found, codes = Measured(), {status: code for code, status in enumerate(STATUSES)}
+    last, has_question = None, False
     bars.show(data.name, "reading", 0, 100)
     for batch in _batches(data.records()):
         sourced = [(record.context, record.source[1]) for record in batch if record.source]
@@ -62,15 +66,22 @@ def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None
             if record.status != "ok" and len(found.problems) < MAX_PROBLEMS:
                 texts = record.question[:200], record.answer[:200]
                 found.problems.append((data.name, record.number, record.place, record.status, *texts))
+            if record.source:
+                found.example = found.example or record
+                found.questions_first += record.question_first
+            last, has_question = record, has_question or bool(record.question)
             if sample:
                 sample.add(record)
         bars.show(data.name, "reading", int(100 * data.share), 100, f"{len(found.statuses):,} records")
     bars.drop(data.name)
-    if not found.counts:
+    if last and not has_question:
+        problem = f"the question is empty in every record of {data.source}, so there is no distance to measure"
+        raise UsageError(f"{problem}. It was read as {last.reading}.")
+    if last and not found.counts:
         _, _, place, status, *_ = found.problems[0]
         raise UsageError(
             f"no record of {data.source} has a source to measure from. The first, at {place}: {STATUSES[status]}. "
-            "Check --answer-column, or give evidence."
+            f"It was read as {last.reading}. Check --answer-column, or give evidence."
         )
     return found
 

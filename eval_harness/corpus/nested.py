@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import UsageError
+from .cells import Number
 from .columns import Columns
-from .record import Number, Row
+from .record import Row
 from .text import MAX_LINE, TextFile
 
 MAX_JSON = 2**28  # characters in a file that has to be parsed whole

@@ -1,27 +1,29 @@
 """One record, from the cells of a row: its context, question, answer and source."""
 
-import ast
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from ..storage.text import with_newlines
-from .columns import Columns
-from .spans import Span, find, stands_alone
+from .cells import STRING, follow, text_of, unpacked
+from .columns import Columns, Reading, joined_columns, plain_name
+from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
+from .passages import Passages, read_passages
+from .prompts import Turn, read_turns, split_prompt, without_answer, without_question
+from .shapes import NESTED
+from .spans import Span
 
-MAX_CHARACTERS = 1_000_000  # in a context, a question or an answer
 STATUSES = {
     "ok": "the source is in the context once, or the record says where",
     "repeated": "the source occurs several times; the last, nearest to the question, is measured",
     "absent": "the source does not occur in the context",
     "no_answer": "the record has neither an answer nor evidence",
     "incomplete": "the context or the question is empty",
+    "yes_no": "the answer is a yes, a no or the letter of a choice, which has no place in the context",
 }
-_LISTS = ("answers", "answers.text", "answers.answer_start")  # a CSV file spells these as Python or JSON would
-_STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_YES_NO = {"yes", "no", "true", "false", "\u662f", "\u662f\u7684", "\u4e0d\u662f", "\u5426"}
 
 
 class Row(NamedTuple):
@@ -36,9 +38,11 @@ class Record:
     place: str
     context: str
     question: str
-    answers: tuple[str, ...]  # the first is the one that counts
+    answers: tuple[str, ...]  # all are right; the one that was found comes first
     source: Span | None  # in the context
     status: str
+    question_first: bool
+    reading: Reading
 
     @property
     def answer(self) -> str:
@@ -46,122 +50,117 @@ class Record:
         return self.answers[0] if self.answers else self.context[slice(*self.source)] if self.source else ""
 
 
+class Source(NamedTuple):
+    status: str
+    span: Span | None = None
+    answer: str = ""  # the one that lies there
+
+
 def make_record(number: int, row: Row, columns: Columns) -> Record:
-    names = columns.match(row.cells)
-    parts = {part: _unpacked(name, row.cells[name]) for part, name in names.items()}
-    written, question = _text(parts.get("context"), "context"), _text(parts.get("question"), "question")
-    context, question = with_newlines(written).rstrip(), with_newlines(question).strip()
-    if _is_numbers(parts.get("evidence")) and "span" not in names["evidence"].lower():
+    reading = columns.match(row.cells)
+    parts = _parts(joined_columns(row.cells), reading)
+    passages, question, question_first, answers = _texts(parts, reading)
+    if str(parts.get("answerable")).lower() == "false":
+        answers, parts, passages = [], {}, Passages(passages.text, passages.written)
+    source = _find_source(passages, answers, parts, reading) if passages.text and question else Source("incomplete")
+    texts = dict.fromkeys(filter(None, [source.answer, *(answer.text.strip() for answer in answers)]))
+    question_first |= columns.question_first
+    return Record(
+        number, row.place, passages.text, question, tuple(texts), source.span, source.status, question_first, reading
+    )
+
+
+def _parts(cells: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
+    """The context's path is left to `read_passages`, which needs the keys beside the text's."""
+    parts = {}
+    for part, (column, *keys) in reading.paths.items():
+        cell = cells[column]
+        quotes = (
+            part == "evidence" and isinstance(cell, str) and re.fullmatch(rf"\[\s*({STRING}[\s,]*)*\]", cell.strip())
+        )
+        titled = part == "context" and "supporting_facts" in reading.paths
+        if keys or quotes or titled or plain_name(column) in NESTED:
+            cell = unpacked(cell)
+        if plain_name(column) == "answers" and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+            raise UsageError(f"cannot read {cell[:60]!r} as a list. Put plain answers in a column named answer.")
+        parts[part] = cell if part == "context" else follow(cell, keys)
+    return parts
+
+
+def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool, list[Mention]]:
+    """The context, the question, whether that comes first, and the answers."""
+    answer, turns = parts.get("answer"), read_turns(parts.get("turns", parts.get("prompt")))
+    if "turns" in parts:
+        turns, answer = without_answer(turns)
+    elif (
+        "prompt" in parts
+        and isinstance(answer, list)
+        and all(isinstance(each, Mapping) and "role" in each for each in answer)
+    ):
+        answer = without_answer(read_turns(answer))[1]
+    answers = read_mentions(answer, "answer", parts.get("answer_start")) + read_mentions(parts.get("aliases"), "answer")
+
+    if not parts.keys() & {"turns", "prompt"}:
+        passages = read_passages(parts.get("context"), reading.paths.get("context", ())[1:])
+        question = with_newlines(text_of(parts.get("question"), "question")).strip()
+        if passages.text or not reading.shape.question_first:
+            split = without_question(passages.text, question)
+            if not (passages.gold or passages.sentences):  # whose places must stay in the text
+                passages.text = split.context
+            return passages, question, split.question_first or reading.shape.question_first, answers
+        turns = [Turn("user", question)]  # an instruction without an input may hold its own context
+    split = split_prompt(turns, answers)
+    return Passages(split.context, split.context), split.question, split.question_first, answers
+
+
+def _find_source(passages: Passages, answers: list[Mention], parts: dict[str, Any], reading: Reading) -> Source:
+    """What the record says comes before any search."""
+    if is_numbers(parts.get("evidence")) and "span" not in reading.paths["evidence"][-1].lower():
         problem = "the evidence is a list of numbers, which could count characters or sentences"
         raise UsageError(f"{problem}. Give its text, or name a pair of character offsets evidence_span.")
-    answers = _mentions(parts.get("answer"), "answer", parts.get("answer_start"))
-    evidence = _mentions(parts.get("evidence"), "evidence", parts.get("evidence_start"), parts.get("evidence_end"))
-    texts = tuple(text.strip() for text, _, _ in answers if text.strip())
-    wanted, source = evidence or answers[:1], None
-    if not (context and question):
-        status = "incomplete"
-    elif not wanted:
-        status = "no_answer"
-    elif not all(found := [_locate(context, written, *mention) for mention in wanted]):
-        status = "absent"
-    else:
-        source = min(spans[0][0] for spans in found), max(spans[0][1] for spans in found)
-        status = "repeated" if any(len(spans) > 1 for spans in found) else "ok"
-    return Record(number, row.place, context, question, texts, source, status)
+    if evidence := read_mentions(
+        parts.get("evidence"), "evidence", parts.get("evidence_start"), parts.get("evidence_end")
+    ):
+        found = [locate(passages, mention) for mention in evidence]
+        return _spanning(found) if all(found) else Source("absent")
+    if supporting := passages.supporting(parts.get("supporting_facts")):
+        return _spanning([[span] for span in supporting])
+
+    placed = [answer for answer in answers if not _is_choice(answer, passages, has_choices="choices" in parts)]
+    if passages.gold:
+        return _first_found(placed, passages, passages.gold) or _spanning([[span] for span in passages.gold])
+    if not placed:
+        return Source("yes_no" if answers else "no_answer")
+    if (
+        reading.shape.needs_every_answer
+        and len(found := list(filter(None, (locate_answer(passages, each) for each in placed)))) > 1
+    ):
+        return _spanning(found)
+    return _first_found(placed, passages) or Source("absent")
 
 
-Mention = tuple[str, int | None, int | None]  # a text, where it starts and where it ends; any may be unknown
+def _first_found(answers: list[Mention], passages: Passages, within: Sequence[Span] = ()) -> Source | None:
+    for answer in answers:
+        spans = [] if within else locate_answer(passages, answer)
+        for start, end in reversed(within):
+            text = passages.text[start:end]
+            found = locate_answer(Passages(text, text), Mention(answer.text)) if answer.text else []
+            spans += [(start + first, start + last) for first, last in found]
+        if spans:
+            text, closes = answer.text.strip(), passages.text[spans[0][1] - 1] in CLOSING_STOPS
+            return _spanning([spans])._replace(answer=text if closes else text.rstrip(CLOSING_STOPS))
+    return None
 
 
-def _locate(context: str, written: str, text: str, start: int | None, end: int | None) -> list[Span]:
-    """The last occurrence, and another if there is one. An offset counts only if the text is really there."""
-
-    def readings(offset: int) -> tuple[int, int]:
-        """A CRLF was two characters, or one if the file got it after the offsets were counted."""
-        return offset - written.count("\r\n", 0, offset), offset
-
-    if not text and start is not None and end is not None:
-        spans = zip(readings(start), readings(end), strict=True)
-        if not (fitting := [(a, b) for a, b in spans if context[a:b].strip() and b <= len(context) + 2]):
-            raise UsageError(f"the span {start}-{end} is empty, or past the context's {len(context)} characters.")
-        first, last = max(fitting, key=lambda span: stands_alone(context, *_trimmed(context[slice(*span)], span[0])))
-        return [_trimmed(context[first:last], first)]
-    places = [] if start is None else [place for place in readings(start) if context.startswith(text.rstrip(), place)]
-    return [_trimmed(text, places[0])] if places else find(context, text.strip())
+def _spanning(found: list[list[Span]]) -> Source:
+    """From the first piece to the last. Each piece has its occurrences, the last first."""
+    span = min(spans[0][0] for spans in found), max(spans[0][1] for spans in found)
+    return Source("repeated" if any(len(spans) > 1 for spans in found) else "ok", span)
 
 
-def _trimmed(text: str, start: int) -> Span:
-    return start + len(text) - len(text.lstrip()), start + len(text.rstrip())
-
-
-def _is_numbers(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(each, int | Number) for each in value)
-
-
-def _mentions(value: Any, part: str, start: Any = None, end: Any = None) -> list[Mention]:
-    """A text, a list of them, SQuAD's mapping of lists or list of mappings, or a span."""
-    if isinstance(value, Mapping):
-        keys = {str(key).lower().removeprefix(f"{part}_"): inner for key, inner in value.items()}
-        if not keys.keys() & {"text", "start"}:
-            raise UsageError(f"the {part} has the keys {', '.join(keys)}. Give its text, or a mapping with `text`.")
-        return _mentions(keys.get("text"), part, keys.get("start"), keys.get("end"))
-    if isinstance(value, list):
-        if part == "evidence" and _is_numbers(value) and len(value) == 2:
-            return _mentions(None, part, *value)
-        starts = [*start, *[None] * len(value)] if isinstance(start, list) else [start] * len(value)
-        return [mention for each, at in zip(value, starts, strict=False) for mention in _mentions(each, part, at)]
-    text, start, end = with_newlines(_text(value, part)), _offset(start, part), _offset(end, part)
-    return [(text, start, end)] if text.strip() else [("", start, end)] if None not in (start, end) else []
-
-
-class Number(str):
-    """A number of a JSON file, as it was written: 1.50 is not 1.5."""
-
-
-def _text(value: Any, part: str) -> str:
-    if value is None or (isinstance(value, float) and value != value):
-        return ""
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        value = "\n\n".join(value)
-    if not isinstance(value, str | int):
-        raise UsageError(
-            f"the {part} is stored as a {type(value).__name__}, whose spelling is unknown. Store it as text."
-        )
-    if len(text := str(value)) > MAX_CHARACTERS:
-        raise UsageError(f"the {part} has {len(text):,} characters, past the limit of {MAX_CHARACTERS:,}.")
-    try:
-        text.isascii() or text.encode()
-    except UnicodeEncodeError:
-        raise UsageError(f"the {part} holds half of a character (a lone surrogate). Mend or remove it.") from None
-    return text
-
-
-def _offset(value: Any, part: str) -> int | None:
-    """A negative offset is how some datasets say that there is none."""
-    value = next(iter(value), None) if isinstance(value, list) else value
-    if value is None or (written := str(value).strip().lower()) in ("", "nan", "null", "none"):
-        return None
-    if not (match := re.fullmatch(r"(-?\d+)([.,]0{1,2})?", written)):
-        raise UsageError(f"the {part}'s offset is {value!r}. Give a whole number of characters, as in 1234.")
-    return int(match[1]) if int(match[1]) >= 0 else None
-
-
-def _unpacked(name: str, cell: Any) -> Any:
-    """The list or mapping that a cell spells, in the columns that hold one."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
-        return cell
-    name = name.strip().lower()
-    quotes = name.startswith("evidence") and re.fullmatch(rf"\[\s*({_STRING}[\s,]*)*\]", cell.strip())
-    if not (quotes or name in _LISTS or re.fullmatch(r"evidence.span", name)):
-        return cell
-    try:
-        return json.loads(cell, parse_int=Number, parse_float=Number)
-    except ValueError:
-        pass
-    # NumPy writes array(['a', 'b'], dtype=object) and ['a' 'b'], which Python would read as ['ab'].
-    pieces = re.findall(rf"{_STRING}|-?\d+|dtype=[^)]*|[][{{}}:]|[^\s,()]", cell.replace("array([", "(["))
-    spelt = "".join(p if p in "[{:" else f"{p}," for p in pieces if not p.startswith("dtype=")).replace(",:", ":")
-    try:
-        return ast.literal_eval(spelt.removesuffix(","))
-    except (ValueError, SyntaxError, RecursionError, MemoryError):
-        raise UsageError(f"cannot read {cell[:60]!r} as a list. Put plain answers in a column named answer.") from None
+def _is_choice(answer: Mention, passages: Passages, *, has_choices: bool) -> bool:
+    """Such a word would be found in some unrelated sentence, unless the record says where it is."""
+    if answer.start is not None and passages.written.startswith(answer.text, answer.start):
+        return False
+    word = answer.text.strip().rstrip(CLOSING_STOPS)
+    return word.lower() in _YES_NO or (has_choices and bool(re.fullmatch(r"\(?[A-J]\)?", word)))

@@ -16,6 +16,7 @@ from distgen_hf.hub.access import HubError, explaining
 
 from ..errors import UsageError, as_usage_error, at_place
 from ..storage.records import checksum
+from .cells import parse_json
 from .columns import Columns, require_parts
 from .delimited import read_delimited
 from .nested import flattened, read_json
@@ -61,7 +62,7 @@ class Data:
                     row = row if len(self._files) == 1 else row._replace(place=f"{Path(name).name}, {row.place}")
                     record = make_record(count, row, self.columns)
                 if count < BATCH:  # one record may lack a key; if all of the first ones do, it has another name
-                    parts |= self.columns.match(row.cells).keys()
+                    parts |= record.reading.paths.keys()
                     names |= dict.fromkeys(row.cells)
                 count, self.share = count + 1, (done + row.share) / len(self._files)
                 if count == BATCH:
@@ -126,11 +127,22 @@ def _read_table(path: Path, name: str, columns: Columns, *, parquet: bool) -> It
             table: Any = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) if parquet else None
             for batch in table.iter_batches(BATCH, use_threads=False) if parquet else pa.ipc.open_stream(file):
                 share = number / table.metadata.num_rows if parquet else file.tell() / size
+                with_json = [column for column in batch.schema if "arrow.json" in str(column.type)]
                 for row in batch.to_pylist():
+                    row |= {column.name: _decoded(row[column.name], column.type) for column in with_json}
                     yield from (Row(f"row {number}", share, cells) for cells in flattened(row, name, columns))
                     number += 1
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
         raise UsageError(f"{name} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def _decoded(value: Any, kind: Any) -> Any:
+    """Where a list mixes types, as HotpotQA's do, `datasets` stores each entry as JSON."""
+    if isinstance(value, list):
+        return [_decoded(each, kind.value_type) for each in value]
+    if isinstance(value, dict):
+        return {key: _decoded(each, kind.field(key).type) for key, each in value.items()}
+    return parse_json(value) if value is not None and isinstance(kind, pa.JsonType) else value
 
 
 @contextlib.contextmanager

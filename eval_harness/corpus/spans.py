@@ -1,4 +1,4 @@
-"""Finding an answer in a context, and the sentence around it."""
+"""Finding an answer in a context."""
 
 import itertools
 import re
@@ -6,11 +6,6 @@ import unicodedata
 from collections.abc import Iterator
 
 Span = tuple[int, int]  # of characters, half-open
-MAX_WRAPPED = 600  # characters in a sentence that runs over several lines
-_ABBREVIATION = r"(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)(?<!\bMrs\.)(?<!\bProf\.)"
-_STOP = r"""(?<=[.!?])["'\u201d\u2019)]*"""
-_BREAK = re.compile(rf"{_ABBREVIATION}{_STOP}\s+(?=[^\sa-z])|(?<=[\u3002\uff01\uff1f])\s*|\n\s*\n\s*")
-_ENDS_IN_STOP, _LINE_BREAK = re.compile(rf"{_STOP}\s*$"), re.compile(r"\n\s*")
 
 
 def find(context: str, text: str) -> list[Span]:
@@ -58,15 +53,3 @@ def _runs_on(edge: str, beyond: str) -> bool:
     return bool(beyond) and all(
         c.isdigit() or c.lower() != c.upper() or "\u0300" <= c <= "\u036f" for c in (edge, beyond[0])
     )
-
-
-def sentences(context: str) -> list[Span]:
-    """Spans that cover the context, each with the white space after it.
-
-    Where text is not prose, such as a log or a list, each line is one.
-    """
-    edges = {0, len(context), *(match.end() for match in _BREAK.finditer(context))}
-    for start, end in itertools.pairwise(sorted(edges)):
-        if end - start > MAX_WRAPPED or not _ENDS_IN_STOP.search(context, start, end):
-            edges.update(match.end() for match in _LINE_BREAK.finditer(context, start, end))
-    return list(itertools.pairwise(sorted(edges)))

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -54,7 +55,7 @@ class TextFile:
         try:
             with self.path.open("rb") as file:
                 yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        except (OSError, EOFError) as error:
+        except (OSError, EOFError, zlib.error) as error:
             raise UsageError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}.") from None
 
     def _telling_block(self) -> bytes:

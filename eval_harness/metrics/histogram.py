@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 BAND_PERCENT = 90
+MIN_RECORDS = 20  # with fewer, a report names no band and no gaps
 GAP_PARTS = 32  # a gap is reported if it is at least the context length over this
 
 

@@ -22,6 +22,7 @@ _PROBE_SETTINGS = (
     "decoys",
     "data",
     "records",
+    "rows_version",
     "wording_sha256",
 )
 _BY_RECORD = "The rows differ in their tokens, as with another tokenizer, so items are paired by their record."

@@ -18,7 +18,15 @@ from .wording import is_file_name
 
 BASIC_PROBES = ["code", "full_copy", "key_value", "selective_copy"]  # what `all` stands for
 _ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
-_ONLY_DATA = ("split", "subset", "context_column", "question_column", "answer_column", "evidence_column")
+_ONLY_DATA = (
+    "split",
+    "subset",
+    "context_column",
+    "question_column",
+    "answer_column",
+    "evidence_column",
+    "question_first",
+)
 
 
 class ProbeOptions(Flags):
@@ -44,6 +52,7 @@ class ProbeOptions(Flags):
     question_column: str | None = None
     answer_column: str | None = None
     evidence_column: str | None = None
+    question_first: bool = False
     audit: str | None = None
 
     @field_validator("probe", mode="before")
@@ -87,5 +96,6 @@ def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
             raise UsageError(f"unknown option {key!r}. {suggest(key, known)}")
     options = ProbeOptions.pick(given)
     for key in options.model_fields_set.intersection(_ONLY_BUILT_IN if options.data else _ONLY_DATA):
-        raise UsageError(f"{flag(key)} does nothing {'with' if options.data else 'without'} --data. Remove it.")
+        if getattr(options, key) is not False:
+            raise UsageError(f"{flag(key)} does nothing {'with' if options.data else 'without'} --data. Remove it.")
     return options

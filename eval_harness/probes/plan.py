@@ -80,7 +80,8 @@ def _layouts(
             yield length, [Layout(kind(tokens), options, length) for tokens in readers]
         return
     named = {part: getattr(options, f"{part}_column") for part in ("context", "question", "answer", "evidence")}
-    data, sample = Data(options.data, Columns(**named), options.split, options.subset), Sample(options.seed)
+    columns = Columns(**named, question_first=options.question_first)
+    data, sample = Data(options.data, columns, options.split, options.subset), Sample(options.seed)
     for record in data.records():
         sample.add(record)
         if record.number % 1000 == 0:
@@ -138,6 +139,8 @@ def _build(backend: Backend, layout: AnyLayout, distances: list[int], rounds: li
     for context in arrangement.contexts:
         for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
             digest.update(np.array(ids, "<i4").tobytes())
+        for other in context.branches[0].other_answers:
+            digest.update(np.array(other, "<i4").tobytes())
     backend.check_rows(arrangement.contexts)
     first = arrangement.contexts[0]
     row = first.row(first.branches[0])

@@ -105,6 +105,11 @@ class Store:
             holds = "{} holds {probe} of {model} at context length {context_length}".format(self.folder.path, **old)
             if (new := wanted.get(_labels(old))) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
+            if old.get("rows_version") != new.get("rows_version"):
+                problem = (
+                    "whose rows an earlier release built with filler cut in mid-sentence, so they would now differ"
+                )
+                raise UsageError(f"{holds}, {problem}. It still opens. To probe again, choose another --out.")
             grown_from = smaller.get(_labels(old), new) | {"distances": new["distances"]}
             if differences(old, new) and (gaps := differences(old, grown_from)):
                 raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")

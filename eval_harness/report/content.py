@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .excerpts import Excerpt
+from .excerpts import Excerpt, Part
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Content:
     caveats: list[str] = field(default_factory=list)  # those of the notes that a terminal shows too
     mistakes: list[tuple[str, str]] = field(default_factory=list)  # a label, and the kinds of its wrong answers
     failures: list[Failures] = field(default_factory=list)
+    samples: list[tuple[str, list[Part]]] = field(default_factory=list)  # how a file was read, and one record of it
 
 
 def number(value: Any, digits: int = 2) -> str:

@@ -77,6 +77,8 @@ def _data_notes(curve: dict[str, Any]) -> list[str]:
         f"data: {curve['examples']} of the {curve['records']:,} records of {curve['data']}, drawn at random. The floor "
         "is what the model knew anyway. Intervals are clustered by record, and near is the smallest distance."
     ]
+    if "reading" in curve:
+        notes.append(f"It was read as {curve['reading']}. Its decoys are other records' answers, in the median row.")
     if cut := curve["cut_sentences"]:
         notes.append(
             f"In {cut} rows of {curve['model']}, the distance is too short for the rest of the source's sentence."

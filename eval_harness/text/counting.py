@@ -30,11 +30,18 @@ class TokenCounter:
         return [len(encoding) - _tokens_before(encoding, end) for encoding, end in zip(encodings, ends, strict=True)]
 
     def cut(self, text: str, source: tuple[int, int]) -> tuple[list[int], list[int], list[int]]:
-        """The tokens before the source, of it and after it, as they are when `text` follows a word and a space."""
-        encoding, shift = self._core.encode(f"{_ANCHOR} {text}", add_special_tokens=False), len(_ANCHOR) + 1
-        first, last = _tokens_before(encoding, len(_ANCHOR)), _tokens_before(encoding, source[1] + shift)
-        start = next((i for i in range(first, last) if encoding.offsets[i][1] > source[0] + shift), first)
-        return encoding.ids[first:start], encoding.ids[start:last], encoding.ids[last:]
+        """The tokens before the source, of it and after it, as they are when `text` follows a word."""
+        encoding, shift = self._core.encode(_ANCHOR + text, add_special_tokens=False), len(_ANCHOR)
+        span_of: Any = encoding.token_to_chars
+        first, last = _tokens_before(encoding, shift), _tokens_before(encoding, source[1] + shift)
+        start = bisect.bisect_right(range(last), source[0] + shift, first, key=lambda token: span_of(token)[1])
+        # A token may hold bytes of two characters. No cut may fall inside one.
+        while first < start < len(encoding) and span_of(start)[0] < span_of(start - 1)[1]:
+            start -= 1
+        while 0 < last < len(encoding) and span_of(last)[0] < span_of(last - 1)[1]:
+            last += 1
+        ids = encoding.ids
+        return ids[first:start], ids[start:last], ids[last:]
 
     def fingerprint(self) -> str:
         """The same for tokenizers with the same vocabulary, whatever special tokens were added to them."""

@@ -19,6 +19,7 @@ class Branch:
     cut: int
     query: Ids
     answer: Ids
+    other_answers: tuple[Ids, ...] = ()  # that are right too
 
     @property
     def answer_start(self) -> int:
@@ -32,6 +33,11 @@ class Context:
     branches: list[Branch]
     candidates: list[Ids]  # the answers to all the sources in it, in order
     spans: list[Span]  # where each of those sources lies
+    shares_start: bool = False  # neighbouring contexts often begin with the same long stretch
+
+    @property
+    def row_length(self) -> int:
+        return len(self.ids) + sum(len(branch.query + branch.answer) for branch in self.branches[:1])
 
     def visible(self, branch: Branch) -> int:
         """How many of the sources lie before the branch's query."""

@@ -225,7 +225,7 @@ def test_the_command_compares_keeps_text_as_text_and_names_a_probe_that_runs(dis
     words = [ROOT / "examples/records.jsonl", "--tokenizer", model, "--context-length", 512, "--out", "audit"]
     status, output, _ = distgen("audit", *words, "--against", "live.jsonl")
     assert (status, "25.0% of its 4 measured records lie outside the band" in output) == (0, True)
-    assert (tmp_path / "audit/against.csv").read_text().startswith("record,distance,status\n0,,absent\n1,9,ok\n")
+    assert (tmp_path / "audit/against.csv").read_text().startswith("record,distance,status\n0,,yes_no\n1,9,ok\n")
     assert f",'{hostile}," in (tmp_path / "audit/problems.csv").read_text()
     page = (tmp_path / "audit/report.html").read_text()
     assert ("<script" in page, "&lt;script&gt;" in page) == (False, True)

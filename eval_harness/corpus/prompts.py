@@ -1,0 +1,104 @@
+"""Telling the question from the context, where one prompt or one chat holds both."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import UsageError
+from ..storage.text import with_newlines
+from .cells import as_list, first_of, text_of
+from .mentions import Mention, locate_answer
+from .passages import Passages
+from .sentences import sentences
+
+NEAR = 400  # characters from a prompt's end, or its start, within which a question may lie
+_LABEL = r"(?:question|query|q|\u95ee\u9898)\s*[:\uff1a]"
+_ASKS = re.compile(rf"""[?\uff1f\u061f]["'\u201d)]*\s*$|^\s*{_LABEL}""", re.IGNORECASE)
+_LABELS = re.compile(rf"^{_LABEL}\s*|\s+(?:answer|a|\u56de\u7b54|\u7b54\u6848)\s*[:\uff1a]$", re.IGNORECASE)
+_USER, _ASSISTANT = ("user", "human"), ("assistant", "gpt", "model", "bot")
+
+
+class Split(NamedTuple):
+    context: str
+    question: str
+    question_first: bool
+
+
+class Turn(NamedTuple):
+    role: str
+    text: str
+
+
+def read_turns(cell: Any) -> list[Turn]:
+    """OpenAI's messages or ShareGPT's. A plain text is one user's turn."""
+    turns = []
+    for turn in as_list(cell):
+        turn = turn if isinstance(turn, Mapping) else {"role": "user", "content": turn}
+        if (role := first_of(turn, ("role", "from"))) is None:
+            raise UsageError(
+                f"a turn has the keys {', '.join(turn)[:200]}. It needs role and content, or from and value."
+            )
+        parts = as_list(first_of(turn, ("content", "value")))
+        texts = [text_of(part.get("text") if isinstance(part, Mapping) else part, "context") for part in parts]
+        turns.append(Turn(str(role).lower(), with_newlines("\n".join(filter(None, texts))).strip()))
+    return turns
+
+
+def without_answer(turns: list[Turn]) -> tuple[list[Turn], str]:
+    """The turns before the assistant's last, and that one's text."""
+    last = max((place for place, turn in enumerate(turns) if turn.role in _ASSISTANT), default=len(turns))
+    return turns[:last], turns[last].text if last < len(turns) else ""
+
+
+def split_prompt(turns: list[Turn], answers: Sequence[Mention]) -> Split:
+    """The question is in the user's last turn. Of the ways to cut it out, take the first that leaves an answer in the
+    context. What follows that turn, such as a tool's result, is context too."""
+    text_of([turn.text for turn in turns], "context")  # which has a limit
+    place = max((place for place, turn in enumerate(turns) if turn.role in _USER), default=None)
+    if place is None:
+        return Split(_joined(*(turn.text for turn in turns)), "", False)
+    earlier, later = (_joined(*(turn.text for turn in part)) for part in (turns[:place], turns[place + 1 :]))
+    text, ways = turns[place].text, list[Split]()
+    for context, question, first in [Split(later, text, True)] if later else _ways(text):
+        ways.append(Split(_joined(earlier, context), _LABELS.sub("", question.strip()), first))
+        # A source in an earlier turn has the question after it, wherever that lies in its own turn.
+        searched = context.strip() if first else ways[-1].context
+        if ways[-1].question and any(locate_answer(Passages(searched, searched), answer) for answer in answers):
+            return ways[-1]
+    return next((way for way in ways if way.context and way.question), ways[0])
+
+
+def without_question(context: str, question: str) -> Split:
+    """For a context that turns out to be a whole prompt. A key or a word is no such question."""
+    if not (_ASKS.search(question) and len(question) > 1) and len(question.split()) < 3:
+        return Split(context, question, False)
+    before, found, after = context.rpartition(question)
+    if found and re.fullmatch(r"\s*(\w+ ?[:\uff1a])?", after):
+        return Split(re.sub(rf"(?i)(?<!\w){_LABEL}\s*$", "", before).rstrip(), question, False)
+    return Split(context, question, _LABELS.sub("", context[: len(question) + 20]).startswith(question))
+
+
+def _ways(text: str) -> Iterator[Split]:
+    """Likeliest first: a sentence near one end that asks, with its line or alone, and then whatever lies at an end."""
+    offset = max(len(text) - 3 * NEAR, 0)
+    tail = [(offset + start, offset + end) for start, end in _units(text[offset:])]
+    head = _units(text[: 3 * NEAR])
+    last = [start for start, end in tail if len(text) - end <= NEAR and _ASKS.search(text[start:end])][-1:]
+    first = [end for start, end in head if start <= NEAR and _ASKS.search(text[start:end])][:1]
+    for starts, ends in ((last, first), ([start for start, _ in tail[-1:]], [end for _, end in head[:1]])):
+        for start in starts:
+            line = text.rfind("\n", 0, start) + 1
+            takes_line = line and start - line <= NEAR
+            yield from (Split(text[:cut], text[cut:], False) for cut in ([line, start] if takes_line else [start]))
+        yield from (Split(text[end:], text[:end], True) for end in ends)
+    yield Split("", text, False)
+
+
+def _units(text: str) -> list[tuple[int, int]]:
+    """Sentences, none of which runs over a line's end."""
+    lines = (line for line in re.finditer(r"[^\n]+", text) if line[0].strip())
+    return [(line.start() + start, line.start() + end) for line in lines for start, end in sentences(line[0])]
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, map(str.strip, texts)))
