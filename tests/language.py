@@ -82,5 +82,5 @@ def read_items(folder):
 @torch.inference_mode()
 def plain_logprob(model, item):
     ids, (start, end) = torch.tensor(item["input_ids"]), item["answer_span"]
-    logits = model(ids[None], use_cache=False).logits[0, start - 1 : end - 1]
+    logits = model(ids[None], use_cache=False).logits[0, -len(ids) :][start - 1 : end - 1]
     return logits.double().log_softmax(-1).gather(1, ids[start:end, None]).sum().item()

@@ -3,10 +3,12 @@
 import dataclasses
 import difflib
 import typing
+import warnings
 from typing import Any, Literal
 
 from transformers import PreTrainedConfig
 from transformers.activations import ACT2CLS
+from transformers.utils.versions import require_version
 
 from .absolute import Learned, Sinusoidal
 from .alibi import Alibi
@@ -23,12 +25,23 @@ from .rope import Rope
 from .stick_breaking import StickBreaking
 from .t5 import T5Bias
 
+# Those who load this file as remote code never see the package's own requirements.
+require_version("transformers>=5.27", "distgen models need it. Run: pip install -U transformers")
+
 # Importing an encoding registers it, and makes transformers copy its file with the model.
 BUILT_IN_ENCODINGS = (
     *(NoEncoding, Sinusoidal, Learned, Relative, T5Bias, Rope, Alibi),
     *(HardAlibi, Fire, Cope, Forgetting, Householder, StickBreaking),
 )
 FORMAT_VERSION = 1
+# Settings of other transformers models, which would do nothing here, and what to use instead.
+_FOREIGN = {
+    "rope_theta": "Use encoding_options={'base': ...}.",
+    "rope_parameters": "Use encoding_options={'base': ..., 'fraction': ...}.",
+    "rope_scaling": "To reach farther, train with positions='skip', or change encoding_options={'base': ...}.",
+    "sliding_window": "For heads that see only the last few tokens, use encoding='hard_alibi'.",
+    "num_key_value_heads": "Each of the num_attention_heads has keys and values of its own.",
+}
 
 
 class DistGenConfig(PreTrainedConfig):
@@ -63,8 +76,10 @@ class DistGenConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         # transformers stores any unknown keyword, which would hide a misspelt one.
-        for key in kwargs:
-            if close := difflib.get_close_matches(key, DistGenConfig.__annotations__, n=1, cutoff=0.85):
+        for key, value in kwargs.items():
+            if key in _FOREIGN and value is not None:
+                warnings.warn(f"a distgen model ignores {key}. {_FOREIGN[key]}", stacklevel=4)
+            elif close := difflib.get_close_matches(key, DistGenConfig.__annotations__, n=1, cutoff=0.85):
                 raise OptionError(key, f"unknown setting. Did you mean '{close[0]}'?")
         self.check()
         super().__post_init__(**kwargs)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 FUSED_KEYS = 1024  # beyond, a running total can be so large that fp32 rounds away the logit beside it
 BLOCK = 512  # queries that share one origin of the totals, in longer rows
+WITHOUT_FLOAT64 = ("mps",)  # devices
 FREE_RATE = 1e-5  # of forgetting per token, below which the gate penalty vanishes
 
 
@@ -92,5 +93,6 @@ def _fused(query: Tensor, key: Tensor, value: Tensor, totals: Tensor, frame: Fra
 
 
 def _running_totals(frame: Frame) -> Tensor:
-    """(batch, heads, keys, 1), in float64: the sum of log f up to each key."""
-    return frame.real_state.double().cumsum(dim=2)
+    """(batch, heads, keys, 1), in float64 where there is such a thing: the sum of log f up to each key."""
+    state = frame.real_state
+    return state.cumsum(dim=2, dtype=torch.float32 if state.device.type in WITHOUT_FLOAT64 else torch.float64)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 from transformers.cache_utils import Cache, DynamicLayer
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_distgen import DistGenConfig
 from .encoding import Encoding
@@ -37,7 +38,7 @@ def pick(hidden: Tensor, index: Tensor | None) -> Tensor:
     return hidden.gather(1, index[..., None].expand(hidden.shape[0], -1, hidden.shape[2]))
 
 
-class Block(nn.Module):
+class Block(GradientCheckpointingLayer):
     """Attention, then an MLP. Each reads a normalised copy of the residual stream, or is followed by a norm."""
 
     def __init__(self, config: DistGenConfig, layer: int) -> None:
@@ -55,6 +56,10 @@ class Block(nn.Module):
         )
         self.dropout = nn.Dropout(config.dropout)
 
+    @property
+    def recomputes(self) -> bool:
+        return self.gradient_checkpointing and self.training
+
     def forward(
         self,
         hidden: Tensor,
@@ -71,8 +76,11 @@ class Block(nn.Module):
         query, key, value, state = self._project(hidden, encoding, shortcuts)
         if cache is not None:
             key, value = cache.update(key, value, self.layer)
-            state = None if state is None else extend(cache, self.state_slot, state)
-        frame = replace(frame, layer=self.layer, state=state)
+            if state is not None:  # prefix tuning brings keys without states
+                lacking = key.shape[2] - state.shape[2] - int(cache.get_seq_length(self.state_slot))
+                state = extend(cache, self.state_slot, F.pad(state, (0, 0, lacking, 0)))
+        # A second pass must compute all that the first did, so it cannot take anything from another layer.
+        frame = replace(frame, layer=self.layer, state=state, memo={} if self.recomputes else frame.memo)
         mixed, weights = encoding.attend(query, key, value, frame)
         if watch is not None:
             past = key.shape[2] - hidden.shape[1]

@@ -19,6 +19,7 @@ from .frame import Frame
 from .layers import Block, Shortcuts, extend, pick
 from .options import OptionError
 from .outputs import DistGenCausalLMOutput, DistGenOutput
+from .packing import Packing
 
 HEADS = {"causal": "ForCausalLM", "bidirectional": "ForMaskedLM"}
 
@@ -38,6 +39,7 @@ class DistGenPreTrainedModel(PreTrainedModel):
     base_model_prefix = "model"
     _no_split_modules = ["DistGenModel"]  # noqa: RUF012
     _supports_sdpa = True
+    supports_gradient_checkpointing = True
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Also writes this code into the folder, so that it loads where the package is not installed."""
@@ -114,6 +116,12 @@ class DistGenModel(DistGenPreTrainedModel):
         want_states = self.config.output_hidden_states if output_hidden_states is None else output_hidden_states
         cache = self._cache(kwargs.get("past_key_values") if cache is None else cache, use_cache)
         past = 0 if cache is None else int(cache.get_seq_length())
+        may_be_packed = attention_mask is None and positions is None and not past
+        if position_ids is not None and may_be_packed and (packing := Packing.of(position_ids, len(hidden))):
+            if want_weights or output_encoding_states or attention_noise is not None or watch is not None:
+                raise ValueError("rows of several documents give hidden states only. Pad the documents instead")
+            embeddings = self.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
+            return self._forward_packed(packing, embeddings, position_ids, keep, want_states)
         real = _real_tokens(attention_mask, past + hidden.shape[1])
         index = torch.arange(past, past + hidden.shape[1], device=hidden.device)[None]
         noise = None if attention_noise is None else self._noise(attention_noise, len(hidden), past + hidden.shape[1])
@@ -126,6 +134,9 @@ class DistGenModel(DistGenPreTrainedModel):
         hidden = self.dropout(self.encoding.embed(hidden, positions))
         lookup = self._lookup(input_ids)
         if cache is not None:
+            if past and not cache.get_seq_length(len(self.layers)):  # prefix tuning brings keys without positions
+                prefix = self._number(torch.arange(past, device=hidden.device)[None])
+                extend(cache, len(self.layers), prefix.expand(hidden.shape[0], -1)[:, None, :, None])
             rows = positions.expand(hidden.shape[0], -1)[:, None, :, None]
             known = extend(cache, len(self.layers), rows)[:, 0, :, 0]
             positions = known if past else positions
@@ -154,6 +165,20 @@ class DistGenModel(DistGenPreTrainedModel):
             encoding_states=tuple(remembered) if output_encoding_states else None,
         )
 
+    def _forward_packed(
+        self, packing: Packing, embeddings: Tensor, position_ids: Tensor, keep: Tensor | None, want_states: bool
+    ) -> DistGenOutput:
+        apart = self.forward(
+            inputs_embeds=packing.split(embeddings),
+            attention_mask=packing.real,
+            position_ids=packing.split(position_ids),
+            use_cache=False,
+            output_hidden_states=want_states,
+            return_dict=True,
+        )
+        states = tuple(map(packing.join, apart.hidden_states)) if want_states else None
+        return DistGenOutput(last_hidden_state=pick(packing.join(apart.last_hidden_state), keep), hidden_states=states)
+
     def _scaled(self, embeddings: Tensor) -> Tensor:
         return embeddings * self.config.hidden_size**0.5 if self.config.scale_embeddings else embeddings
 
@@ -164,6 +189,10 @@ class DistGenModel(DistGenPreTrainedModel):
             return None
         if cache is not None and not isinstance(cache, DynamicCache):
             raise ValueError(f"distgen models keep their positions in a DynamicCache, not a {type(cache).__name__}")
+        if self.layers[0].recomputes:  # a second pass would fill the cache twice
+            if cache is not None:
+                raise ValueError("gradient checkpointing cannot go with a cache, such as that of prefix tuning")
+            return None
         if use_cache is None:
             use_cache = self.config.use_cache and not self.training
         return DynamicCache(config=self.config) if cache is None and use_cache else cache
@@ -187,6 +216,7 @@ class DistGenModel(DistGenPreTrainedModel):
         """
         kind = type(self.encoding)
         by_id = kind.embed is Encoding.embed and kind.remember is Encoding.remember and self.config.dropout == 0
+        by_id = by_id and not self.layers[0].recomputes
         if not (self.training and by_id) or input_ids is None or input_ids.numel() < 4 * self.config.vocab_size:
             return None
         return self._scaled(self.embed_tokens(torch.arange(self.config.vocab_size, device=input_ids.device))), input_ids

@@ -1,3 +1,3 @@
 """Ways to score a probe's rows. Importing a back end's module registers it."""
 
-from . import completions, local  # noqa: F401
+from . import chat, completions, local  # noqa: F401

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
 
@@ -14,7 +14,7 @@ from ..errors import UsageError
 from ..flags import Flags
 from ..metrics.probes import SCORED
 from ..runtime.loading import load_tokenizer
-from ..text.rows import Context
+from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
 
 
@@ -33,6 +33,10 @@ class Score:
     output: str | None = None  # what a server generated
     error: str | None = None
     prediction: str | None = None  # the model's answer, without any thinking
+    sent_tokens: int | None = None  # of the prompt, as we count them, and then as a server does
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
 
     def __post_init__(self) -> None:
         if self.status in SCORED and self.exact_match is None:
@@ -77,17 +81,27 @@ class Backend(Component):
         own = options.model_dump(exclude={*Backend.Options.model_fields, *self.pace_options})
         self.identity: dict[str, Any] = {"source_sha256": hashlib.sha256(str(source).encode()).hexdigest()[:16]}
         self.identity["backend_options"] = own
+        self.stand_in: str | None = None  # the tokenizer that counts for the model's own, if that is unknown
         self.tokens = self.load_tokens()
+
+    @classmethod
+    def for_model(cls, source: Any, options: Any, held: Mapping[str, Any], *, offline: bool) -> type["Backend"]:
+        """Picks among the back ends that one option selects. `held` is the folder's manifest."""
+        return cls
 
     @classmethod
     def needs_one_process(cls, options: Any) -> str | None:
         """The option that keeps the processes of a launcher from each scoring some of the contexts, if any does."""
         return cls.chosen_by
 
+    def origin(self) -> str:
+        """Where the model's own tokenizer is."""
+        return self.source if isinstance(self.source, str) else getattr(self.source, "name_or_path", "")
+
     def load_tokens(self) -> Tokens:
         """Those of `--tokenizer`, or else the model's own."""
         options = self.options
-        origin = self.source if isinstance(self.source, str) else getattr(self.source, "name_or_path", "")
+        origin = self.origin()
         tokenizer = origin if options.tokenizer is None else options.tokenizer
         if tokenizer == "":
             raise UsageError(f"{self.label} was not loaded from anywhere, so pass its tokenizer too, as tokenizer=...")
@@ -101,6 +115,18 @@ class Backend(Component):
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
         """Raise a `UsageError` if these could not be scored."""
+
+    def prompt(self, context: Context, branch: Branch) -> str | list[int]:
+        """What the model is given of a row."""
+        return context.row(branch)[: branch.answer_start]
+
+    def new_tokens(self, branch: Branch) -> int:
+        """The most that are generated for a row, thinking aside."""
+        return 0
+
+    def refused_parameters(self) -> list[str]:
+        """What `prepare` found that it must do without."""
+        return []
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:

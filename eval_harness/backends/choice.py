@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import UsageError
 from ..flags import flag
 from ..runtime.ranks import Ranks
+from . import adapters
 from .backend import BACKENDS, Backend
 
 
@@ -16,7 +17,10 @@ def backend_options() -> list[str]:
     return list(dict.fromkeys(key for kind in BACKENDS.values() for key in kind.Options.model_fields))
 
 
-def make_backends(models: Any, given: Mapping[str, Any], ranks: Ranks) -> list[Backend]:
+def make_backends(
+    models: Any, given: Mapping[str, Any], ranks: Ranks, held: Mapping[str, Any], *, offline: bool = False
+) -> list[Backend]:
+    """`held` is the output folder's manifest. With `offline`, no server is asked anything."""
     kind = _choose(given)
     options = kind.Options.pick(given)
     sources = list(models) if isinstance(models, list | tuple) else [models]
@@ -27,20 +31,25 @@ def make_backends(models: Any, given: Mapping[str, Any], ranks: Ranks) -> list[B
         raise UsageError(f"{flag(option)} needs one process. Start it without a launcher.")
     names = [short_name(source) for source in sources]
     labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    kind = kind.for_model(sources[0], options, held, offline=offline)
     return [kind(label, source, options, ranks.device) for label, source in zip(labels, sources, strict=True)]
 
 
 def short_name(source: Any) -> str:
     """A Hub id, or the last part of a path."""
     name = source if isinstance(source, str) else getattr(source, "name_or_path", "") or type(source).__name__
-    return Path(name).resolve().name if os.path.isdir(name) or os.path.isabs(name) else name
+    name = Path(name).resolve().name if os.path.isdir(name) or os.path.isabs(name) else name
+    return "+".join([name, *adapters.active_names(source)])
 
 
 def _choose(given: Mapping[str, Any]) -> type[Backend]:
     """The back end whose option is given. The options of any other are refused, since they would do nothing."""
     by_option = {kind.chosen_by: kind for kind in BACKENDS.values()}
-    if len(by_option) < len(BACKENDS):
-        raise TypeError("two back ends have the same `chosen_by`. Each needs an option of its own")
+    sharing = [kind for kind in BACKENDS.values() if by_option[kind.chosen_by] is not kind]
+    if any(kind.Options is not by_option[kind.chosen_by].Options or kind.chosen_by is None for kind in sharing):
+        raise TypeError(
+            "two back ends have the same `chosen_by`. Each needs an option of its own, or both the same `Options`"
+        )
     present = [key for key, value in given.items() if not (value is None or value is False or value == "")]
     chosen = next((kind for option, kind in by_option.items() if option in present), by_option[None])
     own = chosen.Options.model_fields

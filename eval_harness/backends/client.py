@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from ..errors import UsageError
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+COMPLETIONS, CHAT = "/completions", "/chat/completions"
+_NO_ANSWER = ("error", "abort", "content_filter")  # as a finish_reason
 
 
 class RequestFailed(Exception):
@@ -27,11 +29,19 @@ class Misconfigured(RequestFailed):
         self.advice = advice
 
 
+class NotServed(Misconfigured):
+    """There is no such route, or no such model on it."""
+
+
 @dataclass(frozen=True)
-class Completion:
+class Reply:
     text: str
     cut_short: bool  # by the limit on new tokens
-    prompt_tokens: int | None  # as the server counted them, if it did
+    thought: bool  # apart from the text, shown or not
+    logprobs: list[tuple[str, float]]  # of the text's tokens, if the server gave them
+    prompt_tokens: int | None  # these three as the server counted them, if it did
+    cached_tokens: int | None
+    completion_tokens: int | None
 
 
 def require_openai() -> None:
@@ -66,22 +76,20 @@ class Client:
     def close(self) -> None:
         self._openai.close()
 
-    def complete(self, model: str, **request: Any) -> Completion:
+    def post(self, route: str, request: dict[str, Any]) -> Reply:
+        """The library retries, and waits for as long as a `Retry-After` says."""
         import openai
 
         try:
-            reply = self._openai.completions.create(model=model, **request)
+            body = self._openai.post(route, body=request, cast_to=object)
         except (openai.OpenAIError, ValueError) as error:
-            raise self._failure(error, model) from None
+            raise self._failure(error, route, request["model"]) from None
         try:
-            text, finish_reason = reply.choices[0].text, reply.choices[0].finish_reason
-        except (AttributeError, IndexError, TypeError):
-            text = None
-        if not isinstance(text, str) or getattr(reply, "error", None):
-            raise RequestFailed(self._one_line(f"a reply with no completion: {getattr(reply, 'error', reply)}"))
-        return Completion(text, finish_reason == "length", getattr(reply.usage, "prompt_tokens", None))
+            return _read(body)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise RequestFailed(self._one_line(f"a reply with no completion: {body}")) from None
 
-    def _failure(self, error: Exception, model: str) -> RequestFailed:
+    def _failure(self, error: Exception, route: str, model: str) -> RequestFailed:
         import openai
 
         if isinstance(error, openai.APIStatusError):
@@ -94,9 +102,9 @@ class Client:
             case openai.AuthenticationError() | openai.PermissionDeniedError():
                 problem = f"{self._url} did not accept the key"
                 return Misconfigured(words, f"{problem}. Set {KEY_VARIABLE} to one that it does.")
-            case openai.NotFoundError():
-                problem = f"{self._url}/completions does not serve {model} ({words})"
-                return Misconfigured(words, f"{problem}. Check the URL and the model's name.")
+            case openai.APIStatusError(status_code=404 | 405 | 501):
+                problem = f"{self._url}{route} does not serve {model} ({words})"
+                return NotServed(words, f"{problem}. Check the URL and the model's name.")
             case openai.APIConnectionError():
                 hint = "Raise --timeout." if isinstance(error, openai.APITimeoutError) else "Is the server running?"
                 return Misconfigured(words, f"no answer from the endpoint {self._url}. {hint}")
@@ -106,3 +114,31 @@ class Client:
         """Some servers echo the key."""
         message = " ".join(message.split())
         return (message.replace(self._key, "[key]") if self._key else message)[:300]
+
+
+def _read(body: Any) -> Reply:
+    """Of either route."""
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message = choice.get("message") or {}
+    if body.get("error") or choice.get("finish_reason") in _NO_ANSWER or message.get("refusal"):
+        raise ValueError("no answer")
+    text = (message.get("content") or "") if message else choice["text"]
+    parts = text if isinstance(text, list) else [{"type": "text", "text": text}]
+    thinking = [message.get("reasoning_content"), message.get("reasoning"), *(part.get("thinking") for part in parts)]
+    thinking.append((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    return Reply(
+        text="".join(part["text"] for part in parts if part["type"] == "text"),
+        cut_short=choice.get("finish_reason") == "length",
+        thought=any(thinking),
+        logprobs=_logprobs(choice.get("logprobs") or {}),
+        prompt_tokens=usage.get("prompt_tokens"),
+        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+        completion_tokens=usage.get("completion_tokens"),
+    )
+
+
+def _logprobs(given: dict[str, Any]) -> list[tuple[str, float]]:
+    """The chat route's form, which llama.cpp uses on both, or the older one."""
+    pairs = [(each["token"], each["logprob"]) for each in given.get("content") or ()]
+    pairs = pairs or list(zip(given.get("tokens") or (), given.get("token_logprobs") or (), strict=False))
+    return pairs if all(isinstance(logprob, int | float) for _, logprob in pairs) else []

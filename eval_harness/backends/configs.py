@@ -6,11 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+)
 from transformers.utils import cached_file
 
 from ..errors import UsageError
 from ..runtime.loading import loading
+from . import adapters
 
 _LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length")
 _WINDOWS = ("sliding_window", "window_size", "attention_window_size", "attention_chunk_size")
@@ -23,10 +29,14 @@ def load_config(source: str, options: Any) -> Any:
         )
 
 
+def has_causal_class(config: Any) -> bool:
+    return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+
+
 def require_causal(name: str, config: Any) -> None:
     if config.model_type == "distgen":
         raise UsageError(f"{name} was trained with distgen, and reads no text. Use `distgen eval` for it.")
-    has_head = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    has_head = has_causal_class(config) or type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if config.is_encoder_decoder or encoder or not has_head:
         raise UsageError(f"{name} is a {config.model_type} model, not a causal language model such as GPT-2 or Llama.")
@@ -49,14 +59,14 @@ def limit_and_window(config: Any) -> tuple[int | None, int | None]:
     return limit, None if all_full or switched_off else first(_WINDOWS)
 
 
-def stored_fingerprint(source: str, revision: str | None) -> str:
+def stored_fingerprint(source: str, revision: str | None, config: str = "config.json") -> str:
     """A Hub model's commit, or a hash of a folder's files."""
     if not os.path.isdir(source):
         with loading(source):
-            return Path(cached_file(source, "config.json", revision=revision)).parent.name
+            return Path(cached_file(source, config, revision=revision)).parent.name
     digest = hashlib.sha256()
     for path in sorted(Path(source).iterdir()):
-        if path.suffix in (".safetensors", ".py") or path.name == "config.json":
+        if path.suffix in (".safetensors", ".py") or path.name == config:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
@@ -65,6 +75,7 @@ def stored_fingerprint(source: str, revision: str | None) -> str:
 def fingerprint_in_memory(model: torch.nn.Module) -> str:
     config = getattr(model, "config", None)
     digest = hashlib.sha256(config.to_json_string().encode() if config else b"")
+    digest.update(adapters.state(model).encode())
     for tensor in model.state_dict().values():
         if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)

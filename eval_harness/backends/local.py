@@ -1,30 +1,28 @@
 """Scoring with a transformers model in this process, by teacher forcing."""
 
 import contextlib
-import inspect
+import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import torch
 from pydantic import field_validator
 from torch import Tensor
-from transformers import AutoModelForCausalLM
-from transformers.utils import cached_file
 
 from ..errors import UsageError
 from ..metrics.mistakes import CUT_SHORT
-from ..runtime.loading import load_whole, loading
 from ..runtime.ranks import describe_device
 from ..text.rows import Branch, Context
 from ..text.tokens import Ids
-from . import configs, passes
+from . import adapters, configs, passes
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
+from .branching import TOLERANCE, Way, choose_way
+from .checkpoints import Checkpoint
 from .decoding import completed, greedy_answers
 
-Passes = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
 DECODING_PASSES, PLAIN_DECODING_PASSES = 16, 3  # for a wrong answer, after the one that scores it
-_TOLERANCE = {torch.float32: 5e-4, torch.float64: 5e-4, torch.float16: 0.05, torch.bfloat16: 0.3}  # of a logprob
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _AS_STORED = "as stored"
 
@@ -38,6 +36,7 @@ class LocalModel(Backend):
     class Options(Backend.Options):
         dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
         device_map: Any = None
+        attn_implementation: str | None = None
 
         @field_validator("dtype", mode="before")
         @classmethod
@@ -46,30 +45,41 @@ class LocalModel(Backend):
             return _DTYPES.get(name, name)
 
     def __init__(self, label: str, source: Any, options: Options, device: torch.device) -> None:
-        if isinstance(source, str):
-            config = configs.load_config(source, options)
+        if "/" in (options.attn_implementation or "") and not options.trust_remote_code:
+            problem = f"--attn-implementation {options.attn_implementation}: is code from the Hub"
+            raise UsageError(f"{problem}. If you trust it, add --trust-remote-code.")
+        self._checkpoint = Checkpoint(source, options) if isinstance(source, str) else None
+        if self._checkpoint:
+            config, virtual = self._checkpoint.config, (self._checkpoint.adapter or {}).get("num_virtual_tokens") or 0
             configs.require_causal(label, config)
-            weights = configs.stored_fingerprint(source, options.revision)
+            weights = self._checkpoint.fingerprint()
             default_dtype = "float32" if device.type == "cpu" else _AS_STORED
             dtype = default_dtype if options.dtype == "auto" else options.dtype
         elif isinstance(source, torch.nn.Module):
-            for option in options.model_fields_set & {"dtype", "device_map", "revision"}:
+            for option in options.model_fields_set & {"dtype", "device_map", "revision", "attn_implementation"}:
                 raise UsageError(f"{option} does nothing for a model that is already in memory. Remove it.")
             config, weights = getattr(source, "config", None), configs.fingerprint_in_memory(source)
+            virtual = adapters.virtual_tokens(source)
             dtype = str(next(source.parameters(), torch.empty(0)).dtype).removeprefix("torch.")
         else:
             kind = type(source).__name__
             raise UsageError(f"cannot probe a {kind}. Give a Hub id, a folder or a transformers model.")
         super().__init__(label, source, options, device)
         self.limit, self.window = configs.limit_and_window(config)
+        self.limit = self.limit and self.limit - virtual
         self.identity = {"weights": weights, "dtype": dtype}
+        if options.attn_implementation:
+            self.identity["attn_implementation"] = options.attn_implementation
         self._vocabulary = getattr(config.get_text_config(), "vocab_size", None) if config else None
-        self._passes: Passes = passes.plain
+        self._passes: Way = passes.plain
         self._model: Any = None
 
     @classmethod
     def needs_one_process(cls, options: Options) -> str | None:
         return "device_map" if options.device_map else None
+
+    def origin(self) -> str:
+        return self._checkpoint.tokenizer_home if self._checkpoint else super().origin()
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
         first_row = contexts[0].row(contexts[0].branches[0])
@@ -81,15 +91,17 @@ class LocalModel(Backend):
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """A model that was already in memory is left in the mode that it was in."""
-        model = self._from_pretrained() if isinstance(self.source, str) else self.source
-        modes = {module: module.training for module in model.modules()}
-        self._model = model.eval()
+        self._model = self._load(self._checkpoint) if self._checkpoint else self.source
+        modes = {module: module.training for module in self._model.modules()} if self._checkpoint is None else {}
+        self._model.eval()
         try:
             yield
         finally:
             self._model, self._passes = None, passes.plain
             for module, training in modes.items():
                 module.training = training
+            if self._checkpoint:
+                gc.collect()  # hooks form cycles, in which a model would outlive the loading of the next
 
     @property
     def _weight(self) -> Tensor:
@@ -100,31 +112,9 @@ class LocalModel(Backend):
 
     @torch.inference_mode()
     def prepare(self, context: Context) -> str:
-        """Choose the fastest way that is exact. Known hazards rule a way out; then it must match a plain pass."""
         self._require_causal(context)
-        self._passes = passes.plain
-        if self._rescales_by_length():
-            return "plain passes, since this model's RoPE depends on the row's length"
-        by_cut = sorted(context.branches, key=lambda branch: branch.cut)
-        branches = by_cut[: passes.branches_per_pass(context.branches[0])]
-        ways: dict[Passes, str] = {passes.in_turn: "one prefill, queries in turn"}
-        if self._obeys_positions(len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)):
-            ways = {passes.together: "one prefill, queries side by side"} | ways
-            if context.shares_start:
-                ways = {passes.SharingStarts(): "one prefill of the start that a record's rows share"} | ways
-
-        # A fault shows most in the branch that lies farthest from its own place: the last, or the earliest cut.
-        checked = [-1] if branches[0].cut == branches[-1].cut else [0, -1]
-        expected = self._answer_logprobs(passes.plain, context, [branches[place] for place in checked])
-        for way, description in ways.items():
-            with contextlib.suppress(Exception):  # a model that cannot branch fails in ways of its own
-                if isinstance(way, passes.SharingStarts):  # so that the check has something to crop
-                    way.prefill(self._model, context.ids[: branches[-1].cut // 2] + branches[0].query)
-                found = self._answer_logprobs(way, context, branches)[checked]
-                if (found - expected).sum(dim=-1).abs().max() <= _TOLERANCE.get(self._weight.dtype, 0):
-                    self._passes = way
-                    return description
-        return "plain passes, since this model's cache does not branch exactly"
+        self._passes, description = choose_way(self._model, context, self.window)
+        return description
 
     def score(self, work: Work) -> Scores:
         for context, indices in work:
@@ -159,21 +149,6 @@ class LocalModel(Backend):
         prediction = self.tokens.answer_text(given) + CUT_SHORT * (not accepted and len(answer) < len(branch.answer))
         return Score("ok", bool(accepted), total, int(right.sum()) / len(right), prediction=prediction)
 
-    def _answer_logprobs(self, way: Passes, context: Context, branches: list[Branch]) -> Tensor:
-        logits = (each for group, forward in way(self._model, context, branches) for each in forward(group))
-        return torch.stack([_logprobs(each, branch) for each, branch in zip(logits, branches, strict=True)])
-
-    def _obeys_positions(self, length: int) -> bool:
-        """Windows and ALiBi count places in the cache, which branches side by side push apart."""
-        takes_positions = "position_ids" in inspect.signature(self._model.forward).parameters
-        alibi = getattr(getattr(self._model, "config", None), "alibi", False)
-        return takes_positions and not alibi and (self.window or length) >= length
-
-    def _rescales_by_length(self) -> bool:
-        config = getattr(self._model, "config", None)
-        rope = str(getattr(config.get_text_config(), "rope_parameters", "")) if config else ""
-        return "'dynamic'" in rope or "'longrope'" in rope
-
     def _require_causal(self, context: Context) -> None:
         """A model that sees the answer before it predicts it would score perfectly."""
         branch = context.branches[0]
@@ -181,27 +156,14 @@ class LocalModel(Backend):
         other = [token for token in query if token != answer[0]][:1]
         rows = [Branch(0, None, None, 0, query, following) for following in (answer, other)]
         one, two = (logits.float() for logits in passes.whole_rows(self._model, Context(0, [], [], [], []), rows))
-        if (one - two).abs().max() > _TOLERANCE.get(self._weight.dtype, 0) * one.std():
+        if (one - two).std() > TOLERANCE.get(self._weight.dtype, 0) * one.std():
             raise UsageError(f"{self.label} is not a causal language model: it sees the tokens that follow.")
 
-    def _from_pretrained(self) -> Any:
-        source, options, dtype = self.source, self.options, self.identity["dtype"]
-        with loading(source):
-            lenient = {"revision": options.revision, "_raise_exceptions_for_missing_entries": False}
-            if not any(cached_file(source, f"model.safetensors{end}", **lenient) for end in ("", ".index.json")):
-                problem = f"{source} has no safetensors weights"
-                raise UsageError(f"{problem}. Pickled weights are never loaded; convert them.")
-            model = load_whole(
-                AutoModelForCausalLM,
-                source,
-                source,
-                surplus_ok=True,  # such as a vision tower
-                revision=options.revision,
-                trust_remote_code=options.trust_remote_code,
-                dtype="auto" if dtype == _AS_STORED else dtype,
-                device_map=options.device_map,
-            )
-        return model if options.device_map else model.to(self.device)
+    def _load(self, checkpoint: Checkpoint) -> Any:
+        model = checkpoint.load("auto" if self.identity["dtype"] == _AS_STORED else self.identity["dtype"])
+        kept_on_cpu = "WORLD_SIZE" in os.environ or "ACCELERATE_USE_CPU" in os.environ
+        on_apple_gpu = self.device.type == "cpu" and not kept_on_cpu and torch.backends.mps.is_available()
+        return model if self.options.device_map else model.to("mps" if on_apple_gpu else self.device)
 
 
 def _logprobs(logits: Tensor, branch: Branch) -> Tensor:

@@ -1,4 +1,4 @@
-"""Three ways to get the logits at the answers of a context's rows, fastest first. All should give the same.
+"""Ways to get the logits at the answers of a context's rows, fastest first. All should give the same.
 
 Each yields groups of branches, with a forward pass that serves that group. It may be called again with other answers.
 """
@@ -63,7 +63,7 @@ class SharingStarts:
 
 
 def _branch_off(model: Any, cache: Any, prefix: int, branches: Sequence[Branch]) -> Groups:
-    if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers):
+    if _is_recurrent(cache):
         raise ValueError("a recurrent state would run on from one branch into the next")
     size = branches_per_pass(branches[0])
     for first in range(0, len(branches), size):
@@ -92,6 +92,10 @@ def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
             cache, filled = None, 0
         if branch.cut > filled:
             cache, filled = _forward(model, context.ids[filled : branch.cut], [], cache, use_cache=True)[1], branch.cut
+        if _is_recurrent(cache) and next(model.parameters()).dtype.itemsize < 4:
+            raise ValueError(
+                "some recurrent layers drop their state before several tokens, and rounding would hide that"
+            )
         yield [branch], functools.partial(_after_cache, model, cache)
 
 
@@ -99,6 +103,33 @@ def _after_cache(model: Any, cache: Any, group: Sequence[Branch]) -> Sequence[Te
     (branch,) = group
     ids = (branch.query + branch.answer)[:-1]
     return [_forward(model, ids, range(len(branch.query) - 1, len(ids)), _fork(cache), use_cache=True)[0]]
+
+
+def token_by_token(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
+    """Prefill, then feed single tokens as `generate` does, which is all that some recurrent layers get right."""
+    for cut, group in itertools.groupby(branches, key=lambda branch: branch.cut):
+        cache = _forward(model, context.ids[:cut], [], use_cache=True)[1]
+        yield from (([branch], functools.partial(_in_steps, model, cache)) for branch in group)
+
+
+def _in_steps(model: Any, cache: Any, group: Sequence[Branch]) -> Sequence[Tensor]:
+    (branch,), cache, logits = group, _fork(cache), []
+    for token in (branch.query + branch.answer)[:-1]:
+        found, cache = _forward(model, [token], [0], cache, use_cache=True)
+        logits.append(found)
+    return [torch.cat(logits[-len(branch.answer) :])]
+
+
+def _is_recurrent(cache: Any) -> bool:
+    """Or of any other kind than plain keys and values. Older remote code keeps those in tuples."""
+    if isinstance(cache, tuple):
+        return False
+    return any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside a PeftModel, to which that hands its arguments on."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def plain(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
@@ -121,6 +152,8 @@ def _fork(cache: Any) -> Any:
     longer tensors and never write into them; only recurrent states, which are small, are copied."""
     if cache is None:
         raise ValueError("the model returned no cache")
+    if isinstance(cache, tuple):
+        return cache
     shared = (getattr(layer, name, None) for layer in cache.layers for name in ("keys", "values"))
     return copy.deepcopy(cache, {id(tensor): tensor for tensor in shared if isinstance(tensor, Tensor)})
 
@@ -132,14 +165,16 @@ def _forward(
     device = next(model.parameters(), torch.empty(0)).device
     device = torch.device("cpu") if device.type == "meta" else device  # offloaded weights; hooks move the inputs
     arguments: dict[str, Any] = {name: tensor.to(device) for name, tensor in inputs.items()}
-    old_name = "past_key_values" in inspect.signature(model.forward).parameters  # in remote code
+    old_name = "past_key_values" in inspect.signature(unwrapped(model).forward).parameters  # in remote code
     cache_name = "past_key_values" if old_name else "cache"
     if cache is not None:
         arguments[cache_name] = cache
     with _head_sees_only(model, list(keep), len(ids)):
         output = model(input_ids=torch.tensor([ids], device=device), use_cache=use_cache, **arguments)
     logits = output.logits[0]
-    return logits[list(keep)] if len(logits) == len(ids) else logits, getattr(output, "cache", None)
+    if len(logits) >= len(ids):  # prompt tuning puts tokens of its own first
+        logits = logits[-len(ids) :][list(keep)]
+    return logits, vars(output).get("cache", vars(output).get("past_key_values"))
 
 
 @contextlib.contextmanager
@@ -148,7 +183,9 @@ def _head_sees_only(model: Any, keep: list[int], length: int) -> Iterator[None]:
     head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
 
     def select(module: torch.nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-        return (arguments[0][:, keep], *arguments[1:]) if arguments and arguments[0].shape[1] == length else None
+        if not arguments or arguments[0].shape[1] < length:
+            return None
+        return (arguments[0][:, -length:][:, keep], *arguments[1:])
 
     with contextlib.nullcontext() if head is None else head.register_forward_pre_hook(select, prepend=True):
         yield

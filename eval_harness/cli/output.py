@@ -14,6 +14,7 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from ..commands.dry_run import StudyCost
+    from ..commands.probe_cost import ProbeCost
     from ..report.content import Content
     from ..results import Results
 
@@ -94,6 +95,19 @@ def print_cost(study: "StudyCost") -> None:
     runs = sum(cost.runs for cost in study.costs)
     where = f"on {study.device}, {study.jobs} at a time"
     say(f"{study.name}: {runs} runs take about {duration(study.seconds)} {where}, uncompiled. Nothing was written.")
+
+
+def print_probe_cost(cost: "ProbeCost") -> None:
+    say(f"One prompt:\n{inert(cost.sample)}\n")
+    what = f"requests on the {cost.backend} route" if cost.new_tokens else "rows"
+    counted = f", as {cost.stand_in} counts them" if cost.stand_in else ""
+    say(f"{cost.rows:,} {what}, with {cost.prompt_tokens:,} prompt tokens{counted}.")
+    if cost.new_tokens:
+        say(f"They generate at most {cost.new_tokens:,} tokens, and more if the model thinks.")
+    if cost.price is not None:
+        amount = f"{cost.price:,.2f}" if cost.price >= 1 else f"{cost.price:.4f}"
+        say(f"At your price that costs {amount}, before any thinking or discount for cached tokens.")
+    say("Nothing was sent or written.")
 
 
 def duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ import eval_harness
 
 from ..errors import UsageError
 from .options import Column, Out, QuestionFirst, Quiet, Split, Subset
-from .output import print_results, say
+from .output import print_probe_cost, print_results, say
 
 Text = str | None
 Number = int | None
@@ -40,8 +40,14 @@ def probe(
     revision: Annotated[Text, Option(help="A branch, tag or commit on the Hub.")] = None,
     dtype: Annotated[Text, Option(help="float32 (default on a CPU), bfloat16 or float16.")] = None,
     device_map: Annotated[Text, Option(help="As in transformers, such as auto.")] = None,
+    attn_implementation: Annotated[Text, Option(metavar="NAME", help="As in transformers, such as eager.")] = None,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
     endpoint: Annotated[Text, Option(metavar="URL", help="An OpenAI-compatible server; key in OPENAI_API_KEY.")] = None,
+    api: Annotated[Text, Option(help="Its route: completions or chat. By default the first that answers.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the requests, the tokens and a prompt. Send nothing.")
+    ] = False,
+    price: Annotated[Text, Option(metavar="IN/OUT", help="Of a million tokens, for --dry-run.")] = None,
     concurrency: Annotated[Number, Option(help="Requests at once (default 4).")] = None,
     retries: Annotated[Number, Option(help="Of a failed request (default 4).")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for a request (default 120).")] = None,
@@ -58,11 +64,18 @@ def probe(
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
+    if price is not None and not dry_run:
+        raise UsageError("--price does nothing without --dry-run. Add that, or remove it.")
     from ..commands.probe import default_folder
     from ..metrics.summary import reaches
 
-    own = ("models", "out", "fail_under", "quiet")
+    own = ("models", "out", "fail_under", "dry_run", "price", "quiet")
     options = {key: value for key, value in context.params.items() if key not in own and value not in (None, ())}
+    if dry_run:
+        from ..commands.probe_cost import estimate_probe
+
+        print_probe_cost(estimate_probe(models, options, price, progress=not quiet))
+        return
     results = eval_harness.probe(models, out=out or default_folder(models, options), progress=not quiet, **options)
     print_results(results)
     short = [row for row in results.results.itertuples() if not reaches(row.exact_match, fail_under or 0)]

@@ -37,6 +37,7 @@ _LOCAL_PATH = re.compile(r"""(?<![\w./:<>~+-])(?:~|[A-Z]:|\.\.)?(?:[/\\][^\s/\\"
 _ITEM_KEYS = (
     *("model", "probe", "context_length", "distance", "example", "context_id"),
     *("control", "status", "exact_match", "logprob", "mistake", "decoy", "decoy_distance"),
+    *("sent_tokens", "prompt_tokens", "cached_tokens", "completion_tokens"),
 )
 
 

@@ -46,11 +46,12 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
     """
     load_plugins(options.get("plugin") or ())
     settings, ranks = parse_options(options), Ranks()
-    backends = make_backends(models, options, ranks)
-    facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
     with progress_bars(progress and ranks.leads) as bars, output_folder(out, "probe") as folder:
+        held = ranks.by_leader(folder.read_manifest)
+        backends = make_backends(models, options, ranks, held)
+        facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
         # Rows are planned before the folder is made. `begin` checks it again, under its lock.
-        held_rounds, rounds = ranks.by_leader(lambda: rounds_for(settings.examples, folder.read_manifest()))
+        held_rounds, rounds = rounds_for(settings.examples, held)
         smaller = plan_curves(backends, settings, held_rounds, bars) if held_rounds not in ([], rounds) else []
         store = Store(folder, plan_curves(backends, settings, rounds, bars), smaller)
         with ranks.on_leader(folder.locked(bars.say)):
@@ -108,6 +109,9 @@ def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: 
     bars.show(label, "scoring", done, total)
     method = ranks.each(lambda: curve.backend.prepare(curve.contexts[0]))[0]
     ranks.by_leader(lambda: folder.note({"scoring": folder.manifest["scoring"] | {label: method}}))
+    if refused := curve.backend.refused_parameters():
+        so_far = folder.manifest.get("refused_parameters", {})
+        folder.note({"refused_parameters": so_far | {curve.backend.label: refused}})
 
     own_work = [(curve.contexts[number], indices) for number, indices in work[ranks.rank :: ranks.size]]
     with contextlib.closing(_batches(curve.backend, own_work)) as batches:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from . import verdict
+from . import usage, verdict
 from .scores import TOTALS, tabulate, totals
 
 SCORED = ("ok", "unverified")  # an item with any other status is not counted, and is tried again
@@ -19,7 +19,7 @@ _SUMMARY = [
     *("floor", "floor_logprob", "chance", "exposed", "rows", "scored", "unverified", "error"),
 ]
 _COUNTS = ["near_distance", "holds_to", "worst_distance", "window", "drop_from", "drop_to", "examples_needed"]
-_SUMMARY_TYPES = dict.fromkeys(_COUNTS, "Int64") | {"signal": "boolean"}
+_SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *usage.TOKENS], "Int64") | {"signal": "boolean"}
 
 
 def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.DataFrame:
@@ -44,7 +44,8 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
         rows = tabulate(sourced)
         if band := manifest.get("band"):
             rows = [row | {"in_band": band[0] <= row["distance"] <= band[1]} for row in rows]
-        results += [labels | row for row in rows]
+        unfinished = usage.unfinished(own)
+        results += [labels | row | {"unfinished": unfinished.get(row["distance"], 0)} for row in rows]
 
         decoys = curve["decoys"] + curve.get("look_alikes", 0)
         facts = {
@@ -53,7 +54,7 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
             "scored": len(scored),
             "unverified": int((scored["status"] == "unverified").sum()),
             "floor": controls["exact_match"].astype(float).mean(),
-            "floor_logprob": controls["logprob"].mean(),
+            "floor_logprob": controls["logprob"].mean(skipna=False),
             "decoys": decoys,
             "chance": 1 / curve.get("choices", decoys + 1) if decoys else math.nan,
         }
@@ -67,10 +68,12 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
                 "verdict": "",
                 "error": manifest.get("halted", {}).get(curve["model"], first_error),
             }
-        summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts)
+        summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts | usage.usage(own, curve))
     return (
-        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS]),
-        pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS]).astype(_SUMMARY_TYPES),
+        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, "unfinished"]),
+        pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *usage.COLUMNS]).astype(
+            _SUMMARY_TYPES
+        ),
     )
 
 

@@ -37,7 +37,7 @@ def totals(items: pd.DataFrame) -> dict[str, Any]:
         "ci_low": low,
         "ci_high": high,
         "token_accuracy": _over_tokens(items, "token_accuracy"),
-        "logprob": float(items["logprob"].mean()),
+        "logprob": float(items["logprob"].mean(skipna=False)),
     }
     if "first_token" in items:  # of a stream task
         found["first_token"] = float(items["first_token"].mean())

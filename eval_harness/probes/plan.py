@@ -149,7 +149,7 @@ def _build(backend: Backend, layout: AnyLayout, distances: list[int], rounds: li
         "context_length": layout.context_length,
         "distances": format_distances(distances),
         **layout.facts(distances),
-        "prompt": "chat" if backend.tokens.chat else "raw",
+        "prompt": backend.tokens.form,
         "anchor": options.anchor,
         "isolated": options.isolated,
         "filler": layout.filler_name,

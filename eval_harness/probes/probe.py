@@ -9,6 +9,8 @@ from distgen_hf.model.options import Component, Registry
 
 from ..text.tokens import Ids, Tokens
 
+ANSWER_ALONE = "\nReply with the answer alone."
+
 
 @dataclass(frozen=True)
 class Payload:
@@ -64,6 +66,9 @@ class Probe(Component):
         """`others` are the context's other payloads in a random order, and then ones that it does not show."""
         if not self.tokens.chat:
             return self.fill(spaced(self.cue), payload.key)
+        if not self.tokens.begins_reply:
+            asked = spaced(self.question) or f" Complete this:{spaced(self.cue)}"
+            return self.fill(f"{asked}{ANSWER_ALONE}{self.tokens.turn}", payload.key)
         reply = self.cue.strip()
         reply = spaced(reply) if reply.startswith("{key}") else reply
         return self.fill(spaced(self.question) + self.tokens.turn + reply, payload.key)

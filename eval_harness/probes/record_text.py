@@ -16,7 +16,7 @@ from ..text.counting import TokenCounter
 from ..text.tokens import Ids, Tokens
 from .options import ProbeOptions
 from .packing import SPARES, Sentence
-from .probe import seeded
+from .probe import ANSWER_ALONE, seeded
 
 SHOTS = 2
 INTRO = "Answer each question from the text {} it."
@@ -71,6 +71,7 @@ class RecordWriter:
         head = "".join(f"{shot}\n" for shot in shots)
         opening = self._opening(INTRO.format("after" if first else "before"), head, record)
         cue = tokens.piece(tokens.turn + CUE if tokens.chat else f"\n{CUE}")
+        cue = cue if tokens.begins_reply else tokens.piece(ANSWER_ALONE + tokens.turn)
         spellings = (text for answer in record.answers for text in (answer, answer.rstrip(CLOSING_STOPS)) if text)
         answer, *others = (self._user_text(f" {text}") for text in dict.fromkeys([record.answer, *spellings]))
         query = cue if first else question + cue

@@ -11,6 +11,7 @@ from .content import Failures
 from .excerpts import probe_excerpts, spread_sample
 from .plot import Line, Panel, plot
 from .series import folder_prefixes
+from .servers import distance_label
 from .style import Picture
 
 ROWS_ON_A_PAGE, ROWS_OF_A_CURVE = 120, 12
@@ -35,7 +36,9 @@ def mistake_figures(folders: Sequence[Results]) -> list[Picture]:
             panels.append(Panel(title, [Line(kind, shares[kind].astype(float)) for kind in KINDS]))
     if not panels:
         return []
-    png = plot(panels, "distance (tokens)", "share of all answers", share_x=False)
+    png = plot(
+        panels, distance_label(pd.concat([each.summary for each in folders])), "share of all answers", share_x=False
+    )
     return [
         Picture("mistakes", png, "What the wrong answers were. At each distance they add up to 1 minus exact match.")
     ]

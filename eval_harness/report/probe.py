@@ -11,6 +11,7 @@ from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
 from .mistakes import failed_rows, mistake_sentences
 from .series import folder_prefixes
+from .servers import server_caveats
 
 _ANCHORS = {
     "query": "The query is anchored: it ends every row, so the tokens attended to are equally many at every distance. "
@@ -63,10 +64,12 @@ def probe_content(folders: Sequence[Results]) -> Content:
             labels = [label for label, used in manifest["scoring"].items() if used == method]
             which = "" if len(labels) == len(manifest["scoring"]) else f": {'; '.join(labels)}"
             notes.append(f"Scored by {method}{which}.")
+    caveats = server_caveats(summary, [each.manifest for each in folders])
     return Content(
         list(dict.fromkeys(verdicts)),
         without_constant(table, ["model", "probe", "context"]),
-        list(dict.fromkeys(notes)),
+        list(dict.fromkeys(caveats + notes)),
+        caveats=caveats,
         mistakes=mistake_sentences(folders),
         failures=failed_rows(folders),
     )

@@ -12,6 +12,7 @@ from .comparison import comparison_figures, within_probe
 from .mistakes import mistake_figures
 from .plot import SHARE, Guide, Line, Panel, Shade, plot
 from .probe import probe_tables
+from .servers import distance_label
 from .style import COLOURS, Picture, finish, house_style, wrapped
 
 _KEY = ["model", "probe", "context_length"]
@@ -32,7 +33,7 @@ def probe_figures(folders: Sequence[Results]) -> list[Picture]:
         pictures = [Picture("distance", _curves(results, summary, bands, "exact_match"), captions["exact_match"])]
         if results["context_length"].nunique() > 1:
             caption = "Exact match by context length and distance. A blank cell was not tested."
-            pictures.append(Picture("heatmap", _heat_maps(results), caption))
+            pictures.append(Picture("heatmap", _heat_maps(results, distance_label(summary)), caption))
         if results["logprob"].notna().any():
             pictures.append(Picture("logprob", _curves(results, summary, bands, "logprob"), captions["logprob"]))
     return pictures + comparison_figures(within_probe(folders)) + mistake_figures(folders)
@@ -54,7 +55,7 @@ def _curves(results: pd.DataFrame, summary: pd.DataFrame, bands: list[tuple[int,
         contents.append(panel)
     return plot(
         contents,
-        "distance (tokens)",
+        distance_label(summary),
         "exact match" if exact else "log-probability",
         limits=SHARE if exact else None,
         labels=models,
@@ -71,7 +72,7 @@ def _guides(model: str, context_length: int, facts: dict[str, Any], exact: bool)
     return guides
 
 
-def _heat_maps(results: pd.DataFrame) -> bytes:
+def _heat_maps(results: pd.DataFrame, xlabel: str) -> bytes:
     groups = list(results.groupby(_KEY[:2], sort=False))
     height = 0.4 * results["context_length"].nunique() + 1.1
     figure = Figure(figsize=(9, height * len(groups)), layout="constrained")
@@ -81,7 +82,7 @@ def _heat_maps(results: pd.DataFrame) -> bytes:
         every = len(grid.columns) // 20 + 1
         axes.set_xticks(range(0, len(grid.columns), every), map(str, grid.columns[::every]))
         axes.set_yticks(range(len(grid)), map(str, grid.index))
-        axes.set(xlabel="distance (tokens)", ylabel="context length")
+        axes.set(xlabel=xlabel, ylabel="context length")
         axes.set_title(wrapped(", ".join(key), 90), loc="left")
         axes.grid(visible=False)
         for (row, place), score in np.ndenumerate(grid.to_numpy()):

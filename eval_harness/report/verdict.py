@@ -18,6 +18,9 @@ NOTE = (
 def describe_verdict(row: Row, farthest: int | None) -> str:
     if row["status"] != "done":
         why = f" ({row['error']})" if row["error"] else ""
+        if unfinished := row.get("unfinished"):
+            counts = (each.replace(":", " has ") for each in str(unfinished).split())
+            why += f"; of the unfinished rows, distance {', '.join(counts)}"
         return f"incomplete, with {row['scored']} of {row['rows']} rows scored{why}. The same command continues it"
     level = f"{row['mean']:.2f} ({row['ci_low']:.2f} to {row['ci_high']:.2f})"
     words = _SENTENCES[row["verdict"]](row, level, farthest)
@@ -61,8 +64,8 @@ def _no_signal(row: Row, level: str, farthest: int | None) -> str:
         remedy = "The model answers without the source, so try other questions"
     else:
         easier = ["nearer --distances", "more --shots", *["--isolated"] * bool(row["decoys"])]
-        other_prompt = "leave out --chat" if row["prompt"] == "chat" else "--chat for a chat model"
-        remedy = f"Try {', '.join(easier)}, or {other_prompt}"
+        easier += {"raw": ["--chat for a chat model"], "chat": ["no --chat"]}.get(row["prompt"], [])
+        remedy = f"Try {', '.join(easier[:-1])}, or {easier[-1]}"
     return f"no signal above the floor (mean {row['mean']:.2f}, floor {row['floor']:.2f}{chance}). {remedy}"
 
 

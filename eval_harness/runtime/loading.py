@@ -4,6 +4,7 @@ import contextlib
 import os
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
@@ -46,10 +47,12 @@ def loading(name: str, kind: str = "model") -> Iterator[None]:
 
 def load_tokenizer(tokenizer: Any, **options: Any) -> Any:
     """From a folder or a Hub id, unless it is a tokenizer already."""
+    if type(tokenizer).__name__ == "MistralCommonBackend":  # it has no offsets and no template, but its files do
+        tokenizer = Path(tokenizer._tokenizer_path).parent
     if not isinstance(tokenizer, str | os.PathLike):
         return tokenizer
     with loading(where := os.path.expanduser(tokenizer), "tokenizer"):
-        return AutoTokenizer.from_pretrained(where, **options)
+        return AutoTokenizer.from_pretrained(where, mistral_format=False, **options)
 
 
 def load_whole(loader: Any, source: Any, name: str, *, surplus_ok: bool, **options: Any) -> Any:

@@ -1,8 +1,8 @@
 """Text in one model's own tokens. Everything here is learned by observing the tokenizer, never from its name."""
 
+import contextlib
 import datetime
 import functools
-import re
 from collections import defaultdict
 from typing import Any
 
@@ -12,24 +12,32 @@ from ..errors import UsageError
 
 Ids = list[int]
 CLOCK = datetime.datetime(2025, 1, 1)  # what a chat template is told the date is
-_NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-_MARK = "DISTGENCONTENT"
+_MARK, _REPLY_MARK = "DISTGENCONTENT", "DISTGENREPLY"
 _ANCHOR = "a"
 
 
 class Tokens:
     """Encodes the pieces of a row one by one, so that no token can merge across a join."""
 
-    def __init__(self, tokenizer: Any, *, chat: bool, name: str) -> None:
+    def __init__(self, tokenizer: Any, *, chat: bool, name: str, begins_reply: bool = True) -> None:
         self.tokenizer, self.chat, self.name = tokenizer, chat, name
+        self.begins_reply = begins_reply  # a chat route takes no begun reply, and applies a template itself
         self._anchor = self._encode(_ANCHOR)
         if not self._anchor:
             raise UsageError(f"the tokenizer of {name} gives no tokens. Name one that does with --tokenizer.")
         full = tokenizer.encode(_ANCHOR)
         self.automatic: Ids = full[: full.index(self._anchor[0])]  # what it puts before any text: BOS, or nothing
-        self._head, self.turn = self._chat_frame() if chat else ("", "")
+        if not self.automatic and tokenizer.bos_token == "<bos>" and "bos" in str(tokenizer.chat_template):
+            self.automatic = [tokenizer.bos_token_id]  # Gemma needs it, and from version 4 only its template adds it
+        framed = chat and (begins_reply or tokenizer.chat_template)
+        self._head, self.turn = self._chat_frame() if framed else ("", "")
         self.piece = functools.cache(self._piece)
         self._answer_text = functools.lru_cache(2**16)(lambda ids: self.piece_text(list(ids)).removeprefix(" "))
+
+    @property
+    def form(self) -> str:
+        """Of a prompt, as tables name it."""
+        return "raw" if not self.chat else "chat" if self.begins_reply else "message"
 
     def opening(self, text: str) -> Ids:
         """The start of a row: its special tokens or chat header, then `text`."""
@@ -49,6 +57,11 @@ class Tokens:
     def piece_text(self, ids: Ids) -> str:
         """The inverse of `piece`: it keeps the space that some tokenizers drop at the start of a text."""
         return self.text(self._anchor + ids).removeprefix(self.text(self._anchor))
+
+    def message(self, prompt: Ids) -> str:
+        """The user's text in a chat's prompt."""
+        text = self.text(prompt).removeprefix(self.text(self._encode(self._head)))
+        return text.removesuffix(self.piece_text(self.piece(self.turn))).strip()
 
     def answer_text(self, ids: Ids) -> str:
         return self._answer_text(tuple(ids))
@@ -72,14 +85,9 @@ class Tokens:
         """What the template puts before and after a user's message, up to where the reply begins."""
         if not self.tokenizer.chat_template:
             raise UsageError(f"--chat: {self.name} has no chat template. Leave the flag out.")
+        asked = [{"role": "user", "content": _MARK}]
         try:
-            rendered = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": _MARK}],
-                chat_template=_NOW.sub(lambda now: repr(CLOCK.strftime(now[2])), self.tokenizer.get_chat_template()),
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
+            rendered = self._render(asked, add_generation_prompt=True)
         except jinja2.TemplateError as error:
             raise UsageError(
                 f"--chat: the chat template of {self.name} failed ({error}). Leave the flag out."
@@ -87,5 +95,28 @@ class Tokens:
         if rendered.count(_MARK) != 1:
             raise UsageError(f"--chat: the chat template of {self.name} does not show a message exactly once.")
         head, _, turn = rendered.partition(_MARK)
-        # A template that opens a thinking block would have the answer scored inside it.
-        return head, turn + "\n</think>\n\n" if turn.rstrip().endswith("<think>") else turn
+        if not self.begins_reply:
+            return head, turn
+        if turn.rstrip().endswith("<think>"):  # the answer would be scored inside the thinking
+            return head, turn + "\n</think>\n\n"
+        with contextlib.suppress(jinja2.TemplateError):  # gpt-oss's generation prompt ends inside a message's header
+            answered = self._render([*asked, {"role": "assistant", "content": _REPLY_MARK}])
+            before, found, _ = answered.partition(_REPLY_MARK)
+            if found and before.startswith(rendered) and before.removeprefix(rendered).strip():
+                turn += before.removeprefix(rendered).rstrip(" ")
+        return head, turn
+
+    def _render(self, messages: list[dict[str, str]], **options: Any) -> str:
+        template = self.tokenizer.get_chat_template()
+        template = _frozen_clock() * ("strftime_now" in template) + template
+        return self.tokenizer.apply_chat_template(
+            messages, chat_template=template, tokenize=False, enable_thinking=False, **options
+        )
+
+
+def _frozen_clock() -> str:
+    """A Jinja macro that takes the place of transformers' `strftime_now`, since a template is passed no functions."""
+    fields = {f"%{letter}": CLOCK.strftime(f"%{letter}") for letter in "aAbBcdDefFHIjmMpSTUwWxXyYzZ"}
+    fields |= {f"%-{letter}": str(int(fields[f"%{letter}"])) for letter in "dHIjmMS"}
+    filters = "".join(f" | replace({field!r}, {value!r})" for field, value in fields.items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro +%}"

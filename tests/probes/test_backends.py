@@ -7,6 +7,7 @@ import re
 import pytest
 from language import save_language_model, tokenizer
 from support import ROOT
+from test_chat import api, completion
 from test_endpoint import server, solved
 
 from eval_harness import UsageError, probe
@@ -29,8 +30,14 @@ def completions(tmp_path):
         yield ["one", "another"], {"endpoint": url, "tokenizer": tokenizer()}
 
 
+@contextlib.contextmanager
+def chat(tmp_path):
+    with api(lambda path, request: completion("Hello", None)) as (url, _):
+        yield ["one", "another"], {"endpoint": url, "tokenizer": tokenizer(), "api": "chat", "context_length": 200}
+
+
 # Each yields two different models, and the options that reach them through its back end.
-SETUPS = {"local": local, "completions": completions}
+SETUPS = {"local": local, "completions": completions, "chat": chat}
 
 
 @pytest.fixture(params=BACKENDS)
@@ -68,7 +75,15 @@ def test_the_options_of_other_back_ends_are_refused(backend):
 
 
 def test_every_option_has_a_flag():
-    flags = inspect.signature(probe_command).parameters.keys() - {"context", "models", "out", "fail_under", "quiet"}
+    flags = inspect.signature(probe_command).parameters.keys() - {
+        "context",
+        "models",
+        "out",
+        "fail_under",
+        "dry_run",
+        "price",
+        "quiet",
+    }
     assert flags == {*ProbeOptions.model_fields, *backend_options()}, "cli/probe.py lists a flag for each option"
 
 

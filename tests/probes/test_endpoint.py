@@ -2,6 +2,8 @@ import contextlib
 import json
 import re
 import socket
+import threading
+import time
 from http.server import BaseHTTPRequestHandler
 
 import pytest
@@ -12,27 +14,6 @@ from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe
 from eval_harness.backends.grading import grade
-
-
-@pytest.mark.parametrize(
-    ("output", "verdict"),
-    [
-        (" 4821.", True),
-        ("**4821**\nThe code for fox is 1234.", True),
-        ("<think>1234?</think>\n\n4821", True),
-        ("1234, no</think> 4821", True),
-        ("148210", False),
-        ("48210", False),
-        ("4821, 1234, 9999", False),
-        ("4821\n1234\n9999", False),
-        ("The code for owl is 4821. The code for owl is", False),
-        ("", False),
-        ("<think>4821</think> 1234", False),
-        ("<think>It is 4821", None),
-    ],
-)
-def test_one_answer_is_parsed(output, verdict):
-    assert grade(output, " 4821", ["4821", "1234", "9999"]) is verdict
 
 
 def solved(prompt):
@@ -50,7 +31,7 @@ def server(reply):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
-            status, body = reply(request["prompt"], len(requests))
+            status, body = reply(request["prompt"], len(requests)) if "prompt" in request else (404, {})
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")
@@ -75,7 +56,7 @@ def test_a_good_server_scores_one_and_the_key_is_never_saved(tmp_path, monkeypat
         results = run(url, tmp_path)
     assert results.results["exact_match"].tolist() == [1, 1]
     assert results.summary["floor"].tolist() == [0]
-    sent = {(r["path"], r["key"], r["temperature"], r["repetition_penalty"]) for r in requests}
+    sent = {(r["path"], r["key"], r["temperature"], r["repetition_penalty"]) for r in requests[1:]}
     assert sent == {("/v1/completions", "Bearer sk-very-secret", 0, 1)}
     assert "[key]" in (tmp_path / "items.jsonl").read_text()
     assert not any(b"sk-very-secret" in path.read_bytes() for path in tmp_path.iterdir())
@@ -88,7 +69,16 @@ def test_a_passing_429_is_retried():
     assert results.results[["n", "exact_match"]].values.tolist() == [[6, 1], [6, 1]]
 
 
-@pytest.mark.parametrize("failure", [(429, {}), (200, {"error": {"message": "overloaded"}}), (200, {"choices": []})])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        (429, {}),
+        (200, {"error": {"message": "overloaded"}}),
+        (200, {"choices": []}),
+        (200, {"choices": [{"text": "", "finish_reason": "abort"}]}),
+        (200, {"choices": [{"text": "", "finish_reason": "error"}]}),
+    ],
+)
 def test_a_lasting_failure_is_never_scored_and_the_same_call_mends_it(tmp_path, failure):
     broken = [True]
     with server(lambda prompt, n: failure if broken and n > 5 else solved(prompt)) as (url, requests):
@@ -100,8 +90,34 @@ def test_a_lasting_failure_is_never_scored_and_the_same_call_mends_it(tmp_path, 
         broken.clear()
         requests.clear()
         assert not run(url, tmp_path).failed
-    assert len(requests) == 1 + 18 - 4
+    assert len(requests) == 1 + 18 - 3
     assert [item["status"] for item in read_items(tmp_path)] == ["ok"] * 18
+
+
+def test_parameters_that_a_server_rejects_are_dropped_and_recorded(tmp_path):
+    """As TGI does with a top_p of 1."""
+    with server(lambda prompt, n: (422, {}) if "top_p" in requests[n - 1] else solved(prompt)) as (url, requests):
+        results = run(url, tmp_path)
+    assert results.results["exact_match"].tolist() == [1, 1]
+    assert results.manifest["refused_parameters"] == {"served": ["top_p"]}
+    assert (requests[-1]["temperature"], "refused top_p" in (tmp_path / "report.html").read_text()) == (0, True)
+
+
+def test_a_contexts_rows_follow_each_other_while_other_contexts_run_beside_them():
+    lock, open_now, most = threading.Lock(), [], []
+
+    def reply(prompt, _):
+        with lock:
+            open_now.append(start := prompt.rpartition(" Code")[0])
+            most.append((len(open_now), open_now.count(start)))
+        time.sleep(0.05)
+        open_now.remove(start)
+        return solved(prompt)
+
+    with server(reply) as (url, _):
+        run(url)
+    assert max(at_once for at_once, _ in most) > 1
+    assert {of_one_context for _, of_one_context in most} == {1}
 
 
 def with_usage(usage):

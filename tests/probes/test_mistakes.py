@@ -29,7 +29,7 @@ def neighbour(step):
     return choose
 
 
-@pytest.mark.parametrize("kind", ["llama", "windowed", "recurrent"])
+@pytest.mark.parametrize("kind", ["llama", "windowed", "recurrent", "dynamic"])
 def test_a_prediction_is_what_generate_writes(tmp_path, kind):
     model = language_model(kind)
     run(model, probe="full_copy", shots=0, examples=2, save_inputs=True, out=tmp_path)
@@ -38,7 +38,7 @@ def test_a_prediction_is_what_generate_writes(tmp_path, kind):
         ids = torch.tensor([item["input_ids"][:start]])
         written = model.generate(ids, max_new_tokens=end - start, do_sample=False, eos_token_id=None)[0, start:]
         text = tokenizer().decode(written).removeprefix(" ")
-        if kind == "recurrent":  # each further token would take a pass over the whole row
+        if kind == "dynamic":  # each further token would take a pass over the whole row
             assert text.startswith(item["prediction"].removesuffix(CUT_SHORT))
         else:
             assert text == item["prediction"]

@@ -17,7 +17,7 @@ WAYS = {
     "windowed": "one prefill, queries in turn",
     "local": "one prefill, queries in turn",
     "alibi": "one prefill, queries in turn",
-    "recurrent": "plain passes, since this model's cache does not branch exactly",
+    "recurrent": "one prefill, queries token by token",
     "dynamic": "plain passes, since this model's RoPE depends on the row's length",
 }
 

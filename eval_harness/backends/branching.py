@@ -1,0 +1,74 @@
+"""Choosing the fastest way to score a context's rows that gives what plain passes would."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..text.rows import Branch, Context
+from . import passes
+
+Way = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
+# How far a way's logits may lie from a plain pass's, as a share of all that the context does to them.
+TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
+
+
+def choose_way(model: Any, context: Context, window: int | None) -> tuple[Way, str]:
+    """Known hazards rule a way out; then it must match a plain pass. Returns it with its description."""
+    if _rescales_by_length(model):
+        return passes.plain, "plain passes, since this model's RoPE depends on the row's length"
+    # A fault shows most in the branch that lies farthest from its own place: the last, or the earliest cut.
+    in_order = sorted(context.branches, key=lambda branch: (branch.cut, branch.distance is not None))
+    branches = in_order[: passes.branches_per_pass(in_order[0])]
+    checked = [-1] if branches[0].cut == branches[-1].cut else [0, -1]
+    expected = _logits(passes.plain, model, context, [branches[place] for place in checked])
+    alone = [Branch(0, None, None, 0, branches[place].query, branches[place].answer) for place in checked]
+    effect = _gaps(_logits(passes.plain, model, Context(0, [], [], [], []), alone), expected)
+    allowed = TOLERANCE.get(next(model.parameters(), torch.empty(0)).dtype, 0) * effect.mean()
+
+    for way, description in _ways(model, context, window).items():
+        with contextlib.suppress(Exception):  # a model that cannot branch fails in ways of its own
+            if isinstance(way, passes.SharingStarts):  # so that the check has something to crop
+                way.prefill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
+            if _gaps(_logits(way, model, context, branches)[checked], expected).max() <= allowed:
+                return way, description
+    return passes.plain, "plain passes, since this model's cache does not branch exactly"
+
+
+def _ways(model: Any, context: Context, window: int | None) -> dict[Way, str]:
+    ways: dict[Way, str] = {}
+    length = len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)
+    if _obeys_positions(model) and (window or length) >= length:
+        if context.shares_start:
+            ways[passes.SharingStarts()] = "one prefill of the start that a record's rows share"
+        ways[passes.together] = "one prefill, queries side by side"
+    ways[passes.in_turn] = "one prefill, queries in turn"
+    ways[passes.token_by_token] = "one prefill, queries token by token"
+    return ways
+
+
+def _logits(way: Way, model: Any, context: Context, branches: list[Branch]) -> Tensor:
+    """(branches, answer tokens, vocabulary)"""
+    return torch.stack(
+        [each.float().cpu() for group, forward in way(model, context, branches) for each in forward(group)]
+    )
+
+
+def _gaps(found: Tensor, expected: Tensor) -> Tensor:
+    """For each token, over the whole vocabulary, so that no two errors cancel. A shift of all logits is no error."""
+    return torch.where(found == expected, 0, found - expected).std(dim=-1)
+
+
+def _obeys_positions(model: Any) -> bool:
+    """ALiBi, like a window, counts places in the cache, which branches side by side push apart."""
+    takes_positions = "position_ids" in inspect.signature(passes.unwrapped(model).forward).parameters
+    return takes_positions and not getattr(getattr(model, "config", None), "alibi", False)
+
+
+def _rescales_by_length(model: Any) -> bool:
+    config = getattr(model, "config", None)
+    rope = str(getattr(config.get_text_config(), "rope_parameters", "")) if config else ""
+    return "'dynamic'" in rope or "'longrope'" in rope

@@ -1,0 +1,79 @@
+"""Scoring through a server's `/chat/completions`. A row is one user's message, and the reply is left to the model."""
+
+from typing import Any
+
+import torch
+
+from ..errors import UsageError
+from ..runtime.loading import load_tokenizer
+from ..text.rows import Branch, Context
+from ..text.tokens import Tokens
+from .backend import Halted, register_backend
+from .client import CHAT, Refused, Reply
+from .endpoint import Endpoint, is_unfinished
+from .routes import own_tokenizer
+
+STAND_IN = "openai-community/gpt2"  # small, public, and close to hosted models' counts of English
+THINKING_TOKENS = (8192, 2048, 512)  # the first that the server has room for
+_LEAST_SHARE = 0.6  # of a stand-in's count of plain English. A server that counts less has cut the prompt
+
+
+@register_backend("chat")
+class Chat(Endpoint):
+    """A server that replies to a message."""
+
+    route = CHAT
+    spare_tokens = 64  # for a sentence around the answer
+    limit_names = ("max_tokens", "max_completion_tokens")
+    wishes = Endpoint.wishes | {"logprobs": True, "chat_template_kwargs": {"enable_thinking": False}}
+
+    def __init__(self, label: str, source: Any, options: Endpoint.Options, device: torch.device) -> None:
+        super().__init__(label, source, options, device)
+        self.identity |= {"api": "chat", "stand_in": self.stand_in}
+        self._thinking_tokens: int | None = None  # once the model has been seen to think
+
+    def load_tokens(self) -> Tokens:
+        options = self.options
+        if options.tokenizer is not None:
+            tokenizer = load_tokenizer(options.tokenizer, trust_remote_code=options.trust_remote_code)
+        elif (tokenizer := own_tokenizer(self.source, options)) is None:
+            self.stand_in = STAND_IN
+            try:
+                tokenizer = load_tokenizer(STAND_IN)
+            except UsageError as error:
+                raise UsageError(
+                    f"{error} It stands in for that of {self.label}. Name any other with --tokenizer."
+                ) from None
+        return Tokens(tokenizer, chat=True, name=self.label, begins_reply=False)
+
+    def prompt(self, context: Context, branch: Branch) -> str:
+        return self.tokens.message(context.row(branch)[: branch.answer_start])
+
+    def wrap(self, prompt: Any) -> dict[str, Any]:
+        return {"messages": [{"role": "user", "content": prompt}]}
+
+    def generate(self, context: Context, branch: Branch) -> Reply:
+        """Room for thinking is given only to a model that thinks, since any other may use it to ramble."""
+        prompt = self.prompt(context, branch)
+        if self._thinking_tokens:
+            return self.send(prompt, self._thinking_tokens)
+        reply = super().generate(context, branch)
+        for budget in THINKING_TOKENS if is_unfinished(reply) and not self.options.max_new_tokens else ():
+            try:
+                reply = self.send(prompt, budget)
+            except Refused:
+                continue
+            self._thinking_tokens = budget
+            break
+        return reply
+
+    def check_count(self, counted: int, context: Context, branch: Branch) -> None:
+        """The server's template may differ from ours by a few tokens, which shift no distance."""
+        message = self.prompt(context, branch)
+        sent = len(self.tokens.user_text(message))
+        least = _LEAST_SHARE * sent * message.isascii() if self.stand_in else _LEAST_SHARE * sent
+        if counted < least:
+            raise Halted(
+                f"the server counted {counted} prompt tokens where we sent {sent}, so it truncates. "
+                "Check the server's context size"
+            )

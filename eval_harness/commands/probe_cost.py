@@ -1,0 +1,65 @@
+"""What a probe would send, worked out without sending anything or loading any weights."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..backends.choice import make_backends
+from ..errors import UsageError
+from ..probes.options import parse_options
+from ..probes.plan import plan_curves
+from ..progress import progress_bars
+from ..runtime.ranks import Ranks
+from ..study.plugins import load_plugins
+
+
+@dataclass(frozen=True)
+class ProbeCost:
+    backend: str
+    rows: int  # at a server, each is one request
+    prompt_tokens: int
+    new_tokens: int  # at most, thinking aside
+    stand_in: str | None
+    sample: str  # one prompt
+    price: float | None
+
+
+def estimate_probe(models: list[str], options: dict[str, Any], price: str | None, *, progress: bool) -> ProbeCost:
+    """For a new folder. `price` is that of a million prompt tokens, and perhaps of a million generated ones."""
+    prices = None if price is None else _read_price(price)
+    load_plugins(options.get("plugin") or ())
+    settings = parse_options(options)
+    backends = make_backends(models, options, Ranks(), {}, offline=True)
+    with progress_bars(progress) as bars:
+        curves = plan_curves(backends, settings, [settings.examples], bars)
+    rows = [
+        (curve.backend, context, branch)
+        for curve in curves
+        for context in curve.contexts
+        for branch in context.branches
+    ]
+    prompt_tokens = sum(branch.answer_start for *_, branch in rows)
+    new_tokens = sum(backend.new_tokens(branch) for backend, _, branch in rows)
+    backend, context, branch = next(row for row in rows if row[2].distance is not None)
+    sample = backend.prompt(context, branch)
+    return ProbeCost(
+        backend.name,
+        len(rows),
+        prompt_tokens,
+        new_tokens,
+        next((each.stand_in for each in backends if each.stand_in), None),
+        sample if isinstance(sample, str) else backend.tokens.text(sample),
+        None if prices is None else (prompt_tokens * prices[0] + new_tokens * prices[1]) / 1e6,
+    )
+
+
+def _read_price(written: str) -> tuple[float, float]:
+    try:
+        prices = [float(part.strip().lstrip("$")) for part in written.split("/")]
+    except ValueError:
+        prices = []
+    if len(prices) not in (1, 2) or not all(0 <= each < math.inf for each in prices):
+        raise UsageError(
+            f"--price {written}: give that of a million tokens, as in 2.50, or 2.50/10 for prompts/replies."
+        )
+    return prices[0], prices[-1]

@@ -1,0 +1,49 @@
+"""What a reader must know about scores that came from a server."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+
+def server_caveats(summary: pd.DataFrame, manifests: list[Mapping[str, Any]]) -> list[str]:
+    caveats = []
+    for manifest in manifests:
+        for model, refused in manifest.get("refused_parameters", {}).items():
+            sampled = " Its answers may be sampled, and not the likeliest." * ("temperature" in refused)
+            caveats.append(f"The server of {model} refused {', '.join(refused)}, so requests went without.{sampled}")
+    if "prompt_tokens" not in summary:
+        return caveats
+    for model, curves in summary.groupby("model", sort=False):
+        counted = curves.dropna(subset="prompt_tokens")
+        if len(counted):
+            caveats.append(_usage(str(model), counted))
+        if curves["approximate"].eq(True).any():
+            caveats.append(
+                f"The distances of {model} are approximate: another tokenizer counted them. {_error(counted)}"
+            )
+        elif len(counted) and counted[["count_error_low", "count_error_high"]].ne(0).any(axis=None):
+            caveats.append(
+                f"The server of {model} has its own chat template, which shifts no distance. {_error(counted)}"
+            )
+    return caveats
+
+
+def distance_label(summary: pd.DataFrame) -> str:
+    approximate = "approximate" in summary and summary["approximate"].eq(True).any()
+    return "distance (tokens, approximate)" if approximate else "distance (tokens)"
+
+
+def _usage(model: str, curves: pd.DataFrame) -> str:
+    prompt, cached, generated = (
+        curves[f"{kind}_tokens"].sum(min_count=1) for kind in ("prompt", "cached", "completion")
+    )
+    words = f"{model} read {prompt:,.0f} prompt tokens" + ("" if pd.isna(cached) else f", {cached:,.0f} of them cached")
+    return words + ("." if pd.isna(generated) else f", and generated {generated:,.0f}.")
+
+
+def _error(curves: pd.DataFrame) -> str:
+    if curves.empty:
+        return "The server gave no counts to measure the error by."
+    spread = f"{curves['count_error_low'].min():+.1%} to {curves['count_error_high'].max():+.1%}"
+    return f"Its counts of whole prompts differ from ours by {curves['count_error'].median():+.1%} (rows: {spread})."
