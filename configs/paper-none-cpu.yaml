@@ -4,5 +4,5 @@ model: {encoding: none, hidden_size: 64, intermediate_size: 128, num_attention_h
 train: {distances: 15-25, steps: 5000, batch_size: 4, optimizer: soap, learning_rate: 3e-3}
 eval: {distances: 1-120, examples: 32}
 variants:
-  deep-long: {model.num_hidden_layers: 8, train.steps: 12000}
+  deep-long: {model.num_hidden_layers: 8, train.steps: 8000}
   wide: {model: {hidden_size: 128, intermediate_size: 256}}

@@ -96,7 +96,8 @@ def _given(columns: Columns, header: tuple[str, ...]) -> dict[str, list[Path]]:
             continue
         column, *keys = given.split(".")
         whole = [name for name in header if name == given] or _among(header, [plain_name(given)])
-        if paths := [(name,) for name in whole] or [(name, *keys) for name in _among(header, [plain_name(column)])]:
+        paths: list[Path] = [(name,) for name in whole]
+        if paths := paths or [(name, *keys) for name in _among(header, [plain_name(column)])]:
             found[part] = paths
         elif not columns.optional:
             raise UsageError(f"there is no column {given!r}, which --{part}-column names. {_listed(header)}")

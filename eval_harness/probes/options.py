@@ -59,7 +59,7 @@ class ProbeOptions(Flags):
     @classmethod
     def _name_probes(cls, given: Any) -> list[str]:
         names = []
-        for item in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+        for item in map(str, [given] if isinstance(given, str | os.PathLike) else given):
             listed = [item] if os.path.isfile(item) else [name.strip() for name in item.split(",")]
             names += [each for name in listed for each in (BASIC_PROBES if name == "all" else [name])]
         try:
