@@ -94,18 +94,19 @@ class Backend(Component):
         """The option that keeps the processes of a launcher from each scoring some of the contexts, if any does."""
         return cls.chosen_by
 
-    def origin(self) -> str:
-        """Where the model's own tokenizer is."""
-        return self.source if isinstance(self.source, str) else getattr(self.source, "name_or_path", "")
+    def origin(self) -> tuple[str, str | None]:
+        """Where the model's own tokenizer is, and its revision."""
+        name = self.source if isinstance(self.source, str) else getattr(self.source, "name_or_path", "")
+        return name, self.options.revision
 
     def load_tokens(self) -> Tokens:
         """Those of `--tokenizer`, or else the model's own."""
         options = self.options
-        origin = self.origin()
+        origin, revision = self.origin()
         tokenizer = origin if options.tokenizer is None else options.tokenizer
         if tokenizer == "":
             raise UsageError(f"{self.label} was not loaded from anywhere, so pass its tokenizer too, as tokenizer=...")
-        revision = options.revision if str(tokenizer) == origin else None
+        revision = revision if str(tokenizer) == origin else None
         try:
             loaded = load_tokenizer(tokenizer, revision=revision, trust_remote_code=options.trust_remote_code)
         except UsageError as error:

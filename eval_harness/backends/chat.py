@@ -1,5 +1,6 @@
 """Scoring through a server's `/chat/completions`. A row is one user's message, and the reply is left to the model."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,10 +12,12 @@ from ..text.tokens import Tokens
 from .backend import Halted, register_backend
 from .client import CHAT, Refused, Reply
 from .endpoint import Endpoint, is_unfinished
+from .grading import after_thinking
 from .routes import own_tokenizer
 
 STAND_IN = "openai-community/gpt2"  # small, public, and close to hosted models' counts of English
 THINKING_TOKENS = (8192, 2048, 512)  # the first that the server has room for
+_JOIN_TOKENS = 2  # that a message may lose where it meets the template
 _LEAST_SHARE = 0.6  # of a stand-in's count of plain English. A server that counts less has cut the prompt
 
 
@@ -42,7 +45,7 @@ class Chat(Endpoint):
                 tokenizer = load_tokenizer(STAND_IN)
             except UsageError as error:
                 raise UsageError(
-                    f"{error} It stands in for that of {self.label}. Name any other with --tokenizer."
+                    f"{error} It stands in for that of {self.label}, which --tokenizer can name."
                 ) from None
         return Tokens(tokenizer, chat=True, name=self.label, begins_reply=False)
 
@@ -52,13 +55,20 @@ class Chat(Endpoint):
     def wrap(self, prompt: Any) -> dict[str, Any]:
         return {"messages": [{"role": "user", "content": prompt}]}
 
+    def send(self, prompt: Any, new_tokens: int) -> Reply:
+        """Where the template opens the thinking, a reply that is cut short in it has no tag at all."""
+        reply = super().send(prompt, new_tokens)
+        untagged = reply.cut_short and after_thinking(reply.text) == reply.text
+        return replace(reply, thought=True) if untagged and self.tokens.turn.rstrip().endswith("<think>") else reply
+
     def generate(self, context: Context, branch: Branch) -> Reply:
         """Room for thinking is given only to a model that thinks, since any other may use it to ramble."""
         prompt = self.prompt(context, branch)
         if self._thinking_tokens:
             return self.send(prompt, self._thinking_tokens)
         reply = super().generate(context, branch)
-        for budget in THINKING_TOKENS if is_unfinished(reply) and not self.options.max_new_tokens else ():
+        may_think = is_unfinished(reply) or (reply.cut_short and self.stand_in)  # whose template is unknown
+        for budget in THINKING_TOKENS if may_think and not self.options.max_new_tokens else ():
             try:
                 reply = self.send(prompt, budget)
             except Refused:
@@ -71,9 +81,13 @@ class Chat(Endpoint):
         """The server's template may differ from ours by a few tokens, which shift no distance."""
         message = self.prompt(context, branch)
         sent = len(self.tokens.user_text(message))
-        least = _LEAST_SHARE * sent * message.isascii() if self.stand_in else _LEAST_SHARE * sent
+        if self.stand_in:  # other scripts take far fewer tokens in other tokenizers
+            least = _LEAST_SHARE * len(self.tokens.user_text(message.encode("ascii", "ignore").decode()))
+        else:
+            least = sent - _JOIN_TOKENS
         if counted < least:
+            other = "" if self.stand_in else " or has another tokenizer"
             raise Halted(
-                f"the server counted {counted} prompt tokens where we sent {sent}, so it truncates. "
-                "Check the server's context size"
+                f"the server counted {counted} prompt tokens where we sent {sent}, so it truncates{other}. "
+                "Check the server's context size" + ("" if self.stand_in else ", and --tokenizer")
             )

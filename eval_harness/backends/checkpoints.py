@@ -23,11 +23,12 @@ class Checkpoint:
         self.config = configs.load_config(self.base, options.model_copy(update={"revision": self._revision}))
 
     @property
-    def tokenizer_home(self) -> str:
+    def tokenizer_home(self) -> tuple[str, str | None]:
+        """With its revision."""
         has_its_own = not self.adapter or adapters.find_file(
             self.source, "tokenizer_config.json", self._options.revision
         )
-        return self.source if has_its_own else self.base
+        return (self.source, self._options.revision) if has_its_own else (self.base, self._revision)
 
     def fingerprint(self) -> str:
         base = configs.stored_fingerprint(self.base, self._revision)

@@ -192,7 +192,11 @@ class Endpoint(Backend):
         answers = [text_of(ids) for ids in (branch.answer, *branch.other_answers)]
         # A reply may repeat the words of the question.
         others = [text for text in map(text_of, context.candidates) if text not in answers and text not in asked]
-        how = {"cut_short": reply.cut_short, "is_reply": not self.tokens.begins_reply}
+        how: dict[str, Any] = {
+            "question": asked,
+            "cut_short": reply.cut_short,
+            "is_reply": not self.tokens.begins_reply,
+        }
         verdicts = {answer: grade(reply.text, answer, others, **how) for answer in answers}
         status: Literal["ok", "unverified"] = "ok" if reply.prompt_tokens else "unverified"
         for answer in (answer for answer, right in verdicts.items() if right):

@@ -12,38 +12,52 @@ _THINKING = [
 ]
 _END = re.compile(r"[.;!?)\n\u3002\uff01\uff1f\uff1b\u0964\u06d4]|<\|")
 _DECORATION = " \t\r\n\"'`*_\u201c\u201d\u300c\u300d"
+_WRAPPERS = re.compile(r"```\w*\n|</?answer>|\\boxed\{|\}|\A\s*- ")
+_APOSTROPHES = str.maketrans("\u2018\u2019", "''")
 _SPACELESS = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese
 _WORD = rf"[^\W{_SPACELESS}_]"
-_GOES_ON = re.compile(rf",? ?(?:is|was|are|as|which|according)\b|[{_SPACELESS}]")  # as in "river stone is the code"
-_DENIAL = re.compile(r"(?:\bnot|n't|\bnever|\bor)\W*$", re.IGNORECASE)
+_LINKS = "is|are|was|were|be|holds|has|contains|equals|called|named|as|in|on|at|by|of|to|from|a|an|the"
+_LEADS_IN = re.compile(rf"(?:\b(?:{_LINKS})|[:=!{_SPACELESS}])$", re.IGNORECASE)  # as in "The code is river stone"
+_GOES_ON = re.compile(rf",? ?(?:is|was|are|as|which|according)\b|[({_SPACELESS}]")  # as in "river stone is the code"
+_DENIAL = re.compile(r"\b(?:not|never)\b|n't\b|\bor$", re.IGNORECASE)
 _PREAMBLE = re.compile(r"\A(?:\w+(?: \w+)?[!.]\s+)?(?:[^\n.]*:\s*\n\s*)?")  # as in "Sure! The code is:"
 
 
 def grade(
-    output: str, answer: str, candidates: Collection[str] = (), *, cut_short: bool = False, is_reply: bool = False
+    output: str,
+    answer: str,
+    candidates: Collection[str] = (),
+    *,
+    question: str = "",
+    cut_short: bool = False,
+    is_reply: bool = False,
 ) -> bool | None:
     """None if thinking left no room for an answer.
 
     After any thinking, the first sentence must be the answer, or state it. Naming another of the `candidates` too is a
     hedge. A model that continues a text may go on to other facts after a bare answer; a reply may not.
     """
-    text, answer = after_thinking(output), _plain(answer)
+    text, answer = after_thinking(output), _plain(answer.translate(_APOSTROPHES))
     if text is None or (cut_short and text != output and answer.startswith(_plain(text)) and answer != _plain(text)):
         return None
-    if not (found := _mention(answer, text, any_case=is_reply)):
+    text = text.translate(_APOSTROPHES)
+    text = text if _WRAPPERS.search(answer) else _WRAPPERS.sub("", text)
+    if not (found := _mention(answer, text, loosely=is_reply)):
         return False
     before, after = text[: found.start()], text[found.end() :]
     rest, *clauses = map(_plain, _END.split(after))
+    if answer.lower() in ("yes", "no") and rest.startswith(","):  # its reason follows
+        rest = ""
     others = {_plain(each) for each in candidates} - {answer, ""}
-    following = next(filter(None, clauses), "")
     preceding = before.rstrip(_DECORATION).split(",")[-2:-1]
-    neighbours = {following, *map(_plain, preceding)} - {answer}
+    neighbours = {next(filter(None, clauses), ""), *map(_plain, preceding)} - {answer}
     if neighbours & others or (re.search(r"\d", answer) and _shape(answer) in map(_shape, neighbours)):
         return False  # a list
     if not (_plain(before) or rest or is_reply):
         return True
-    states_it = _leads_in(before, after) and (not rest or bool(_GOES_ON.match(rest)))
-    return states_it and not any(_mention(other, f"{before}\n{after}", any_case=is_reply) for other in others)
+    ends_there = not rest or bool(_GOES_ON.match(rest) and not _DENIAL.search(rest))
+    hedges = any(_mention(other, f"{before}\n{after}", loosely=is_reply) for other in others)
+    return _leads_in(before, after, question) and ends_there and not hedges
 
 
 def after_thinking(output: str) -> str | None:
@@ -55,23 +69,27 @@ def after_thinking(output: str) -> str | None:
     return output
 
 
-def _leads_in(before: str, after: str) -> bool:
-    """One stray word makes a wrong answer, and a lead-in that comes again makes an echo of the prompt."""
-    lead = _plain(before)
-    if lead.lower() in ("", "the", "a", "an"):
+def _leads_in(before: str, after: str, question: str) -> bool:
+    """It ends in a linking word, or takes up the question's words. One that comes again is an echo of the prompt."""
+    if not (lead := _plain(before)):
         return True
-    own_sentence = _PREAMBLE.sub("", before.lstrip(), count=1)
-    if re.search(r"[.!?]\s|[\n\u3002]", own_sentence.lstrip(_DECORATION)) or _DENIAL.search(lead) or lead in after:
+    own_sentence = _PREAMBLE.sub("", before.lstrip(), count=1).lstrip(_DECORATION)
+    echoes = " " in lead and lead in after
+    if re.search(r"[.!?]\s|[\n\u3002]", own_sentence) or _DENIAL.search(lead) or echoes:
         return False
-    return len(re.findall(r"\w+", lead)) > 1 or bool(re.search(rf"[:=!{_SPACELESS}]$", lead))
+    asked = set(re.findall(r"\w{3,}", question.lower())) - set(_LINKS.split("|"))
+    return bool(_LEADS_IN.search(lead) or asked.intersection(re.findall(r"\w+", lead.lower())[-2:]))
 
 
-def _mention(words: str, text: str, *, any_case: bool) -> re.Match[str] | None:
-    """The first that is not part of a longer word or number."""
-    spelt = r"[^\S\n]+".join(map(re.escape, words.split()))
+def _mention(words: str, text: str, *, loosely: bool) -> re.Match[str] | None:
+    """The first that is not part of a longer word or number. Loosely, letter case, commas and an article may differ."""
+    if loosely:
+        words = re.sub(r"(?i)^(?:the|an?) ", "", words).replace(", ", " ")
+    between = r",?[^\S\n]+(?:and )?" if loosely else r"[^\S\n]+"
+    spelt = between.join(map(re.escape, words.split()))
     starts = rf"(?<!{_WORD})(?<!\d[.,:])(?<![-\u2212](?=\d))" if re.match(_WORD, words) else ""
     ends = rf"(?!{_WORD})(?!(?<=\d)[.,:]\d)" if re.match(_WORD, words[-1:]) else ""
-    return re.search(starts + spelt + ends, text, re.IGNORECASE if any_case else 0)
+    return re.search(starts + spelt + ends, text, re.IGNORECASE if loosely else 0)
 
 
 def _shape(text: str) -> str:

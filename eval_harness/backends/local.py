@@ -78,7 +78,7 @@ class LocalModel(Backend):
     def needs_one_process(cls, options: Options) -> str | None:
         return "device_map" if options.device_map else None
 
-    def origin(self) -> str:
+    def origin(self) -> tuple[str, str | None]:
         return self._checkpoint.tokenizer_home if self._checkpoint else super().origin()
 
     def check_rows(self, contexts: Sequence[Context]) -> None:

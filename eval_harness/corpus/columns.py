@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UsageError
-from .shapes import NESTED, SHAPES, USUAL, Shape
+from .shapes import NESTED, PLAIN, SHAPES, USUAL, Shape
 
 Path = tuple[str, ...]  # a column, and the keys that lead into its cell
 _NEEDED = {
@@ -79,8 +79,11 @@ def _match(columns: Columns, header: tuple[str, ...]) -> Reading:
     repeated = [name for place, name in enumerate(header) if name in header[:place]]
     header = (*joined_columns(dict.fromkeys(header)), *repeated)
     given = _given(columns, header)
-    tried = [(shape, _candidates(shape, given, header)) for shape in SHAPES]
-    shape, found = next(((shape, found) for shape, found in tried if not _missing(set(found))), tried[0])
+    tried = [(shape, _candidates(shape, given, header)) for shape in SHAPES if shape.marked_by in (None, *header)]
+    shape, found = next(
+        ((shape, found) for shape, found in tried if not _missing(set(found))),
+        (PLAIN, _candidates(PLAIN, given, header)),
+    )
     for part, (first, *others) in found.items():
         if others:
             fix = f"Name one with --{part}-column" if hasattr(columns, part) and first != others[0] else "Keep one"
@@ -111,7 +114,7 @@ def _candidates(shape: Shape, given: dict[str, list[Path]], header: tuple[str, .
     """Empty if the shape would do without a part that was given."""
     names = {**shape.names} | {part: ranks for part, ranks in USUAL.items() if part not in shape.names}
     holders = {*names, *given}.intersection(("prompt", "turns"))
-    held = {part for part, sources in _NEEDED.items() if sources & holders}
+    held = {"context", "question"} if holders else set()
     if held & given.keys() or len(holders) > 1:
         return {}
     found = dict(given)

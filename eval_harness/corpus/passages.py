@@ -20,12 +20,16 @@ class Passages:
     gold: list[Span] = field(default_factory=list)  # the passages that are marked
     sentences: dict[tuple[str, str], Span] = field(default_factory=dict)  # by their passage's title and their number
 
-    def supporting(self, facts: Any) -> list[Span]:
-        """The sentences that HotpotQA's `supporting_facts` name. A few of its records name ones that they lack."""
+    def supporting(self, facts: Any) -> list[Span] | None:
+        """The sentences that HotpotQA's `supporting_facts` name, or None if one of their passages is missing. A few of
+        its records name a sentence past a passage's end."""
         named = (
             (fact.get("title"), fact.get("sent_id")) if isinstance(fact, Mapping) else fact for fact in as_list(facts)
         )
         keys = [(_title(each[0]), str(each[1])) for each in named if isinstance(each, list | tuple) and len(each) == 2]
+        titles = {title for title, _ in self.sentences}
+        if titles - {""} and not titles.issuperset(title for title, _ in keys):
+            return None
         return [self.sentences[key] for key in keys if key in self.sentences]
 
 

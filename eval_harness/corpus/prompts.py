@@ -14,7 +14,8 @@ from .sentences import sentences
 NEAR = 400  # characters from a prompt's end, or its start, within which a question may lie
 _LABEL = r"(?:question|query|q|\u95ee\u9898)\s*[:\uff1a]"
 _ASKS = re.compile(rf"""[?\uff1f\u061f]["'\u201d)]*\s*$|^\s*{_LABEL}""", re.IGNORECASE)
-_LABELS = re.compile(rf"^{_LABEL}\s*|\s+(?:answer|a|\u56de\u7b54|\u7b54\u6848)\s*[:\uff1a]$", re.IGNORECASE)
+_LABELLED = re.compile(rf"^\s*{_LABEL}\s*", re.IGNORECASE)
+_CUE = re.compile(r"(?<=\s)(?:answer|a|\u56de\u7b54|\u7b54\u6848) ?[:\uff1a]$", re.IGNORECASE)
 _USER, _ASSISTANT = ("user", "human"), ("assistant", "gpt", "model", "bot")
 
 
@@ -58,9 +59,9 @@ def split_prompt(turns: list[Turn], answers: Sequence[Mention]) -> Split:
     if place is None:
         return Split(_joined(*(turn.text for turn in turns)), "", False)
     earlier, later = (_joined(*(turn.text for turn in part)) for part in (turns[:place], turns[place + 1 :]))
-    text, ways = turns[place].text, list[Split]()
+    text, ways = _CUE.sub("", turns[place].text).rstrip(), list[Split]()
     for context, question, first in [Split(later, text, True)] if later else _ways(text):
-        ways.append(Split(_joined(earlier, context), _LABELS.sub("", question.strip()), first))
+        ways.append(Split(_joined(earlier, context), _LABELLED.sub("", question.strip()), first))
         # A source in an earlier turn has the question after it, wherever that lies in its own turn.
         searched = context.strip() if first else ways[-1].context
         if ways[-1].question and any(locate_answer(Passages(searched, searched), answer) for answer in answers):
@@ -75,17 +76,17 @@ def without_question(context: str, question: str) -> Split:
     before, found, after = context.rpartition(question)
     if found and re.fullmatch(r"\s*(\w+ ?[:\uff1a])?", after):
         return Split(re.sub(rf"(?i)(?<!\w){_LABEL}\s*$", "", before).rstrip(), question, False)
-    return Split(context, question, _LABELS.sub("", context[: len(question) + 20]).startswith(question))
+    return Split(context, question, _LABELLED.sub("", context[: len(question) + 20]).startswith(question))
 
 
 def _ways(text: str) -> Iterator[Split]:
-    """Likeliest first: a sentence near one end that asks, with its line or alone, and then whatever lies at an end."""
+    """Likeliest first: a sentence near an end that is labelled as the question, one that asks, and any at an end."""
     offset = max(len(text) - 3 * NEAR, 0)
     tail = [(offset + start, offset + end) for start, end in _units(text[offset:])]
     head = _units(text[: 3 * NEAR])
-    last = [start for start, end in tail if len(text) - end <= NEAR and _ASKS.search(text[start:end])][-1:]
-    first = [end for start, end in head if start <= NEAR and _ASKS.search(text[start:end])][:1]
-    for starts, ends in ((last, first), ([start for start, _ in tail[-1:]], [end for _, end in head[:1]])):
+    for sign in (_LABELLED, _ASKS, re.compile("")):
+        starts = [start for start, end in tail if len(text) - end <= NEAR and sign.search(text[start:end])][-1:]
+        ends = [end for start, end in head if start <= NEAR and sign.search(text[start:end])][:1]
         for start in starts:
             line = text.rfind("\n", 0, start) + 1
             takes_line = line and start - line <= NEAR

@@ -1,5 +1,6 @@
 """One record, from the cells of a row: its context, question, answer and source."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from .columns import Columns, Reading, joined_columns, plain_name
 from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
 from .passages import Passages, read_passages
 from .prompts import Turn, read_turns, split_prompt, without_answer, without_question
+from .sentences import sentences
 from .shapes import NESTED
-from .spans import Span
+from .spans import Span, names_in
 
 STATUSES = {
     "ok": "the source is in the context once, or the record says where",
@@ -23,6 +25,7 @@ STATUSES = {
     "incomplete": "the context or the question is empty",
     "yes_no": "the answer is a yes, a no or the letter of a choice, which has no place in the context",
 }
+_CHOICE_LINE = re.compile(r"^\(?[A-J][.)] ", re.MULTILINE)
 _YES_NO = {"yes", "no", "true", "false", "\u662f", "\u662f\u7684", "\u4e0d\u662f", "\u5426"}
 
 
@@ -43,6 +46,7 @@ class Record:
     status: str
     question_first: bool
     reading: Reading
+    has_parts: bool  # its answers are all needed, where usually any one is right
 
     @property
     def answer(self) -> str:
@@ -54,6 +58,7 @@ class Source(NamedTuple):
     status: str
     span: Span | None = None
     answer: str = ""  # the one that lies there
+    has_parts: bool = False
 
 
 def make_record(number: int, row: Row, columns: Columns) -> Record:
@@ -62,11 +67,24 @@ def make_record(number: int, row: Row, columns: Columns) -> Record:
     passages, question, question_first, answers = _texts(parts, reading)
     if str(parts.get("answerable")).lower() == "false":
         answers, parts, passages = [], {}, Passages(passages.text, passages.written)
-    source = _find_source(passages, answers, parts, reading) if passages.text and question else Source("incomplete")
+    source = (
+        _find_source(passages, question, answers, parts, reading)
+        if passages.text and question
+        else Source("incomplete")
+    )
     texts = dict.fromkeys(filter(None, [source.answer, *(answer.text.strip() for answer in answers)]))
     question_first |= columns.question_first
     return Record(
-        number, row.place, passages.text, question, tuple(texts), source.span, source.status, question_first, reading
+        number,
+        row.place,
+        passages.text,
+        question,
+        tuple(texts),
+        source.span,
+        source.status,
+        question_first,
+        reading,
+        source.has_parts,
     )
 
 
@@ -90,9 +108,10 @@ def _parts(cells: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
 def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool, list[Mention]]:
     """The context, the question, whether that comes first, and the answers."""
     answer, turns = parts.get("answer"), read_turns(parts.get("turns", parts.get("prompt")))
-    if "turns" in parts:
-        turns, answer = without_answer(turns)
-    elif (
+    if "turns" in parts or (turns and without_answer(turns)[0] == turns[:-1]):
+        turns, reply = without_answer(turns)
+        answer = reply if answer in (None, "") else answer
+    if (
         "prompt" in parts
         and isinstance(answer, list)
         and all(isinstance(each, Mapping) and "role" in each for each in answer)
@@ -113,7 +132,9 @@ def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool
     return Passages(split.context, split.context), split.question, split.question_first, answers
 
 
-def _find_source(passages: Passages, answers: list[Mention], parts: dict[str, Any], reading: Reading) -> Source:
+def _find_source(
+    passages: Passages, question: str, answers: list[Mention], parts: dict[str, Any], reading: Reading
+) -> Source:
     """What the record says comes before any search."""
     if is_numbers(parts.get("evidence")) and "span" not in reading.paths["evidence"][-1].lower():
         problem = "the evidence is a list of numbers, which could count characters or sentences"
@@ -123,20 +144,32 @@ def _find_source(passages: Passages, answers: list[Mention], parts: dict[str, An
     ):
         found = [locate(passages, mention) for mention in evidence]
         return _spanning(found) if all(found) else Source("absent")
-    if supporting := passages.supporting(parts.get("supporting_facts")):
+    if (supporting := passages.supporting(parts.get("supporting_facts"))) is None:
+        return Source("absent")
+    if supporting:
         return _spanning([[span] for span in supporting])
 
-    placed = [answer for answer in answers if not _is_choice(answer, passages, has_choices="choices" in parts)]
+    has_choices = "choices" in parts or len(_CHOICE_LINE.findall(question)) > 1
+    placed = [answer for answer in answers if not _is_choice(answer, passages, has_choices=has_choices)]
     if passages.gold:
         return _first_found(placed, passages, passages.gold) or _spanning([[span] for span in passages.gold])
     if not placed:
         return Source("yes_no" if answers else "no_answer")
-    if (
+    words = {answer.text.strip().lower() for answer in placed}
+    are_parts = (
         reading.shape.needs_every_answer
-        and len(found := list(filter(None, (locate_answer(passages, each) for each in placed)))) > 1
-    ):
-        return _spanning(found)
-    return _first_found(placed, passages) or Source("absent")
+        and len(words) > 1
+        and not any(" " in one or one in other for one, other in itertools.permutations(words, 2))
+    )
+    if are_parts:
+        found = [spans for answer in placed if (spans := locate_answer(passages, answer))]
+        return _spanning(found)._replace(has_parts=True) if found else Source("absent")
+    named = _naming(passages.text, names_in(question)) if reading.shape.source_is_named else []
+    return (named and _first_found(placed, passages, named)) or _first_found(placed, passages) or Source("absent")
+
+
+def _naming(context: str, names: set[str]) -> list[Span]:
+    return [(start, end) for start, end in sentences(context) if any(name in context[start:end] for name in names)]
 
 
 def _first_found(answers: list[Mention], passages: Passages, within: Sequence[Span] = ()) -> Source | None:
@@ -163,4 +196,4 @@ def _is_choice(answer: Mention, passages: Passages, *, has_choices: bool) -> boo
     if answer.start is not None and passages.written.startswith(answer.text, answer.start):
         return False
     word = answer.text.strip().rstrip(CLOSING_STOPS)
-    return word.lower() in _YES_NO or (has_choices and bool(re.fullmatch(r"\(?[A-J]\)?", word)))
+    return word.lower() in _YES_NO or (has_choices and bool(re.fullmatch(r"\(?[A-J]\)?|\d", word)))

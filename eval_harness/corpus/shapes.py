@@ -32,12 +32,16 @@ class Shape:
     name: str
     names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     question_first: bool = False
-    needs_every_answer: bool = False  # they are parts of one answer, and not ways to spell it
+    needs_every_answer: bool = False  # single words are parts of one answer, and not ways to spell it
+    source_is_named: bool = False  # of an answer's many occurrences, it is in a sentence with a name of the question
+    marked_by: str | None = None  # a column that it must have, besides those that are read
 
 
+PLAIN = Shape("plain columns")
 # The first that fits is taken. SQuAD, HotpotQA and 2Wiki have the usual names.
 SHAPES = (
-    Shape("plain columns"),
+    Shape("RULER", needs_every_answer=True, marked_by="answer_prefix"),
+    PLAIN,
     Shape("retrieved passages", {"context": ("ctxs", "paragraphs", "passages", "documents")}),
     Shape(
         "RAGAS",
@@ -55,7 +59,7 @@ SHAPES = (
         question_first=True,
     ),
     Shape("LongBench", {"context": ("context",), "question": ("input",)}),
-    Shape("BABILong", {"context": ("input",)}),
+    Shape("BABILong", {"context": ("input",)}, source_is_named=True),
     Shape("RULER", {"prompt": ("input",), "answer": ("outputs",)}, needs_every_answer=True),
     Shape(
         "prompt and completion",

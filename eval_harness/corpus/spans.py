@@ -53,3 +53,8 @@ def _runs_on(edge: str, beyond: str) -> bool:
     return bool(beyond) and all(
         c.isdigit() or c.lower() != c.upper() or "\u0300" <= c <= "\u036f" for c in (edge, beyond[0])
     )
+
+
+def names_in(question: str) -> set[str]:
+    """Its words with a capital, but for the first."""
+    return {word for word in re.findall(r"\w\w+", question)[1:] if word[0].isupper()}

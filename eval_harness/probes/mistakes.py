@@ -15,11 +15,10 @@ def diagnose(prediction: str, context: Context, branch: Branch, tokens: Tokens) 
     """An item's columns. A decoy's value counts only if it would have been graded right, had it been asked for."""
     for index in reversed(range(context.visible(branch))):
         span, value = context.spans[index], tokens.answer_text(context.candidates[index])
-        if (
-            span != branch.source_span
-            and value.lower() in prediction.lower()
-            and grade(prediction, value, is_reply=not tokens.begins_reply)
-        ):
+        first_word = value.partition(" ")[0].rstrip(",").lower()  # grading thousands of values would be slow
+        if span == branch.source_span or first_word not in prediction.lower():
+            continue
+        if grade(prediction, value, is_reply=not tokens.begins_reply):
             return decoy_columns(branch.cut - span[1], branch.distance)
     return {"mistake": "partial" if is_partly_right(prediction, tokens.answer_text(branch.answer)) else "other"}
 

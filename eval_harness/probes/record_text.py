@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..corpus.mentions import CLOSING_STOPS
 from ..corpus.record import Record
 from ..corpus.sentences import sentences
-from ..corpus.spans import Span, find, find_loosely
+from ..corpus.spans import Span, find, find_loosely, names_in
 from ..text.counting import TokenCounter
 from ..text.tokens import Ids, Tokens
 from .options import ProbeOptions
@@ -53,6 +53,7 @@ class RecordWriter:
         self._counter = TokenCounter(tokens.tokenizer, tokens.name)
         self._user_text, self._split = functools.cache(tokens.user_text), functools.cache(sentences)
         self._questions = Counter(map(_question, pool))
+        self._names = Counter(name for record in pool for name in names_in(record.question))
         self._by_context = defaultdict(list)
         for record in pool:
             self._by_context[record.context].append(record)
@@ -110,7 +111,11 @@ class RecordWriter:
         for other, passage in self._shortest:
             own = {passage, _question(other)}
             told = (passage, other.question, other.answer)
-            if _is_unrelated(other, record) and not own & used and not any(_gives_away(text, record) for text in told):
+            if (
+                _is_unrelated(other, record)
+                and not own & used
+                and not any(self._interferes(text, record) for text in told)
+            ):
                 used |= own
                 text, question = f"{TEXT} {passage}", f"{QUESTION} {other.question}"
                 yield f"{question + text if record.question_first else text + question}\n{CUE} {other.answer}"
@@ -128,9 +133,14 @@ class RecordWriter:
             for start, end in (span for secret in secrets for span in find_loosely(context, secret)):
                 hidden[start:end] = b"\1" * (end - start)
             for start, end in self._split(context):
-                harmless = 1 not in hidden[start:end] and not _gives_away(context[start:end], record)
+                harmless = 1 not in hidden[start:end] and not self._interferes(context[start:end], record)
                 if harmless and (sentence := self._sentence(context, start, end)).ids:
                     yield sentence
+
+    def _interferes(self, text: str, record: Record) -> bool:
+        """News of someone whom the question names could change its answer. A name in most questions is just wording."""
+        names = (name for name in names_in(record.question) if 2 * self._names[name] <= len(self._pool))
+        return _gives_away(text, record) or any(name in text for name in names)
 
     def _sentence(self, context: str, start: int, end: int) -> Sentence:
         """One that holds another record's source, with its answer, is a decoy."""

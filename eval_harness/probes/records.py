@@ -7,6 +7,7 @@ The source travels in its sentence. The part of that sentence that follows the s
 
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ from .packing import Sentence, pack
 from .record_text import Pieces, RecordWriter
 
 ROWS_VERSION = 2  # in 1, filler was cut anywhere to make up the count
+_TOO_LONG = "need more than half of the context"
 
 
 @dataclass(frozen=True)
@@ -47,31 +49,39 @@ class RecordArrangement(Arrangement):
 
 def fitting_records(sample: Sample, readers: Sequence[Tokens], options: ProbeOptions, length: int) -> Selection:
     """The first records of the sample that leave half of the context free, in every model's tokens."""
-    pool, chosen, too_long, lonely, unspelt = sample.records, list[Record](), 0, 0, 0
+    pool, chosen = sample.records, list[Record]()
     writers = [RecordWriter(tokens, pool, options) for tokens in readers]
+    total, usable = sample.statuses.total(), sample.statuses["ok"] + sample.statuses["repeated"]
+    unfit = Counter({"have no source": total - usable})
     for record in pool:
         if len(chosen) == options.examples:
             break
-        found = [pieces for writer in writers if (pieces := writer.pieces(record))]
-        if len(found) < len(writers):
-            lonely += 1
-        elif not all(pieces.source and pieces.answer for pieces in found):
-            unspelt += 1
-        elif not all(pieces.length <= length // 2 for pieces in found):
-            too_long += 1
+        if why := _why_unfit(record, writers, length):
+            unfit[why] += 1
         else:
             chosen.append(record)
-    total, usable = sample.statuses.total(), sample.statuses["ok"] + sample.statuses["repeated"]
-    left_out = {"have no source": total - usable, "need more than half of the context": too_long}
-    left_out["share their answer or question with too many other records"] = lonely
-    left_out["have a source that the tokenizer drops"] = unspelt
-    left_out = {why: count for why, count in left_out.items() if count}
+    left_out = dict(+unfit)
     if not chosen:
         reasons = ", ".join(f"{count:,} {why}" for why, count in left_out.items())
-        fix = "Raise --context-length, or lower --shots" if too_long else "Give more varied records, with their sources"
+        fix = (
+            "Raise --context-length, or lower --shots"
+            if unfit[_TOO_LONG]
+            else "Give more varied records, with their sources"
+        )
         raise UsageError(f"none of the {total:,} records can be probed at context length {length}: {reasons}. {fix}.")
     facts = {"records": total, "left_out": left_out, "examples": len(chosen), "rows_version": ROWS_VERSION}
     return Selection(chosen, pool, facts | {"reading": str(chosen[0].reading)})
+
+
+def _why_unfit(record: Record, writers: Sequence[RecordWriter], length: int) -> str | None:
+    if record.has_parts:
+        return "need several answers at once"
+    found = [pieces for writer in writers if (pieces := writer.pieces(record))]
+    if len(found) < len(writers):
+        return "share their answer or question with too many other records"
+    if not all(pieces.source and pieces.answer for pieces in found):
+        return "have a source that the tokenizer drops"
+    return _TOO_LONG if any(pieces.length > length // 2 for pieces in found) else None
 
 
 class RecordLayout:

@@ -195,6 +195,20 @@ def test_rows_are_exact_and_made_of_whole_sentences(script, style, anchor, tmp_p
     assert padding <= 3
 
 
+def test_filler_brings_no_news_of_the_person_that_is_asked_about(tmp_path):
+    people, records = ["Mary", "John", "Sandra", "Daniel"], []
+    for number, (asked, room) in enumerate(zip(people, ["hall", "shed", "attic", "cellar"], strict=True)):
+        moves = [
+            f"{asked} went to the {room}.",
+            f"{people[number - 1]} went to the {room}.",
+            f"{people[number - 2]} left.",
+        ]
+        records.append({"input": " ".join(moves), "question": f"Where is {asked}?", "target": room})
+    for context in laid_out(records, tmp_path, tokenizer(), 200, shots=0).arrange([90]).contexts:
+        (branch,) = context.branches
+        assert tokenizer().decode(context.ids).count(people[branch.example]) == (branch.distance is not None)
+
+
 def test_a_record_that_the_tokenizer_cannot_spell_is_left_out(tmp_path):
     with pytest.raises(UsageError, match="24 have a source that the tokenizer drops"):
         laid_out(invented("Chinese", random.Random(0))[0], tmp_path, tokenizer("pieces"), 900)

@@ -102,6 +102,7 @@ SHAREGPT = chat(("human", f"{MILL} {ASKED}"), ("gpt", "Barley."), keys=("from", 
         ({"conversations": SHAREGPT}, False, {}),
         ({"messages": chat(("user", PARTS), ("assistant", [{"type": "text", "text": "barley"}]))}, False, {}),
         ({"messages": TOOL}, True, {}),
+        ({"messages": chat(("user", f"{MILL}\n{ASKED}"), ("assistant", "Some grain.")), "answer": "barley"}, False, {}),
         ({"input": MILL, "question": ASKED, "target": "barley"}, False, {}),
         (
             {"user_input": ASKED, "retrieved_contexts": ["Hi.", MILL], "response": "old", "reference": "barley"},
@@ -140,6 +141,8 @@ def test_other_shapes_end_their_context_where_the_question_starts(record, first,
         ({"answer": False}, "yes_no"),
         ({"answer": "no", "answer_start": 2}, "ok"),
         ({"answer": "A", "choices": ["one", "two"]}, "yes_no"),
+        ({"answer": "A", "question": "Which?\nA. one\nB. two"}, "yes_no"),
+        ({"answer": "is", "context": [["One", ["It is."]]], "supporting_facts": [["One", 0], ["Two", 0]]}, "absent"),
         ({"answer": "A"}, "ok"),
         ({"answer": "false", "evidence": "is false"}, "ok"),
         ({"answer": "is", "answerable": False}, "no_answer"),
@@ -147,6 +150,25 @@ def test_other_shapes_end_their_context_where_the_question_starts(record, first,
 )
 def test_a_choice_has_no_source_unless_the_record_gives_one(more, status, tmp_path):
     assert read([{"context": "A no is false.", "question": "Is it?"} | more], tmp_path)[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("prompt", "question"),
+    [
+        (f"{MILL}\nName the grain.\nAnswer:", "Name the grain."),
+        (f"Question: {ASKED}\n\n{MILL} Need help? Call us.", ASKED),
+    ],
+)
+def test_labels_say_where_the_question_is(prompt, question, tmp_path):
+    assert read([{"prompt": prompt, "completion": "barley"}], tmp_path)[0].question == question
+
+
+def test_parts_of_an_answer_are_spanned_and_spellings_are_not(tmp_path):
+    context = "One is 111. The old mill is a mill. One is 222. End."
+    records = [{"input": f"{context}\nWhich?", "outputs": each} for each in (["222", "111"], ["old mill", "mill"])]
+    records.append({"context": context, "question": "Which?", "answer_prefix": "", "answer": ["111", "222"]})
+    found = [(each.context[slice(*each.source)], each.has_parts) for each in read(records, tmp_path)]
+    assert found == [(context[7:-6], True), ("old mill", False), (context[7:-6], True)]
 
 
 def test_a_file_without_questions_is_refused_for_that():

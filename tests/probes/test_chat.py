@@ -181,8 +181,20 @@ def test_unfinished_rows_are_counted_for_each_distance(distgen):
 
 
 def test_a_chat_server_that_truncates_stops_the_probe():
-    with api(lambda path, request: completion("Hello", 90)) as (url, _):
+    with api(lambda path, request: completion("Hello", 150)) as (url, _):
         assert "so it truncates" in run(url, api="chat").summary["error"][0]
+
+
+def test_thinking_that_the_template_opened_gets_room():
+    thinker = copy.deepcopy(tokenizer())
+    thinker.chat_template += "<think>"
+
+    def musing(path, request):
+        text = f"Let me see.</think>{recalled(request['messages'][0]['content'])}"
+        return completion(text, None) if request["max_tokens"] > 500 else completion("Let me", None, "length")
+
+    with api(musing) as (url, _):
+        assert run(url, api="chat", tokenizer=thinker).results["exact_match"].tolist() == [1, 1]
 
 
 def test_retry_after_is_honoured(monkeypatch):

@@ -39,6 +39,16 @@ ON_EITHER_ROUTE = [
     (WORDS, "The code is river stone. Or is it oak tree?", False),
     (WORDS, "**river stone**, **oak tree**", False),
     (WORDS, "The code is not river stone.", False),
+    (WORDS, "river stone is not the code.", False),
+    (WORDS, "I don't think it is river stone.", False),
+    (WORDS, "dog cat river stone", False),
+    (WORDS, "```text\nriver stone\n```", True),
+    (WORDS, "\\boxed{river stone}", True),
+    (WORDS, "- \u2018river stone\u2019 (from the notes)", True),
+    (("Wales", []), "New South Wales", False),
+    (("Paris", []), "In Paris.", True),
+    (("barley", []), "The mill grinds barley.", True),
+    (("river, stone", []), "```python\nmill(data, river, stone)\n```", True),
     (WORDS, "river stones", False),
     (WORDS, "river stone cat", False),
     (WORDS, "cat river stone", False),
@@ -49,12 +59,16 @@ ON_EITHER_ROUTE = [
 @pytest.mark.parametrize("is_reply", [False, True])
 @pytest.mark.parametrize(("case", "output", "verdict"), ON_EITHER_ROUTE)
 def test_one_answer_is_parsed(case, output, verdict, is_reply):
-    assert grade(output, *case, is_reply=is_reply) is verdict
+    assert grade(output, *case, question="What does the mill grind?", is_reply=is_reply) is verdict
 
 
 @pytest.mark.parametrize(
     ("output", "continued", "replied"),
-    [("river stone.\nCode pear = oak tree.", True, False), ("River stone.", False, True)],
+    [
+        ("river stone.\nCode pear = oak tree.", True, False),
+        ("River stone.", False, True),
+        ("river, and stone", False, True),
+    ],
 )
-def test_a_reply_is_read_whole_and_may_start_with_a_capital(output, continued, replied):
+def test_a_reply_is_read_whole_and_more_loosely(output, continued, replied):
     assert (grade(output, *WORDS), grade(output, *WORDS, is_reply=True)) == (continued, replied)
