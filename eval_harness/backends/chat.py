@@ -80,9 +80,9 @@ class Chat(Endpoint):
     def check_count(self, counted: int, context: Context, branch: Branch) -> None:
         """The server's template may differ from ours by a few tokens, which shift no distance."""
         message = self.prompt(context, branch)
-        sent = len(self.tokens.user_text(message))
+        sent = self._count(message)
         if self.stand_in:  # other scripts take far fewer tokens in other tokenizers
-            least = _LEAST_SHARE * len(self.tokens.user_text(message.encode("ascii", "ignore").decode()))
+            least = _LEAST_SHARE * self._count(message.encode("ascii", "ignore").decode())
         else:
             least = sent - _JOIN_TOKENS
         if counted < least:
@@ -91,3 +91,7 @@ class Chat(Endpoint):
                 f"the server counted {counted} prompt tokens where we sent {sent}, so it truncates{other}. "
                 "Check the server's context size" + ("" if self.stand_in else ", and --tokenizer")
             )
+
+    def _count(self, text: str) -> int:
+        """Not by `user_text`, which switches a setting of the tokenizer that other threads are using."""
+        return len(self.tokens.tokenizer.encode(text, add_special_tokens=False, verbose=False))

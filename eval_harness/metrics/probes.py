@@ -69,8 +69,9 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
                 "error": manifest.get("halted", {}).get(curve["model"], first_error),
             }
         summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts | usage.usage(own, curve))
+    generated = any("endpoint" in curve for curve in manifest["curves"])
     return (
-        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, "unfinished"]),
+        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, *["unfinished"] * generated]),
         pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *usage.COLUMNS]).astype(
             _SUMMARY_TYPES
         ),

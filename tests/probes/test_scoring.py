@@ -113,7 +113,7 @@ def scripted(choose, **options):
 
 
 def test_a_perfect_copier_scores_one_and_its_floor_is_zero():
-    results = scripted(lambda facts, key, text: facts.get(key))
+    results = scripted(lambda facts, key, text: facts.get(key), examples=16)
     assert results.results["exact_match"].tolist() == [1] * 5
     assert results.summary[["floor", "decoys"]].values.tolist() == [[0, 6]]
     assert content_of([results]).verdicts[0][1].startswith("no drop up to distance 180, at a level of 1.00")

@@ -93,7 +93,7 @@ def test_a_cut_table_without_a_checksum_is_named(tmp_path):
 
 def test_a_failed_test_loses_none_of_the_others(trained_model, tmp_path, monkeypatch):
     three = {"sweep.task.filler": ["blank", "noise", "mixed"], "eval.distances": 3, "eval.examples": 4}
-    calls = stop_at_call(monkeypatch, scoring, "_answer", 3, MemoryError("no room"))
+    calls = stop_at_call(monkeypatch, scoring, "score_batch", 3, MemoryError("no room"))
     with pytest.raises(MemoryError):
         evaluate_model(trained_model, three, out=tmp_path, progress=False)
     stored = load_results(tmp_path)
@@ -104,7 +104,7 @@ def test_a_failed_test_loses_none_of_the_others(trained_model, tmp_path, monkeyp
 
 
 def test_a_stopped_test_continues_from_its_last_whole_batch(trained, trained_model, tmp_path, monkeypatch):
-    calls = stop_at_call(monkeypatch, scoring, "_answer", 11)
+    calls = stop_at_call(monkeypatch, scoring, "score_batch", 11)
     with pytest.raises(Stop):
         evaluate_model(trained_model, out=tmp_path, progress=False)
     assert load_results(tmp_path).summary["status"].tolist() == ["pending"]

@@ -63,5 +63,5 @@ def test_a_study_can_compare_optimizers_and_never_confuses_them(tmp_path):
     results = run_study(TINY, {"sweep.train.optimizer": ["adamw", "soap"]}, out=tmp_path, jobs=1, progress=False)
     assert results.summary["train.optimizer"].tolist() == ["adamw", "soap"]
     assert len(set(weights(tmp_path).values())) == 2
-    with pytest.raises(UsageError, match="which this study lacks"):
+    with pytest.raises(UsageError, match="which this command lacks"):
         run_study(TINY, out=tmp_path)
