@@ -47,7 +47,8 @@ def main() -> None:
     requests = [(None, ids[:start], ids[start:end]) for ids, start, end in spans]
 
     harnesses = [HFLM(model, tokenizer=tokenizer, batch_size=size) for size in options.batch_sizes]
-    fastest = min(harnesses, key=lambda each: timed(lambda: each._loglikelihood_tokens(requests[:8], True)))
+    trial = requests[: max(options.batch_sizes)]  # it warms them up too
+    fastest = min(harnesses, key=lambda each: timed(lambda: each._loglikelihood_tokens(trial, True)))
     scores: list[tuple[float, bool]] = []
     theirs = timed(lambda: scores.extend(fastest._loglikelihood_tokens(requests, True))) * rows / len(items)
 

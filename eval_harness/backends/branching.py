@@ -31,7 +31,7 @@ def choose_way(model: Any, context: Context, window: int | None) -> tuple[Way, s
 
     for way, description in _ways(model, context, window).items():
         with contextlib.suppress(Exception):  # a model that cannot branch fails in ways of its own
-            if isinstance(way, passes.SharingStarts):  # so that the check has something to crop
+            if isinstance(way, passes.Together) and way.shares_starts:  # so that the check has something to crop
                 way.prefill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
             if _gaps(_logits(way, model, context, branches)[checked], expected).max() <= allowed:
                 return way, description
@@ -43,8 +43,8 @@ def _ways(model: Any, context: Context, window: int | None) -> dict[Way, str]:
     length = len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)
     if _obeys_positions(model) and (window or length) >= length:
         if context.shares_start:
-            ways[passes.SharingStarts()] = "one prefill of the start that a record's rows share"
-        ways[passes.together] = "one prefill, queries side by side"
+            ways[passes.Together(shares_starts=True)] = "one prefill of the start that a record's rows share"
+        ways[passes.Together(shares_starts=False)] = "one prefill, queries side by side"
     ways[passes.in_turn] = "one prefill, queries in turn"
     ways[passes.token_by_token] = "one prefill, queries token by token"
     return ways

@@ -17,7 +17,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ..text.rows import Branch, Context
 
-BRANCH_TOKENS = 512  # in one pass of `together`, which bounds its mask
+BRANCH_TOKENS = 512  # in one pass of `Together`, which bounds its mask
 Forward = Callable[[Sequence[Branch]], Sequence[Tensor]]  # for each branch, (answer tokens, vocabulary) logits
 Groups = Iterator[tuple[Sequence[Branch], Forward]]
 
@@ -26,19 +26,15 @@ def branches_per_pass(branch: Branch) -> int:
     return max(BRANCH_TOKENS // (len(branch.query) + len(branch.answer)), 1)
 
 
-def together(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
+class Together:
     """Prefill once, then feed the branches side by side as one sequence.
 
-    Each has the positions of its own row, and a mask lets it see only itself and the context up to its cut.
+    Each has the positions of its own row, and a mask lets it see only itself and the context up to its cut. The latest
+    prefill is kept: it serves the same context again, and with `shares_starts` any that begins like it.
     """
-    prefix = max(branch.cut for branch in branches)
-    yield from _branch_off(model, _forward(model, context.ids[:prefix], [], use_cache=True)[1], prefix, branches)
 
-
-class SharingStarts:
-    """`together`, for contexts that start like the one before. Only what differs is prefilled."""
-
-    def __init__(self) -> None:
+    def __init__(self, *, shares_starts: bool) -> None:
+        self.shares_starts = shares_starts
         self._ids: Sequence[int] = []
         self._cache: Any = None
 
@@ -49,17 +45,18 @@ class SharingStarts:
     def prefill(self, model: Any, ids: Sequence[int]) -> Any:
         pairs = zip(ids, self._ids, strict=False)
         common = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-        cache, surplus = self._cache, len(self._ids) - common
-        self._ids, self._cache = [], None
-        if common < len(ids) // 8:  # attention from the start needs no mask, and is faster
-            cache = _forward(model, ids, [], use_cache=True)[1]
+        surplus, self._ids = len(self._ids) - common, []
+        # Attention from a row's start needs no mask and is faster, so a short common start is not worth keeping.
+        if common < (len(ids) // 8 if self.shares_starts else len(ids)):
+            self._cache = None  # before the next is made
+            self._cache = _forward(model, ids, [], use_cache=True)[1]
         else:
             if surplus:
-                cache.crop(-surplus)
+                self._cache.crop(-surplus)
             for start in range(common, len(ids), BRANCH_TOKENS):
-                cache = _forward(model, ids[start : start + BRANCH_TOKENS], [], cache, use_cache=True)[1]
-        self._ids, self._cache = ids, cache
-        return cache
+                self._cache = _forward(model, ids[start : start + BRANCH_TOKENS], [], self._cache, use_cache=True)[1]
+        self._ids = ids
+        return self._cache
 
 
 def _branch_off(model: Any, cache: Any, prefix: int, branches: Sequence[Branch]) -> Groups:

@@ -64,7 +64,7 @@ def test_at_4096_tokens_one_prefill_serves_all_and_the_head_sees_only_answers():
     run(model, context_length=4096, distances="100-3850:250", examples=2)
     assert max(projected) == 17 * 2
     assert {shape[0] for shape in fed} == {1}
-    assert sum(shape[1] > 4000 for shape in fed) == 2 + 2  # the examples, and the check with its plain pass
+    assert sum(shape[1] > 4000 for shape in fed) == 2 + 1  # the examples, and the check's plain pass
 
 
 @pytest.mark.parametrize(
