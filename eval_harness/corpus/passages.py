@@ -84,4 +84,4 @@ def _is_key_and_value(entry: Any) -> bool:
 
 def _title(value: Any) -> str:
     """In a CSV file, `datasets` leaves quotation marks around those of HotpotQA."""
-    return with_newlines(text_of(value, "context")).strip().strip('"')
+    return " ".join(text_of(value, "context").split()).strip('"')
