@@ -23,3 +23,18 @@ def test_the_stored_tables_are_of_the_shipped_study(study):
     stored = load_results(ROOT / "docs" / "measured" / study)
     assert stored.manifest["runs"] == {run.name: describe(run) for run in load_study(study).runs}
     assert GRIDS[study] in [grid.title for grid in content_of([stored]).grids]
+
+
+PAPER = {
+    "paper-encodings": ["size=cpu"],
+    "paper-none-cpu": [],
+    "paper-diversity": ["size=cpu", "sweep.seed=[0]", "sweep.train.distances=[0-5,0-20,0-50]"],
+    "paper-transfer": ["size=cpu", "sweep.seed=[0]"],
+}
+
+
+@pytest.mark.parametrize("study", PAPER)
+def test_the_stored_tables_are_of_the_papers_studies_at_the_cpu_size(study):
+    stored = load_results(ROOT / "docs" / "measured" / f"{study.removesuffix('-cpu')}-cpu")
+    assert stored.manifest["runs"] == {run.name: describe(run) for run in load_study(study, PAPER[study]).runs}
+    assert set(stored.summary["status"]) == {"done"}

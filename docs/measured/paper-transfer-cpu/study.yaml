@@ -1,0 +1,68 @@
+task:
+  name: stream_copy
+  context_length: 256
+  copy_length: 10
+  symbols: 128
+  stream_tokens: 10000000
+  test_pairs: own
+model:
+  positions: sequential
+  hidden_size: 64
+  num_hidden_layers: 4
+  num_attention_heads: 4
+  intermediate_size: 128
+  norm: pre
+  scale_embeddings: false
+  hidden_act: gelu
+  dropout: 0
+  initializer_range: 0.08
+train:
+  steps: 5000
+  batch_size: 4
+  optimizer: soap
+  learning_rate: 0.003
+  warmup_steps: 50
+  decay_fraction: 0.3
+  weight_decay: 0.01
+  max_grad_norm: 1
+  gradient_accumulation: 1
+  precision: auto
+  compile: auto
+  checkpoint_every: 500
+  distances: 15-25
+  log_with: null
+eval:
+  distances: 1-120
+  examples: 32
+  seed: 0
+dataset: null
+variants:
+  c: {}
+  c+s25:
+    task.test_pairs: both
+    train.mix.stream_selective_copy: 25-35
+  c+s45:
+    task.test_pairs: both
+    train.mix.stream_selective_copy: 45-55
+  s25:
+    task.name: stream_selective_copy
+    train.distances: 25-35
+  s45:
+    task.name: stream_selective_copy
+    train.distances: 45-55
+  s25+c:
+    task.name: stream_selective_copy
+    task.test_pairs: both
+    train.distances: 25-35
+    train.mix.stream_copy: 15-25
+  s45+c:
+    task.name: stream_selective_copy
+    task.test_pairs: both
+    train.distances: 45-55
+    train.mix.stream_copy: 15-25
+sweep:
+  model.encoding:
+  - alibi
+  - rope
+  seed:
+  - 0
