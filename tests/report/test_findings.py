@@ -28,7 +28,7 @@ def test_the_stored_tables_are_of_the_shipped_study(study):
 PAPER = {
     "paper-encodings": ["size=cpu"],
     "paper-none-cpu": [],
-    "paper-diversity": ["size=cpu", "sweep.seed=[0]", "sweep.train.distances=[0-5,0-20,0-50]"],
+    "paper-diversity": ["size=cpu", "sweep.seed=[0]"],
     "paper-transfer": ["size=cpu", "sweep.seed=[0]"],
 }
 

@@ -37,12 +37,14 @@ eval:
   seed: 0
 dataset: null
 sweep:
+  train.distances:
+  - 0-5
+  - 0-10
+  - 0-20
+  - 0-30
+  - 0-50
   model.encoding:
   - alibi
   - rope
   seed:
   - 0
-  train.distances:
-  - 0-5
-  - 0-20
-  - 0-50
