@@ -49,7 +49,7 @@ def test_a_mistral_tokenizer_is_loaded_in_the_class_that_has_offsets(tmp_path):
     vocabulary = [
         {"rank": n, "token_bytes": base64.b64encode(bytes([n])).decode(), "token_str": None} for n in range(256)
     ]
-    names = ["<unk>", "<s>", "</s>", "<pad>", "[TOOL_CALLS]"]
+    names = ["<unk>", "<s>", "</s>", "<pad>", "[TOOL_CALLS]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]"]
     names += [f"[{slash}{name}]" for name in ("INST", "AVAILABLE_TOOLS", "TOOL_RESULTS") for slash in ("", "/")]
     special = [{"rank": n, "token_str": text, "is_control": True} for n, text in enumerate(names)]
     settings = {
