@@ -52,7 +52,13 @@ def load_tokenizer(tokenizer: Any, **options: Any) -> Any:
     if not isinstance(tokenizer, str | os.PathLike):
         return tokenizer
     with loading(where := os.path.expanduser(tokenizer), "tokenizer"):
-        return AutoTokenizer.from_pretrained(where, mistral_format=False, **options)
+        loaded = AutoTokenizer.from_pretrained(where, mistral_format=False, **options)
+    if str(getattr(loaded, "vocab_file", "")).endswith(
+        "tekken.json"
+    ):  # its conversion drops the BOS of Mistral's class
+        loaded.bos_token = "<s>"
+        loaded.add_bos_token = True
+    return loaded
 
 
 def load_whole(loader: Any, source: Any, name: str, *, surplus_ok: bool, **options: Any) -> Any:
