@@ -10,6 +10,7 @@ import time
 
 from common import peak_megabytes
 
+from distgen_hf import ENCODINGS
 from eval_harness.cli import app
 
 STUDY = "run delay-copy task.name=full_copy task.filler=blank --jobs 1"
@@ -17,6 +18,7 @@ TRAIN, TEST = (
     f"{STUDY} train.steps=50 eval.distances=20 eval.examples=8",
     f"{STUDY} train.steps=1 train.batch_size=1 eval.distances=20",
 )
+LONG = "eval.examples=1 train.context_length=64 task.context_length=16384"
 PROBE = "probe HuggingFaceTB/SmolLM2-135M --examples 1"
 DATASET = "dataset delay-copy task.name=full_copy task.filler=noise"
 CASES = {
@@ -26,6 +28,11 @@ CASES = {
         for context in (256, 2560)
     },
     "test": {f"test {count} examples": f"{TEST} eval.examples={count}" for count in (256, 25_600)},
+    "long": {
+        f"test {encoding}, context 16,384": f"{TEST} {LONG} model.encoding={encoding}"
+        for encoding, kind in ENCODINGS.items()
+        if not kind.pairs_keys
+    },
     "probe": {
         "probe, context 512, 16 distances": f"{PROBE} --context-length 512 --distances 26-416:26",
         "probe, context 5120, 16 distances": f"{PROBE} --context-length 5120 --distances 300-4800:300",

@@ -1,9 +1,11 @@
 """Whole training steps, data generation included, beside a stock GPT-NeoX and x-transformers of the same shape.
 
-All get the same rows, rotary positions, GELU, fused attention, fused AdamW, clipping and precision.
+All get the same rows, rotary positions, GELU, fused attention, fused AdamW, clipping and precision. The shape `cure`
+is that of the study cure-keyed, and its encoding `cure` has that study's layers and noise.
 """
 
 import argparse
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -19,23 +21,21 @@ from distgen_hf.training.loop import Training, flushing_denormals
 from distgen_hf.training.recipe import Recipe
 from eval_harness.runtime.ranks import new_accelerator
 
-SHAPES = {"small": (2, 64, 4), "paper": (8, 512, 8)}  # layers, width, heads
-CONTEXT, BAND, VOCABULARY = 256, range(15, 26), 23
-TASK = get_task("full_copy", context_length=CONTEXT)
+SHAPES = {"small": (2, 64, 4, 256), "cure": (3, 64, 4, 128), "paper": (8, 512, 8, 2048)}  # layers, width, heads, MLP
+BAND, VOCABULARY = range(15, 26), 23
+CURE = {"encoding": "rope/rope/none", "window": [8, 8, 0], "convolution": [8, 8, 0]}
+RowsOf = Callable[[range], Rows]
 
 
-def rows(indices: range) -> Rows:
-    return TASK.train_rows(BAND, indices)
-
-
-def ours(shape: str, batch: int, encoding: str, compiled: bool = False) -> Callable[[], None]:
-    layers, width, heads = SHAPES[shape]
-    config = DistGenConfig(num_hidden_layers=layers, hidden_size=width, num_attention_heads=heads, encoding=encoding)
-    recipe = Recipe(batch_size=batch, learning_rate=1e-4, steps=10**6, compile=compiled)
+def ours(shape: str, rows: RowsOf, batch: int, encoding: str, compiled: bool = False) -> Callable[[], None]:
+    keys = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size")
+    layers, noise = (CURE, 3.0) if encoding == "cure" else ({"encoding": encoding}, 0.0)
+    config = DistGenConfig(**dict(zip(keys, SHAPES[shape], strict=True)), **layers)
+    recipe = Recipe(batch_size=batch, learning_rate=1e-4, steps=10**6, compile=compiled, attention_noise=noise)
     return Training(DistGenForCausalLM(config), rows, recipe, seed=0, accelerator=new_accelerator()).take_step
 
 
-def stock(model: torch.nn.Module, batch: int, device: torch.device) -> Callable[[], None]:
+def stock(model: torch.nn.Module, rows: RowsOf, batch: int, device: torch.device) -> Callable[[], None]:
     optimizer = torch.optim.AdamW(model.to(device).train().parameters(), lr=1e-4, fused=True)
     starts = itertools.count(0, batch)
 
@@ -54,37 +54,41 @@ def stock(model: torch.nn.Module, batch: int, device: torch.device) -> Callable[
     return step
 
 
-def rivals(shape: str) -> dict[str, torch.nn.Module]:
-    layers, width, heads = SHAPES[shape]
+def rivals(shape: str, context: int) -> dict[str, torch.nn.Module]:
+    layers, width, heads, inner = SHAPES[shape]
     neox = GPTNeoXConfig(
         vocab_size=VOCABULARY,
         hidden_size=width,
         num_hidden_layers=layers,
         num_attention_heads=heads,
-        intermediate_size=4 * width,
+        intermediate_size=inner,
+        max_position_embeddings=context,
         rope_parameters={"rope_type": "default", "rope_theta": 10_000.0, "partial_rotary_factor": 1.0},
         use_cache=False,
     )
     size = width // heads
     attention = {"attn_dim_head": size, "attn_flash": True, "rotary_pos_emb": True, "rotary_emb_dim": size}
-    decoder = Decoder(dim=width, depth=layers, heads=heads, **attention)
-    wrapper = TransformerWrapper(num_tokens=VOCABULARY, max_seq_len=CONTEXT, attn_layers=decoder, use_abs_pos_emb=False)
+    decoder = Decoder(dim=width, depth=layers, heads=heads, ff_mult=inner // width, **attention)
+    wrapper = TransformerWrapper(num_tokens=VOCABULARY, max_seq_len=context, attn_layers=decoder, use_abs_pos_emb=False)
     return {"GPTNeoXForCausalLM": GPTNeoXForCausalLM(neox), "x-transformers": wrapper}
 
 
-def operations(shape: str, batch: int) -> float:
+def operations(shape: str, rows: Rows) -> float:
     """Multiplications and additions in the matrix products of one of our steps, forward and backward."""
-    layers, width, _ = SHAPES[shape]
-    scored = rows(range(batch)).targets()[0].shape[1]
-    per_query = 10 * width**2 + CONTEXT * width  # projections and MLP; attention over half the keys on average
-    looked_up = CONTEXT * 3 * width**2  # the first layer projects the vocabulary, not the tokens
-    return 6 * batch * (layers * CONTEXT * 2 * width**2 + ((layers - 1) * CONTEXT + scored) * per_query - looked_up)
+    layers, width, _, inner = SHAPES[shape]
+    (batch, context), scored = rows.input_ids.shape, rows.targets()[0].shape[1]
+    per_query = (
+        2 * width * (width + inner) + context * width
+    )  # projections and MLP; attention over half the keys on average
+    looked_up = context * 3 * width**2  # the first layer projects the vocabulary, not the tokens
+    return 6 * batch * (layers * context * 2 * width**2 + ((layers - 1) * context + scored) * per_query - looked_up)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--context", type=int, default=256)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--encodings", nargs="+", default=["rope", "alibi"])
@@ -93,21 +97,28 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     device = new_accelerator().device
 
-    steps = {name: stock(model, options.batch, device) for name, model in rivals(options.shape).items()}
+    rows = functools.partial(get_task("full_copy", context_length=options.context).train_rows, BAND)
+    models = rivals(options.shape, options.context)
+    steps = {name: stock(model, rows, options.batch, device) for name, model in models.items()}
     others = list(steps)
-    steps |= {f"distgen {name}": ours(options.shape, options.batch, name) for name in options.encodings}
+    steps |= {f"distgen {name}": ours(options.shape, rows, options.batch, name) for name in options.encodings}
     for name in options.encodings if options.compile else ():
-        steps[f"distgen {name}, compiled"] = step = ours(options.shape, options.batch, name, compiled=True)
+        steps[f"distgen {name}, compiled"] = step = ours(options.shape, rows, options.batch, name, compiled=True)
         print(f"compiling {name} took {timed(step):.0f} s")
     square = torch.randn(2048, 2048, device=device, dtype=torch.bfloat16 if device.type == "cuda" else torch.float32)
     with flushing_denormals():
-        seconds = interleaved(steps, options.rounds, 3 if options.shape == "small" or device.type == "cuda" else 1)
+        seconds = interleaved(
+            steps,
+            options.rounds,
+            3 if (options.shape != "paper" and options.context < 1000) or device.type == "cuda" else 1,
+        )
         rate = 2 * 2048**3 / interleaved({"product": lambda: square @ square}, 5, 1)["product"]
 
-    print(f"{machine(device)}; {options.batch} rows of {CONTEXT}; torch.mm does {rate / 1e9:.0f} GFLOP/s")
+    print(f"{machine(device)}; {options.batch} rows of {options.context}; torch.mm does {rate / 1e9:.0f} GFLOP/s")
     print("| model | ms a step | speed-up | share of torch.mm's rate |\n|---|--:|--:|--:|")
     for name, taken in seconds.items():
-        share = "" if name in others else f"{operations(options.shape, options.batch) / taken / rate:.0%}"
+        work = operations(options.shape, rows(range(options.batch)))
+        share = "" if name in (*others, "distgen cure") else f"{work / taken / rate:.0%}"
         print(f"| {name} | {taken * 1e3:.1f} | {min(seconds[other] for other in others) / taken:.2f}x | {share} |")
 
 

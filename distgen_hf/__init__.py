@@ -13,6 +13,7 @@ from .tasks.delay import DelayTask
 from .tasks.length import LengthTask
 from .tasks.task import get_task, register_task
 from .tasks.tokenizer import build_tokenizer
+from .training.collator import SkipCollator
 
 __all__ = [
     "ENCODINGS",
@@ -24,6 +25,7 @@ __all__ = [
     "Encoding",
     "Frame",
     "LengthTask",
+    "SkipCollator",
     "build_tokenizer",
     "get_task",
     "register_encoding",

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .commands.push import push
     from .commands.report import write_report
     from .commands.run import run_study
+    from .commands.spread import spread
+    from .commands.tune import tune
     from .metrics import metric_path
     from .probes.probe import Probe, register_probe
     from .results import Results, load_results
@@ -39,6 +41,8 @@ __all__ = [
     "push",
     "register_probe",
     "run_study",
+    "spread",
+    "tune",
     "write_report",
 ]
 
@@ -57,6 +61,8 @@ _HOMES = {
     "push": "commands.push",
     "register_probe": "probes.probe",
     "run_study": "commands.run",
+    "spread": "commands.spread",
+    "tune": "commands.tune",
     "write_report": "commands.report",
 }
 

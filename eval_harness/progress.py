@@ -1,7 +1,7 @@
 """Progress bars on standard error."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
@@ -26,6 +26,17 @@ class Bars:
 
     def say(self, line: str) -> None:
         self._progress.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class RelayedBars(Bars):
+    """Hands progress on as a stage, how much is done, of how much, and a detail. By default it shows nothing."""
+
+    def __init__(self, report: Callable[[str, int, int, str], None] = lambda *_: None) -> None:
+        super().__init__(Progress(console=Console(quiet=True), disable=True))
+        self._report = report
+
+    def show(self, name: str, stage: str, done: int, total: int, detail: str = "") -> None:
+        self._report(stage, done, total, detail)
 
 
 @contextlib.contextmanager

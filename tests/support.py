@@ -41,6 +41,13 @@ COMBINATIONS = [
     if cls.reads_positions or positions == "sequential"
     if positions != "zigzag" or encoding == "rope"  # outside training it is `skip`
 ]
+# Layers of different kinds. A window of 3 is folded in a row of 14 tokens, and one of 5 is not.
+HYBRIDS = {
+    "t5/alibi": {},
+    "rope/none": {"window": [3, 0], "convolution": [4, 0]},
+    "alibi": {"window": [5, 12], "convolution": 2},
+    "rope/forgetting": {"window": [0, 3], "convolution": [0, 3]},
+}
 
 
 def perturbed_model(encoding="rope", positions="sequential", **settings):

@@ -11,6 +11,7 @@ from ..model.configuration_distgen import DistGenConfig
 from ..model.modeling_distgen import DistGenLanguageModel, why_not_portable
 from ..tasks.axes import Axis
 from ..tasks.task import IGNORED, Task
+from ..training.stock import StockConfig
 
 TAGS = ["distgen", "distance-generalization", "positional-encoding"]
 REPO_PLACEHOLDER = "path/to/this/folder"  # in usage snippets, until publishing knows the repository
@@ -40,7 +41,7 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(repo=REPO_PLACEHOLDER, **values)
 
 
-def history(config: DistGenConfig) -> list[str]:
+def history(config: DistGenConfig | StockConfig) -> list[str]:
     """What else a model has seen than one task's band, which a reader would take for unseen."""
     trained, notes = config.trained_on or {}, []
     if mix := trained.get("train", {}).get("mix"):
@@ -48,6 +49,8 @@ def history(config: DistGenConfig) -> list[str]:
         notes.append(f"The model was trained on {', and on '.join(f'{task} at {at}' for task, at in bands.items())}.")
     if filler := trained.get("train", {}).get("filler"):
         notes.append(f"The model was trained with the {filler} filler, whichever it is tested with.")
+    if length := trained.get("train", {}).get("context_length"):
+        notes.append(f"The model was trained in rows of at most {length:,} tokens.")
     if "init_from" in trained.get("model", {}):
         notes.append("The model continues a saved one, whose own training may have reached outside this band.")
     return notes
@@ -110,6 +113,34 @@ def model_card(
         curve=CURVE_FILE,
         prompt=repr(" ".join(words[: answer[0]] if model.config.causal else words)),
         answer=[task.vocabulary[token] for token in example.labels[0, answer]],
+    )
+
+
+def stock_card(
+    config: StockConfig, *, name: str, study: str, findings: Sequence[tuple[str, str]], merged: bool = False
+) -> str:
+    """Of a model of transformers' own, or its adapter. `findings` are labelled sentences."""
+    trained = config.trained_on or {}
+    base, rank = trained["model"].get("pretrained"), trained["model"].get("lora")
+    is_adapter = bool(rank) and not merged
+    metadata = ModelCardData(
+        library_name="peft" if is_adapter else "transformers",
+        pipeline_tag="text-generation",
+        base_model=base if base and "/" in base else None,  # a folder's name is no Hub id
+        tags=[*TAGS[:2], *["lora"] * is_adapter],
+    )
+    return render(
+        "stock.md",
+        metadata=metadata.to_yaml(),
+        name=name,
+        config=config,
+        base=base,
+        rank=rank,
+        is_adapter=is_adapter,
+        history=history(config),
+        findings=findings,
+        study=study,
+        curve=CURVE_FILE,
     )
 
 

@@ -1,5 +1,6 @@
 """The model's settings."""
 
+import copy
 import dataclasses
 import difflib
 import typing
@@ -13,10 +14,11 @@ from transformers.utils.versions import require_version
 from .absolute import Learned, Sinusoidal
 from .alibi import Alibi
 from .cope import Cope
-from .encoding import ENCODINGS, NoEncoding
+from .encoding import ENCODINGS, Encoding, NoEncoding
 from .fire import Fire
 from .forgetting import Forgetting
 from .hard_alibi import HardAlibi
+from .hybrid import SEPARATOR, LayerPlan, encoding_names, plan_layers
 from .options import OptionError, UnknownName, checked, require, suggest
 from .path import Householder
 from .positions import POSITIONS, Positions, Sequential
@@ -33,13 +35,13 @@ BUILT_IN_ENCODINGS = (
     *(NoEncoding, Sinusoidal, Learned, Relative, T5Bias, Rope, Alibi),
     *(HardAlibi, Fire, Cope, Forgetting, Householder, StickBreaking),
 )
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only of a model with a window or a convolution, which a reader of format 1 would leave out
 # Settings of other transformers models, which would do nothing here, and what to use instead.
 _FOREIGN = {
     "rope_theta": "Use encoding_options={'base': ...}.",
     "rope_parameters": "Use encoding_options={'base': ..., 'fraction': ...}.",
     "rope_scaling": "To reach farther, train with positions='skip', or change encoding_options={'base': ...}.",
-    "sliding_window": "For heads that see only the last few tokens, use encoding='hard_alibi'.",
+    "sliding_window": "Use window=..., which may be a list with one for each layer.",
     "num_key_value_heads": "Each of the num_attention_heads has keys and values of its own.",
 }
 
@@ -56,8 +58,10 @@ class DistGenConfig(PreTrainedConfig):
     num_attention_heads: int = 4
     intermediate_size: int | None = None  # by default 4 * hidden_size
     max_position_embeddings: int = 256  # the context length; a limit only for `learned` and `randomized`
-    encoding: str = "rope"
-    encoding_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    encoding: str = "rope"  # or one for each layer, as in rope/rope/none
+    encoding_options: dict[str, Any] = dataclasses.field(default_factory=dict)  # of several encodings, by their names
+    window: int | list[int] = 0  # the latest tokens that attention sees, or a list by layer; 0 for all
+    convolution: int | list[int] = 0  # the width of one that is added to attention's input, or a list; 0 for none
     positions: str = "sequential"
     position_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     attention: Literal["causal", "bidirectional"] | None = None  # by default what the model's class needs
@@ -72,7 +76,7 @@ class DistGenConfig(PreTrainedConfig):
     eos_token_id: int | None = None
     pad_token_id: int | None = None
     trained_on: dict[str, Any] | None = None  # the run's settings, where a study made this model
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
         # transformers stores any unknown keyword, which would hide a misspelt one.
@@ -100,7 +104,27 @@ class DistGenConfig(PreTrainedConfig):
     @property
     def longest_row(self) -> int | None:
         """The longest row that these weights can read, if there is such a limit."""
-        return self.position_limit if ENCODINGS[self.encoding].has_table else self.numbering().longest_row
+        return self.position_limit if self.has_table else self.numbering().longest_row
+
+    @property
+    def has_table(self) -> bool:
+        return any(encoding.has_table for encoding in self.encoding_classes())
+
+    def encoding_classes(self) -> list[type[Encoding]]:
+        return [ENCODINGS[name] for name in encoding_names(self.encoding)]
+
+    def layer_plans(self) -> list[LayerPlan]:
+        return plan_layers(self.num_hidden_layers, self.encoding, self.window, self.convolution)
+
+    def for_encoding(self, name: str) -> "DistGenConfig":
+        """As one of several encodings sees it: a model of its own layers alone, so that it has no idle weights."""
+        if name == self.encoding:
+            return self
+        own = copy.copy(self)
+        own.num_hidden_layers = sum(plan.encoding == name for plan in self.layer_plans())
+        own.encoding = name
+        own.encoding_options = checked(f"encoding_options.{name}", self.encoding_options.get(name, {}), dict)
+        return own
 
     def numbering(self) -> Positions:
         return POSITIONS[self.positions](self)
@@ -114,7 +138,10 @@ class DistGenConfig(PreTrainedConfig):
             if not key.endswith("_token_id"):
                 setattr(self, key, checked(key, getattr(self, key), typing.cast(Any, annotation)))
         self._check_shape()
-        self._check_encoding()
+        self._check_layers()
+        for encoding in self.encoding_classes():
+            self._check_encoding(encoding)
+        self._check_positions()
 
     def _check_shape(self) -> None:
         if self.intermediate_size is None:
@@ -129,25 +156,46 @@ class DistGenConfig(PreTrainedConfig):
         if self.hidden_act not in ACT2CLS:
             raise UnknownName("hidden_act", f"unknown value {self.hidden_act!r}. {suggest(self.hidden_act, ACT2CLS)}")
 
-    def _check_encoding(self) -> None:
-        encoding, positions = ENCODINGS.find(self.encoding), POSITIONS.find(self.positions)
-        self.encoding, self.positions = encoding.name, positions.name
+    def _check_layers(self) -> None:
+        names = [ENCODINGS.find(name).name for name in self.encoding.split(SEPARATOR)]
+        self.encoding = SEPARATOR.join(names)
+        plans = self.layer_plans()
+        if len(set(names)) == 1:
+            self.encoding = names[0]
+        elif unknown := sorted(self.encoding_options.keys() - set(names)):
+            problem = f"the options of several encodings go under their names, as in {{{names[0]}: {{...}}}}."
+            raise OptionError(f"encoding_options.{unknown[0]}", problem)
+        for key in ("window", "convolution"):
+            if any(getattr(plan, key) for plan in plans):
+                require(self.causal, key, getattr(self, key), "0 with bidirectional attention")
+                self.format_version = FORMAT_VERSION
+
+    def _check_encoding(self, encoding: type[Encoding]) -> None:
+        is_alone = encoding.name == self.encoding
+        own = self.for_encoding(encoding.name)
         try:
-            options = encoding.parse_options(self.encoding_options)
+            options = encoding.parse_options(own.encoding_options)
         except OptionError as error:
-            raise error.under("encoding_options") from None
+            raise error.under("encoding_options" if is_alone else f"encoding_options.{encoding.name}") from None
         if encoding.causal_only and not self.causal:
             both = ", ".join(name for name, other in ENCODINGS.items() if not other.causal_only)
-            problem = f"'{self.encoding}' is defined for causal attention only"
+            problem = f"'{encoding.name}' is defined for causal attention only"
             raise OptionError("encoding", f"{problem}. Set attention to 'causal', or use one of: {both}.")
-        encoding.check(self, options)
+        if encoding.embed is not Encoding.embed and not is_alone:
+            problem = f"'{encoding.name}' changes the embeddings, which all layers share"
+            raise OptionError("encoding", f"{problem}, so it cannot be that of only some. Use it alone.")
+        encoding.check(own, options)
+
+    def _check_positions(self) -> None:
+        positions = POSITIONS.find(self.positions)
+        self.positions = positions.name
         try:
             limit = self.position_limit
         except OptionError as error:
             raise error.under("position_options") from None
         if positions is Sequential:
             return
-        if not encoding.reads_positions:
+        if not any(encoding.reads_positions for encoding in self.encoding_classes()):
             readers = ", ".join(name for name, other in ENCODINGS.items() if other.reads_positions)
             problem = f"'{self.positions}' would do nothing, since encoding '{self.encoding}' reads no positions"
             raise OptionError("positions", f"{problem}. Use 'sequential', or one of: {readers}.")

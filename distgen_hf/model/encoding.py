@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Encoding(nn.Module, Component):
-    """How a model uses positions. One instance serves all layers; override only the hooks that you need.
+    """How a model uses positions. One instance serves all its layers; override only the hooks that you need.
 
     Queries, keys and values are (batch, heads, tokens, head size). Keys are cached before `transform`, so every
     hook is a plain function of its arguments. `nn.Linear` and `nn.Embedding` weights are initialised like the rest
@@ -28,6 +28,7 @@ class Encoding(nn.Module, Component):
     has_table: ClassVar[bool] = False  # True if no position may reach `config.position_limit`
     layers_share_bias: ClassVar[bool] = False  # True computes `bias` once for all layers
     attend_adds_noise: ClassVar[bool] = True  # set it beside an `attend` that adds `frame.noise` to its logits
+    pairs_keys: ClassVar[bool] = False  # True if it needs a matrix of keys by keys, which no block of queries spares
 
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__()
@@ -48,9 +49,15 @@ class Encoding(nn.Module, Component):
     def has_gates(cls) -> bool:
         return cls.gate_penalty is not Encoding.gate_penalty
 
-    def gate_penalty(self, states: Sequence[Tensor]) -> Tensor:
-        """For each row, what `train.gate_penalty` is the weight of. `states` are what `remember` gave in each layer."""
+    def gate_penalty(self, states: Sequence[Tensor | None]) -> Tensor:
+        """For each row, what `train.gate_penalty` is the weight of. `states` are what `remember` gave in each layer,
+        and None in a layer of another encoding."""
         raise NotImplementedError
+
+    def is_fused(self, frame: Frame) -> bool:
+        """Whether `attend` is one kernel that is given neither a bias nor a mask."""
+        plain = type(self).bias is Encoding.bias and type(self).attend is Encoding.attend
+        return plain and frame.noise is None and not _needs_mask(frame)
 
     def embed(self, hidden: Tensor, positions: Tensor) -> Tensor:
         """Change the token embeddings, (batch, tokens, width), given their positions, (batch, tokens)."""
@@ -101,9 +108,13 @@ class Encoding(nn.Module, Component):
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, frame: Frame, *, scale: float) -> Tensor:
     """Without a mask where the kernel can do without, which is faster."""
-    if frame.real_keys is None and (frame.all_queries or not frame.causal):
-        return F.scaled_dot_product_attention(query, key, value, is_causal=frame.causal, scale=scale)
-    return F.scaled_dot_product_attention(query, key, value, frame.mask, scale=scale)
+    if _needs_mask(frame):
+        return F.scaled_dot_product_attention(query, key, value, frame.mask, scale=scale)
+    return F.scaled_dot_product_attention(query, key, value, is_causal=frame.causal, scale=scale)
+
+
+def _needs_mask(frame: Frame) -> bool:
+    return frame.real_keys is not None or frame.window > 0 or (frame.causal and not frame.all_queries)
 
 
 def scaled_logits(query: Tensor, key: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Forgetting attention (arXiv 2503.02130)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .configuration_distgen import DistGenConfig
 
 FUSED_KEYS = 1024  # beyond, a running total can be so large that fp32 rounds away the logit beside it
-BLOCK = 512  # queries that share one origin of the totals, in longer rows
+BLOCK = 512  # the most queries that share one origin of the totals, in longer rows
 WITHOUT_FLOAT64 = ("mps",)  # devices
 FREE_RATE = 1e-5  # of forgetting per token, below which the gate penalty vanishes
 
@@ -42,13 +42,14 @@ class Forgetting(Encoding):
     def remember(self, hidden: Tensor, layer: int) -> Tensor:
         return F.logsigmoid(linear_in_fp32(self.gates[layer], hidden) + self.options.gate_bias).mT[..., None]
 
-    def gate_penalty(self, states: Sequence[Tensor]) -> Tensor:
+    def gate_penalty(self, states: Sequence[Tensor | None]) -> Tensor:
         """A gate that leaks a little at every token erases a source a thousand tokens on, and no band shows it.
 
         The logarithm pushes as hard on a slow leak as on a fast one, and makes it cheap to shut a gate at a few tokens.
         The first layer is spared, since its fading attention is how the model tells the order of nearby tokens.
         """
-        log_gates = torch.stack(list(states[1:]))  # (layers, rows, heads, tokens, 1)
+        own = [state for state in states[1:] if state is not None]
+        log_gates = torch.stack(own)  # (layers, rows, heads, tokens, 1)
         return log_gates.div(-FREE_RATE).log1p().mean(dim=(2, 3, 4)).sum(dim=0)
 
     def bias(self, query: Tensor, key: Tensor, frame: Frame) -> Tensor:
@@ -58,28 +59,15 @@ class Forgetting(Encoding):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, frame: Frame) -> tuple[Tensor, Tensor | None]:
         """The query's own total is the same for all keys, so a softmax ignores it. What remains is a number for
         each key, which fits the fused kernel as one more channel."""
-        length = key.shape[2]
-        if frame.eager or (length > FUSED_KEYS and not frame.all_queries):
+        count, is_long = query.shape[2], key.shape[2] > FUSED_KEYS
+        if frame.eager or (is_long and not (frame.last_queries and count <= BLOCK)):
             return super().attend(query, key, value, frame)
         totals = _running_totals(frame)
         if frame.noise is not None:
             totals = totals - frame.noise[..., None]
-        if length <= FUSED_KEYS:
-            return _fused(query, key, value, totals, frame), None
-        outputs = []
-        for start in range(0, length, BLOCK):  # counted from a block's start, the totals that matter stay small
-            end = min(start + BLOCK, length)
-            part = replace(
-                frame,
-                key_positions=frame.key_positions[:, :end],
-                query_index=frame.query_index[:, start:end],
-                real_keys=None if frame.real_keys is None else frame.real_keys[:, :end],
-                all_queries=False,
-                memo={},
-            )
-            local = totals[:, :, :end] - totals[:, :, start, None]
-            outputs.append(_fused(query[:, :, start:end], key[:, :, :end], value[:, :, :end], local, part))
-        return torch.cat(outputs, dim=2), None
+        if is_long:  # counted from the block's start, the totals that matter stay small
+            totals = totals - totals[:, :, -count, None]
+        return _fused(query, key, value, totals, frame), None
 
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, totals: Tensor, frame: Frame) -> Tensor:

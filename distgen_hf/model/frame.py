@@ -15,7 +15,8 @@ class Frame:
     """What an encoding may know about one layer's attention. A batch size of 1 stands for every row.
 
     The keys are all tokens so far, cached ones included. The queries are some of them: all, only the new ones,
-    or only those whose logits were asked for. So never assume that queries and keys are equally many.
+    a block of a long row, or only those whose logits were asked for. So never assume that queries and keys are
+    equally many. A block's keys may be only those that it can see.
     """
 
     key_positions: Tensor  # (batch, keys), integers
@@ -28,9 +29,11 @@ class Frame:
     eager: bool = False  # attention weights are wanted
     memo: dict[str, Any] = field(default_factory=dict)
     noise: Tensor | None = None  # (batch, heads, keys): to be added to each key's logits
+    window: int = 0  # a query sees only so many of the latest keys, itself included; 0 for all
+    last_queries: bool = False  # the queries are the last keys, in order
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
-        """`compute()`, shared between the layers that have the same queries."""
+        """`compute()`, shared between the layers that have the same encoding, window and queries."""
         if name not in self.memo:
             self.memo[name] = compute()
         return self.memo[name]
@@ -64,6 +67,8 @@ class Frame:
         allowed = keys <= queries
         if not self.causal:
             allowed = torch.ones_like(allowed)
+        if self.window:
+            allowed &= keys > queries - self.window
         if self.real_keys is None:
             return allowed
         # A padding token attends to itself, since a softmax over nothing is NaN.

@@ -1,7 +1,7 @@
 """One transformer block, and how it keeps its past in a cache."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,7 +9,9 @@ from transformers.activations import ACT2FN
 from transformers.cache_utils import Cache, DynamicLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from .blocks import attend_in_blocks
 from .configuration_distgen import DistGenConfig
+from .convolution import ShortConvolution
 from .encoding import Encoding
 from .frame import Frame
 
@@ -45,8 +47,11 @@ class Block(GradientCheckpointingLayer):
         super().__init__()
         width, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size
         self.layer, self.head_size, self.pre_norm = layer, config.head_size, config.norm == "pre"
+        self.plan = config.layer_plans()[layer]
         self.state_slot = config.num_hidden_layers + 1 + layer
+        self.input_slot = self.state_slot + config.num_hidden_layers
         self.attention_norm = nn.LayerNorm(width)
+        self.convolution = ShortConvolution(width, self.plan.convolution) if self.plan.convolution else None
         self.query, self.key, self.value, self.output = (nn.Linear(width, width, bias=False) for _ in range(4))
         self.mlp_norm = nn.LayerNorm(width)
         self.up, self.activation, self.down = (
@@ -73,19 +78,28 @@ class Block(GradientCheckpointingLayer):
 
         The weights are those of the tokens at `watch`, (batch or 1, watched), or else of all if `frame.eager`.
         """
-        query, key, value, state = self._project(hidden, encoding, shortcuts)
+        normed = state = None
+        if shortcuts.lookup is None:
+            normed = self._convolved(self._attention_input(hidden), frame, cache)
+            query, key, value = self.query(pick(normed, shortcuts.keep)), self.key(normed), self.value(normed)
+            state = encoding.remember(normed, self.plan.number)
+        else:
+            query, key, value = self._look_up(*shortcuts.lookup, shortcuts.keep)
+        query, key, value = map(self._heads, (query, key, value))
         if cache is not None:
             key, value = cache.update(key, value, self.layer)
             if state is not None:  # prefix tuning brings keys without states
                 lacking = key.shape[2] - state.shape[2] - int(cache.get_seq_length(self.state_slot))
                 state = extend(cache, self.state_slot, F.pad(state, (0, 0, lacking, 0)))
         # A second pass must compute all that the first did, so it cannot take anything from another layer.
-        frame = replace(frame, layer=self.layer, state=state, memo={} if self.recomputes else frame.memo)
-        mixed, weights = encoding.attend(query, key, value, frame)
+        memo: dict[str, Any] = {} if self.recomputes else frame.once(f"{self.plan.encoding} {self.plan.window}", dict)
+        frame = replace(frame, layer=self.plan.number, window=self.plan.window, state=state, memo=memo)
+        mixed, weights = attend_in_blocks(encoding, query, key, value, frame)
         if watch is not None:
             past = key.shape[2] - hidden.shape[1]
-            few = replace(frame, query_index=watch + past, all_queries=False, eager=True, memo={})
-            query = self._heads(self.query(self._attention_input(pick(hidden, watch))))
+            few = replace(frame, query_index=watch + past, all_queries=False, last_queries=False, eager=True, memo={})
+            watched = self._attention_input(pick(hidden, watch)) if normed is None else pick(normed, watch)
+            query = self._heads(self.query(watched))
             weights = encoding.attend(query, key, value, few)[1]
             if weights is None:
                 raise ValueError(f"{type(encoding).__name__}.attend must return its weights if `frame.eager`")
@@ -104,16 +118,16 @@ class Block(GradientCheckpointingLayer):
     def _heads(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (-1, self.head_size)).transpose(1, 2)
 
-    def _project(
-        self, hidden: Tensor, encoding: Encoding, shortcuts: Shortcuts
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        if shortcuts.lookup is None:
-            normed = self._attention_input(hidden)
-            query, key, value = self.query(pick(normed, shortcuts.keep)), self.key(normed), self.value(normed)
-            state = encoding.remember(normed, self.layer)
-        else:
-            table, ids = shortcuts.lookup
-            normed = self._attention_input(table)
-            query, key, value = (F.embedding(ids, linear(normed)) for linear in (self.query, self.key, self.value))
-            query, state = pick(query, shortcuts.keep), None
-        return self._heads(query), self._heads(key), self._heads(value), state
+    def _convolved(self, normed: Tensor, frame: Frame, cache: Cache | None) -> Tensor:
+        if self.convolution is None:
+            return normed
+        count = normed.shape[1]
+        inputs = normed if frame.real_keys is None else normed * frame.real_keys[:, -count:, None]
+        if cache is not None:
+            inputs = extend(cache, self.input_slot, inputs[:, None])[:, 0, -count - self.plan.convolution :]
+        return normed + self.convolution(inputs)[:, -count:]
+
+    def _look_up(self, table: Tensor, ids: Tensor, keep: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        normed = self._attention_input(table)
+        query, key, value = (F.embedding(ids, linear(normed)) for linear in (self.query, self.key, self.value))
+        return pick(query, keep), key, value

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +15,9 @@ from transformers.modeling_outputs import MaskedLMOutput
 from transformers.utils.generic import can_return_tuple
 
 from .configuration_distgen import BUILT_IN_ENCODINGS, DistGenConfig
-from .encoding import ENCODINGS, Encoding
+from .encoding import Encoding
 from .frame import Frame
+from .hybrid import encoding_names
 from .layers import Block, Shortcuts, extend, pick
 from .options import OptionError
 from .outputs import DistGenCausalLMOutput, DistGenOutput
@@ -26,10 +28,11 @@ HEADS = {"causal": "ForCausalLM", "bidirectional": "ForMaskedLM"}
 
 def why_not_portable(encoding: str) -> str | None:
     """Why a model with this encoding cannot be loaded from its folder alone, or None if it can."""
-    if encoding in {cls.name for cls in BUILT_IN_ENCODINGS}:
+    built_in = {cls.name for cls in BUILT_IN_ENCODINGS}
+    if not (plugged := [name for name in encoding_names(encoding) if name not in built_in]):
         return None
     return (
-        f"its encoding '{encoding}' is a plug-in, whose code does not travel with the model, so nobody else could "
+        f"its encoding '{plugged[0]}' is a plug-in, whose code does not travel with the model, so nobody else could "
         "load it. Share the model folder together with the plug-in's file instead."
     )
 
@@ -73,15 +76,31 @@ class DistGenModel(DistGenPreTrainedModel):
         self.dropout = nn.Dropout(config.dropout)
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.num_hidden_layers))
         self.norm = nn.LayerNorm(config.hidden_size) if config.norm == "pre" else nn.Identity()
-        self.encoding = ENCODINGS[config.encoding](config)
+        first, *others = (kind(config.for_encoding(kind.name)) for kind in config.encoding_classes())
+        self.encoding, self.later_encodings = first, nn.ModuleList(others)
         self.numbering = config.numbering()
-        self.table_size = config.position_limit if self.encoding.has_table else None
-        if lost := {name for name, _ in self.encoding.named_buffers()} - set(self.encoding.state_dict()):
-            raise ValueError(
-                f"encoding '{config.encoding}' has non-persistent buffers ({', '.join(sorted(lost))}), which "
-                "from_pretrained leaves uninitialised. Compute them where they are used."
-            )
+        self.table_size = config.position_limit if config.has_table else None
+        for encoding in self.encodings.values():
+            if lost := {name for name, _ in encoding.named_buffers()} - set(encoding.state_dict()):
+                raise ValueError(
+                    f"encoding '{encoding.name}' has non-persistent buffers ({', '.join(sorted(lost))}), which "
+                    "from_pretrained leaves uninitialised. Compute them where they are used."
+                )
         self.post_init()
+
+    @property
+    def encodings(self) -> dict[str, Any]:
+        """By name: that of the first layer, and any others."""
+        return dict(zip(encoding_names(self.config.encoding), [self.encoding, *self.later_encodings], strict=True))
+
+    def gate_penalty(self, states: Sequence[Tensor | None]) -> Tensor:
+        """For each row, summed over the encodings that have gates. `states` are the output's `encoding_states`."""
+        owners, penalties = [plan.encoding for plan in self.config.layer_plans()], []
+        for name, encoding in self.encodings.items():
+            if encoding.has_gates() and name in owners[1:]:
+                own = [state if owner == name else None for owner, state in zip(owners, states, strict=True)]
+                penalties.append(encoding.gate_penalty(own))
+        return torch.stack(penalties).sum(dim=0)
 
     @can_return_tuple
     def forward(
@@ -142,17 +161,20 @@ class DistGenModel(DistGenPreTrainedModel):
             positions = known if past else positions
         eager = bool(want_weights) or self.config._attn_implementation == "eager"
         frame = Frame(positions, index, real, all_queries=past == 0, causal=self.config.causal, eager=eager)
+        frame.last_queries = True
 
         states, attentions, remembered = [], [], []
+        encodings, plans = self.encodings, self.config.layer_plans()
         prune = keep is not None and not (want_weights or want_states)
         for layer, block in enumerate(self.layers):
             states.append(hidden)
             only = keep if prune and block is self.layers[-1] else None
             if only is not None:
-                frame = replace(frame, query_index=only + past, all_queries=False, memo={})
+                frame = replace(frame, query_index=only + past, all_queries=False, last_queries=False, memo={})
             if noise is not None:
                 frame = replace(frame, noise=noise[:, layer])
-            hidden, weights, state = block(hidden, self.encoding, frame, cache, Shortcuts(only, lookup), watch)
+            encoding = encodings[plans[layer].encoding]
+            hidden, weights, state = block(hidden, encoding, frame, cache, Shortcuts(only, lookup), watch)
             lookup = None
             attentions.append(weights)
             remembered.append(state)
@@ -199,7 +221,7 @@ class DistGenModel(DistGenPreTrainedModel):
 
     def _noise(self, noise: Tensor, rows: int, keys: int) -> Tensor:
         """Any other shape might broadcast into a constant, which softmax ignores."""
-        if not self.encoding.takes_noise():
+        if not all(encoding.takes_noise() for encoding in self.encodings.values()):
             raise ValueError(f"encoding '{self.config.encoding}' takes no attention_noise")
         shape = rows, len(self.layers), self.config.num_attention_heads, keys
         if noise.shape != shape:
@@ -216,7 +238,7 @@ class DistGenModel(DistGenPreTrainedModel):
         """
         kind = type(self.encoding)
         by_id = kind.embed is Encoding.embed and kind.remember is Encoding.remember and self.config.dropout == 0
-        by_id = by_id and not self.layers[0].recomputes
+        by_id = by_id and not self.layers[0].recomputes and self.layers[0].convolution is None
         if not (self.training and by_id) or input_ids is None or input_ids.numel() < 4 * self.config.vocab_size:
             return None
         return self._scaled(self.embed_tokens(torch.arange(self.config.vocab_size, device=input_ids.device))), input_ids

@@ -22,7 +22,7 @@ class Householder(Encoding):
     The logit is q_i' H_i ... H_{j+1} k_j, with H_t = I - beta_t w_t w_t'. Time grows with the cube of the context.
     """
 
-    causal_only, reads_positions = True, False
+    causal_only, reads_positions, pairs_keys = True, False, True
 
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__(config)

@@ -3,15 +3,19 @@
 import functools
 import random
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from .options import Component, Registry, require
 
-if TYPE_CHECKING:
-    from .configuration_distgen import DistGenConfig
+
+class Numbered(Protocol):
+    """What positions need of a model's config."""
+
+    max_position_embeddings: int
+    position_options: dict[str, Any]
 
 
 class Positions(Component):
@@ -20,7 +24,7 @@ class Positions(Component):
     A row is `whole` if no token will ever follow its `length`, as in the encoder.
     """
 
-    def __init__(self, config: "DistGenConfig") -> None:
+    def __init__(self, config: Numbered) -> None:
         self.config = config
         self.options: Any = self.parse_options(config.position_options)
 

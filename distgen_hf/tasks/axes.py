@@ -44,6 +44,12 @@ class Stream(Distance):
     config_key = "task.test_pairs"
 
 
+class Text(Distance):
+    """Distances in an LLM's own tokens, which a probe measures."""
+
+    kind = "text"
+
+
 class Length(Axis):
     kind = "length"
     ragged, has_source = True, False
@@ -55,4 +61,4 @@ class Length(Axis):
         return [[length] for length in band]
 
 
-DISTANCE, STREAM, LENGTH = Distance("distance"), Stream("distance"), Length("length")
+DISTANCE, STREAM, TEXT, LENGTH = Distance("distance"), Stream("distance"), Text("distance"), Length("length")

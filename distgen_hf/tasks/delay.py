@@ -69,6 +69,11 @@ class DelayTask(Task):
         """The room for decoys before each source."""
         return 0
 
+    @property
+    def most_episodes(self) -> int:
+        """In a row, however long."""
+        return MAX_CONTEXT_LENGTH
+
     def decoys(self, rng: RowRandom, sources: Ints, distances: Ints) -> tuple[Ints, Ints] | None:
         """Sources that nothing asks for, (rows, count, decoys, source length), and how far after the real one each
         starts, (rows, count, decoys)."""
@@ -143,6 +148,7 @@ class DelayTask(Task):
 
         # Episodes are drawn last first, and kept for as long as they fit.
         most = max(room // (self._overhead + min(band)), 1) + 1 if layout == "packed" else 1
+        most = min(most, self.most_episodes)
         sources = self.sources(rng, most)
         distances = np.asarray(band)[rng.integers(len(band), most)]
         if test_distance is not None:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,25 +14,44 @@ from .copying import FullCopy
 from .randomness import Ints, RowRandom
 from .task import register_task
 
-DECOYS = 3
+MAX_DECOYS = 255
 
 
 @register_task("keyed_copy")
 class KeyedCopy(FullCopy):
-    """Repeat the source whose key follows the cue, among three decoys.
+    """Repeat the latest source whose key follows the cue, among decoys.
 
-    0 to 3 decoys lie in the gap, with equal odds and as far as they fit. The others lie before the source.
+    From none to all of the decoys lie in the gap, with equal odds and as far as they fit. The others lie before the
+    source. An episode's keys differ. Without `unique_keys`, an earlier episode may hold the asked one too.
     """
 
     key_length = 1
 
-    def __init__(self, **options: Any) -> None:
-        symbols = self.parse_options(options).symbols
-        require(symbols > DECOYS, "symbols", symbols, f"at least {DECOYS + 1} for keyed_copy")
-        super().__init__(**options)
+    @dataclass(frozen=True, kw_only=True)
+    class Options(FullCopy.Options):
+        decoys: int = 3
+        unique_keys: bool = False
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require(1 <= self.decoys <= MAX_DECOYS, "decoys", self.decoys, f"from 1 to {MAX_DECOYS}")
+            enough = f"at least {self.decoys + 1} for keyed_copy with {self.decoys} decoys"
+            require(self.symbols > self.decoys, "symbols", self.symbols, enough)
+
+    def describe(self) -> dict[str, Any]:
+        """Without this task's own options where they are the defaults, so that runs stored without them match."""
+        defaults = {key: getattr(self.Options, key) for key in ("decoys", "unique_keys")}
+        return {key: value for key, value in super().describe().items() if (key, value) not in defaults.items()}
+
+    @property
+    def config_name(self) -> str:
+        return f"{self.name}{'_unique' * self.options.unique_keys}_{self.options.filler}"
 
     def sources(self, rng: RowRandom, count: int) -> Ints:
-        return rng.integers(self.options.symbols, count, 1 + self.options.copy_length)
+        sources = rng.integers(self.options.symbols, count, 1 + self.options.copy_length)
+        if self.options.unique_keys:
+            sources[..., 0] = rng.uniform(self.options.symbols).argsort(axis=1)[:, :count]
+        return sources
 
     def solve(self, source: Sequence[int]) -> list[int]:
         return list(source[1:])
@@ -42,20 +62,36 @@ class KeyedCopy(FullCopy):
     @property
     def lead_length(self) -> int:
         """One more than the decoys need, so that they are spaced as in a gap, and spacing does not mark the source."""
-        return (DECOYS + 1) * (self.source_length + 2)
+        return (self.options.decoys + 1) * (self.source_length + 2)
+
+    @property
+    def most_episodes(self) -> int:
+        options = self.options
+        return options.symbols // (options.decoys + 1) if options.unique_keys else super().most_episodes
 
     def decoys(self, rng: RowRandom, sources: Ints, distances: Ints) -> tuple[Ints, Ints]:
-        count, size, symbols = distances.shape[1], self.source_length + 2, self.options.symbols
-        decoys = rng.integers(symbols, count, DECOYS, self.source_length)
-        steps = rng.integers(symbols - 1 - np.arange(DECOYS), count, DECOYS)
-        for later in reversed(range(1, DECOYS)):  # a Lehmer code, which decodes to different numbers
-            steps[..., later:] += steps[..., later:] >= steps[..., later - 1, None]
-        decoys[..., 0] = (sources[..., :1] + 1 + steps) % symbols
+        count, size, number = distances.shape[1], self.source_length + 2, self.options.decoys
+        decoys = rng.integers(self.options.symbols, count, number, self.source_length)
+        other_keys = self._unused_in_the_row if self.options.unique_keys else self._unused_in_the_episode
+        decoys[..., 0] = other_keys(rng, sources[..., 0])
 
-        before = DECOYS - np.minimum(rng.integers(DECOYS + 1, count), distances // size)[..., None]
-        rank = np.arange(DECOYS)
+        before = number - np.minimum(rng.integers(number + 1, count), distances // size)[..., None]
+        rank = np.arange(number)
         in_gap = rank >= before
-        shares = np.sort(rng.uniform(count, DECOYS) + in_gap) - in_gap  # of the free room, rising on either side
-        free = np.where(in_gap, distances[..., None] - (DECOYS - before) * size, self.lead_length - before * size)
+        shares = np.sort(rng.uniform(count, number) + in_gap) - in_gap  # of the free room, rising on either side
+        free = np.where(in_gap, distances[..., None] - (number - before) * size, self.lead_length - before * size)
         packed = np.where(in_gap, (1 + rank - before) * size, rank * size - self.lead_length)
         return decoys, packed + (shares * (free + 1)).astype(np.int64)
+
+    def _unused_in_the_episode(self, rng: RowRandom, keys: Ints) -> Ints:
+        """(rows, episodes, decoys) keys, given the sources' own, (rows, episodes)."""
+        symbols, number = self.options.symbols, self.options.decoys
+        steps = rng.integers(symbols - 1 - np.arange(number), keys.shape[1], number)
+        for later in reversed(range(1, number)):  # a Lehmer code, which decodes to different numbers
+            steps[..., later:] += steps[..., later:] >= steps[..., later - 1, None]
+        return (keys[..., None] + 1 + steps) % symbols
+
+    def _unused_in_the_row(self, rng: RowRandom, keys: Ints) -> Ints:
+        order = rng.uniform(self.options.symbols)
+        np.put_along_axis(order, keys, np.inf, axis=1)
+        return order.argsort(axis=1)[:, : keys.shape[1] * self.options.decoys].reshape(*keys.shape, -1)

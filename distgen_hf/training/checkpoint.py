@@ -20,8 +20,15 @@ class DamagedCheckpoint(CheckpointError):
     """One that is not as it was written."""
 
 
+def _trained(model: nn.Module) -> dict[str, torch.Tensor]:
+    """All that training can change. A tied weight counts once."""
+    parameters = {name for name, _ in model.named_parameters(remove_duplicate=False)}
+    learning = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
+    return {name: value for name, value in model.state_dict().items() if name in learning or name not in parameters}
+
+
 def dump(model: nn.Module, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> bytes:
-    tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
+    tensors = {f"model/{name}": value for name, value in _trained(model).items()}
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{number}/{name}": value for name, value in state.items()}
     tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
@@ -51,7 +58,11 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> d
         else:
             number, _, key = rest.partition("/")
             states.setdefault(int(number), {})[key] = value
-    model.load_state_dict(weights)
+    if lacking := _trained(model).keys() - weights.keys():
+        raise CheckpointError(
+            f"{path} is of another model: it lacks {min(lacking)}. Delete it to start this run again."
+        )
+    model.load_state_dict(weights, strict=False)
     optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
     return json.loads(metadata["progress"])
 

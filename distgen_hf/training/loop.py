@@ -18,7 +18,6 @@ import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor
 
-from ..model.modeling_distgen import DistGenLanguageModel
 from ..tasks.randomness import derive_seed
 from ..tasks.task import IGNORED, Rows
 from . import checkpoint
@@ -26,6 +25,7 @@ from .curve import Curve
 from .recipe import Recipe
 from .regularizers import drawn_inputs, penalty
 from .soap import Soap
+from .stock import Trainee
 
 CURVE_POINTS = 100
 COMPILE_FROM_STEPS = 20_000  # docs/speed.md has the break-even points
@@ -39,7 +39,7 @@ class Training:
 
     def __init__(
         self,
-        model: DistGenLanguageModel,
+        model: Trainee,
         rows: Callable[[range], Rows],
         recipe: Recipe,
         *,
@@ -53,6 +53,8 @@ class Training:
         self.step, self.seconds = 0, 0.0
         self.curve = Curve(accelerator)
         self.precision = _precision(recipe, self.device)
+        if recipe.gradient_checkpointing:
+            model.activation_checkpointing_enable()
 
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         groups: list[dict[str, Any]] = [
@@ -99,7 +101,6 @@ class Training:
         # Gradients are averaged over the processes, so each scales its sum up to give the global mean.
         scale = processes / max(int((targets != IGNORED).sum()), 1)  # a window on a stream may score nothing
 
-        encoding = self.model.model.encoding
         own_rows = np.array_split(np.arange(len(rows)), processes)[rank]
         passes = np.array_split(own_rows, recipe.gradient_accumulation)
         for part in passes:
@@ -116,7 +117,7 @@ class Training:
                     )
                 logits = output.logits
                 loss = F.cross_entropy(logits.float().flatten(0, 1), self._send(targets[part].ravel()), reduction="sum")
-                extra = penalty(recipe, encoding, output, step=self.step, per_row=processes / len(rows))
+                extra = penalty(recipe, self.model, output, step=self.step, per_row=processes / len(rows))
                 (loss * scale + extra).backward()
             self.curve.add(loss.detach(), logits.argmax(dim=-1), index[part], targets[part])
 

@@ -22,6 +22,7 @@ class Recipe(BaseModel):
     attention_noise: float = Field(default=0.0, ge=0, le=100, exclude_if=lambda deviation: not deviation)
     entropy_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)
     gradient_accumulation: int = Field(default=1, ge=1)  # passes that each process divides its rows into
+    gradient_checkpointing: bool = Field(default=False, exclude_if=lambda on: not on)
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto: bf16 on a GPU that has it
     compile: bool | Literal["auto"] = "auto"
     checkpoint_every: int = Field(default=500, ge=1)

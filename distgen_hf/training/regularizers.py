@@ -5,6 +5,7 @@ shows. The noise and the entropy penalty work against that. The gate penalty is 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,6 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from ..model.configuration_distgen import DistGenConfig
-from ..model.encoding import Encoding
 from ..tasks.randomness import derive_seed
 from ..tasks.task import IGNORED, Rows
 from .recipe import Recipe
@@ -20,34 +20,36 @@ from .recipe import Recipe
 WATCHED = 12  # scored tokens of a row, and as many of any kind, on which the entropy is measured
 
 
-def drawn_inputs(recipe: Recipe, config: DistGenConfig, rows: Rows, *, step: int, seed: int) -> dict[str, np.ndarray]:
+def drawn_inputs(recipe: Recipe, config: Any, rows: Rows, *, step: int, seed: int) -> dict[str, np.ndarray]:
     """The model's random arguments, as arrays for the global batch, so that no division of its rows changes them."""
     inputs, random = {}, np.random.default_rng(derive_seed(seed, "noise", step))
     if recipe.attention_noise:
-        shape = len(rows), config.num_hidden_layers, config.num_attention_heads, rows.input_ids.shape[1]
-        inputs["attention_noise"] = recipe.attention_noise * recipe.onset(step) * _noise(shape, random)
+        inputs["attention_noise"] = recipe.attention_noise * recipe.onset(step) * _noise(config, rows, random)
     if recipe.entropy_penalty:
         inputs["watch"] = _watched(rows, random)
     return inputs
 
 
-def penalty(recipe: Recipe, encoding: Encoding, output: ModelOutput, *, step: int, per_row: float) -> Tensor | float:
+def penalty(recipe: Recipe, model: Any, output: ModelOutput, *, step: int, per_row: float) -> Tensor | float:
     """What these rows add to the loss, where each counts `per_row`."""
     total: Tensor | float = 0.0
     if recipe.gate_penalty:
-        total += recipe.gate_penalty * per_row * encoding.gate_penalty(output["encoding_states"]).sum()
+        total += recipe.gate_penalty * per_row * model.model.gate_penalty(output["encoding_states"]).sum()
     if recipe.entropy_penalty:
         total += recipe.entropy_penalty * recipe.onset(step) * per_row * _entropy(output["attentions"]).sum()
     return total
 
 
-def _noise(shape: tuple[int, int, int, int], random: np.random.Generator) -> np.ndarray:
-    """Adding z to a key's logit counts it as exp(z) copies of itself, so a short gap can weigh like a long one.
+def noisy_layers(config: DistGenConfig) -> list[int]:
+    """The first layer is spared, since it tells the order of nearby tokens. So is a window, which no gap lengthens."""
+    return [layer for layer, plan in enumerate(config.layer_plans()) if layer and not plan.window]
 
-    The first layer is spared, since it tells the order of nearby tokens.
-    """
-    noise = np.zeros(shape, dtype=np.float32)
-    noise[:, 1:] = random.standard_normal(noise[:, 1:].shape, dtype=np.float32)
+
+def _noise(config: DistGenConfig, rows: Rows, random: np.random.Generator) -> np.ndarray:
+    """Adding z to a key's logit counts it as exp(z) copies of itself, so a short gap can weigh like a long one."""
+    shape = len(rows), config.num_hidden_layers, config.num_attention_heads, rows.input_ids.shape[1]
+    noise, layers = np.zeros(shape, dtype=np.float32), noisy_layers(config)
+    noise[:, layers] = random.standard_normal(noise[:, layers].shape, dtype=np.float32)
     return noise
 
 

@@ -14,6 +14,7 @@ from .options import Out, Overrides, Quiet, StudyName, Trained
 from .output import print_cost, print_list, print_results, say
 from .probe import probe
 from .show import show
+from .tune import spread, tune
 
 app = typer.Typer(
     help="Hold the context length fixed, move the source away from where it must be recalled, and see what breaks.",
@@ -99,6 +100,8 @@ app.command()(probe)
 app.command()(show)
 app.command()(compare)
 app.command()(audit)
+app.command()(tune)
+app.command()(spread)
 
 
 @app.command()
@@ -114,7 +117,7 @@ def dataset(
 
 @app.command()
 def push(
-    folder: Annotated[str, Argument(metavar="DIR", help="A model, dataset or results folder, or the word metric.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="A model, adapter, dataset or results folder, or metric.")],
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="Such as owner/name.")],
     private: Annotated[bool, Option("--private", help="Create the repository as private.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list the files, but upload nothing.")] = False,

@@ -23,7 +23,7 @@ from ..probes.records import RecordLayout, fitting_records
 from ..progress import progress_bars
 from ..report.audit import draw_audit
 from ..report.excerpts import marked
-from ..runtime.loading import load_tokenizer
+from ..runtime.loading import load_tokenizer, tokenizer_names
 from ..storage.atomic import StrPath
 from ..storage.folder import Manifest, OutputFolder, output_folder, package_versions
 from ..storage.records import differences
@@ -88,8 +88,7 @@ def audit(
     if against is not None:
         same = os.fspath(against) == os.fspath(data)
         sets.append(Data(os.fspath(against), replace(columns, optional=True), against_split, subset if same else None))
-    origin = os.fspath(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer.name_or_path
-    name = Path(origin).name if os.path.isdir(origin) else origin or "the tokenizer"
+    origin, name = tokenizer_names(tokenizer)
     loaded = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
     counter = TokenCounter(loaded, name)
     subject = {"name": " against ".join(each.name for each in sets), "tokenizer": name}

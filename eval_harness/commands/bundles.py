@@ -18,7 +18,9 @@ from distgen_hf.hub.cards import CURVE_FILE, REPO_PLACEHOLDER, render
 from distgen_hf.hub.export import FORMAT_VERSION, RECORD_FILE, holds_its_rows, parquet_files
 from distgen_hf.hub.publish import Bundle, Repository
 from distgen_hf.model.modeling_distgen import why_not_portable
+from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
+from ..backends import adapters
 from ..errors import UsageError
 from ..metrics import METRIC_SCRIPT, metric_path
 from ..metrics.axes import axis_of
@@ -30,10 +32,15 @@ from ..storage.items import ITEMS, read_items, write_items
 from ..storage.text import read_text
 from ..storage.yaml_text import dump_yaml, parse_yaml, plain
 from ..study.expand import MAX_STUDY_BYTES
-from ..study.saved import load_model
+from ..study.saved import load_model, read_stock_record
 
 # An absolute path, or one that climbs out of its folder, that is not part of a URL or of a word.
 _LOCAL_PATH = re.compile(r"""(?<![\w./:<>~+-])(?:~|[A-Z]:|\.\.)?(?:[/\\][^\s/\\"',;:()<>]+)+[/\\](?=[\w.])""")
+_STOCK_FILES = (
+    *("README.md", CURVE_FILE, STOCK_RECORD, adapters.CONFIG, adapters.WEIGHTS),
+    *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
+)
 _ITEM_KEYS = (
     *("model", "probe", "context_length", "distance", "example", "context_id"),
     *("control", "status", "exact_match", "logprob", "mistake", "decoy", "decoy_distance"),
@@ -45,9 +52,12 @@ def bundle(folder: Path, repo_id: str, scratch: Path) -> Bundle:
     """`scratch` takes the files that are made for the occasion."""
     if not folder.is_dir():
         raise UsageError(f"there is no folder {folder}.")
-    if (folder / "model" / "config.json").is_file():
-        folder /= "model"
-    markers = {RECORD_FILE: _dataset, MANIFEST: _results, "config.json": _model, METRIC_SCRIPT: _metric}
+    inside = [folder / name for name in ("adapter", "model") if any(folder.glob(f"{name}/*config.json"))]
+    if len(inside) > 1:
+        raise UsageError(f"{folder} holds an adapter and a whole model. Push {inside[0]} or {inside[1]}.")
+    folder = inside[0] if inside else folder
+    markers = {RECORD_FILE: _dataset, MANIFEST: _results, STOCK_RECORD: _stock_model, "config.json": _model}
+    markers[METRIC_SCRIPT] = _metric
     for marker, make in markers.items():
         if (folder / marker).is_file():
             made = make(folder, repo_id, scratch)
@@ -99,6 +109,27 @@ def _earlier_model(repository: Repository) -> list[str] | None:
     if repository.record("config.json").get("model_type") != "distgen":
         return None
     return repository.matching(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+
+
+def _stock_model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+    """A model of transformers' own, or an adapter. Its checksums stand in for loading it, which may take gigabytes."""
+    read_stock_record(folder)
+    is_adapter = (folder / adapters.CONFIG).is_file()
+    with _must_load(f"the config of {folder}"):
+        config = json.loads((folder / (adapters.CONFIG if is_adapter else "config.json")).read_text("utf-8-sig"))
+    if is_adapter and Path(base := config["base_model_name_or_path"]).is_absolute():
+        problem = f"the adapter's model is the folder {base}, which nobody else has"
+        raise UsageError(f"{problem}. Put its Hub id in {folder / adapters.CONFIG}, or push a merged model.")
+    if "auto_map" in config:
+        raise UsageError(f"{folder} needs code of its own, which distgen does not publish. Use `hf upload`.")
+    files = _files(folder, _STOCK_FILES)
+    return Bundle("adapter" if is_adapter else "model", "model", files, _earlier_stock_model)
+
+
+def _earlier_stock_model(repository: Repository) -> list[str] | None:
+    if STOCK_RECORD not in repository.files:
+        return None
+    return [name for name in repository.files if any(map(Path(name).match, _STOCK_FILES)) and "/" not in name]
 
 
 def _dataset(folder: Path, repo_id: str, scratch: Path) -> Bundle:

@@ -68,6 +68,11 @@ def _plans(study: Study) -> dict[str, Plan]:
     plans: dict[str, Plan] = {}
     for run in study.runs:
         settings = run.settings
+        if settings.on_text:
+            raise UsageError(f"run {run.name} is on text. To write a training set of records, use `distgen spread`.")
+        if settings.train.context_length:
+            problem = "sets train.context_length, but a config has one length in all its splits"
+            raise UsageError(f"run {run.name} {problem}. Add train.context_length=null.")
         if settings.dataset is not None:
             raise UsageError(f"run {run.name} reads its rows from a dataset. To generate them, add dataset=null.")
         (task, _), *mix = settings.mixture()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from distgen_hf.hub.cards import history
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
+from distgen_hf.training.stock import Trainee
 
 from ..errors import as_usage_error
 from ..progress import Bars, progress_bars
@@ -73,7 +74,7 @@ def default_folder(command: str, model: str, overrides: Overrides | None) -> Pat
     return Path("results", f"{command}-{model_name(model)}-{digest}")
 
 
-def _begin(folder: OutputFolder, name: str, model: DistGenLanguageModel, runs: list[Run]) -> list[Run]:
+def _begin(folder: OutputFolder, name: str, model: Trainee, runs: list[Run]) -> list[Run]:
     """Record the tests, and return those that are not finished."""
     weights, describe = fingerprint(model), functools.partial(describe_test, config=model.config)
     refuse_another_test(folder, {"weights": folder.manifest.get("weights", weights)}, {"weights": weights})
@@ -84,7 +85,7 @@ def _begin(folder: OutputFolder, name: str, model: DistGenLanguageModel, runs: l
     return [run for run in runs if not RunFolder.of(folder.path, run.name).is_finished()]
 
 
-def _test(model: DistGenLanguageModel, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:
+def _test(model: Trainee, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:
     started, trained_context = time.perf_counter(), model.config.max_position_embeddings
     ranks.by_leader(lambda: make_folder(folder.path))
     ranks.by_leader(folder.clear_failure)

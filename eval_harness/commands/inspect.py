@@ -60,6 +60,8 @@ def inspect_model(
     changes, ranks = parse_overrides(overrides), Ranks()
     name, loaded, (run, *others) = open_test(model, changes, ranks.device)
     settings, given = run.settings, flatten(changes, "")
+    if not isinstance(loaded, DistGenLanguageModel):
+        raise UsageError(f"{name} is a {loaded.config.encoding} model. inspect needs one with a distgen encoding.")
     if not settings.axis.has_source:
         raise UsageError(
             f"{name} was trained on {settings.task['name']}, a task of lengths, whose answers have no source."

@@ -1,7 +1,6 @@
 """Running a study: check it, share its runs out, and publish the tables."""
 
 import contextlib
-import functools
 import os
 import re
 from collections.abc import Generator, Mapping
@@ -17,7 +16,7 @@ from ..runtime.ranks import Ranks, check_shard
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
 from ..storage.runs import RunFolder
-from ..study.execute import NOTICE, execute
+from ..study.execute import execute, progress_of
 from ..study.expand import Study, load_study
 from ..study.folder import begin_study, publish_runs
 from ..study.plugins import MODULE_PREFIX, components
@@ -78,11 +77,8 @@ def run_study(
 def _execute_all(
     pending: list[Run], planned: int, study: Study, out: Path, ranks: Ranks, jobs: int | None, bars: Bars
 ) -> Generator[tuple[Run, str | None], None, None]:
-    def report(run: str, stage: str, done: int, total: int, detail: str) -> None:
-        if stage == NOTICE:
-            bars.say(detail)
-        else:
-            bars.show(run, stage, done, total, detail)
+    def report(run: str, *progress: Any) -> None:
+        progress_of(bars, run)(*progress)
 
     jobs, threads, gpus = share_hardware(ranks, jobs, planned)
     local = _defined_in_this_process(pending, study)
@@ -93,7 +89,7 @@ def _execute_all(
     if jobs > 1 and ranks.size == 1:
         bars.say(f"Runs go one at a time, since '{local}' is not in a file that the study names under `plugins`.")
     for run in pending:
-        yield run, execute(run, out, ranks, functools.partial(report, run.name))
+        yield run, execute(run, out, ranks, progress_of(bars, run.name))
 
 
 def share_hardware(ranks: Ranks, jobs: int | None, planned: int) -> tuple[int, int, int]:
@@ -113,7 +109,7 @@ def _defined_in_this_process(runs: list[Run], study: Study) -> str | None:
     plugins = {MODULE_PREFIX + path.stem for path in study.plugins}
     for run in runs:
         for kind in components(run.settings.model_dump()):
-            if not kind.__module__.startswith("distgen_hf.") and kind.__module__ not in plugins:
+            if not kind.__module__.startswith(("distgen_hf.", "eval_harness.")) and kind.__module__ not in plugins:
                 return kind.name
     return None
 

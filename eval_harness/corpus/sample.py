@@ -4,7 +4,9 @@ import hashlib
 import heapq
 from collections import Counter
 
+from ..progress import Bars
 from .record import Record
+from .sources import Data
 
 MAX_RECORDS = 4096
 MAX_CHARACTERS = 2**25
@@ -33,6 +35,16 @@ class Sample:
     @property
     def records(self) -> list[Record]:
         return [record for _, _, record in sorted(self._heap, reverse=True)]
+
+
+def sample_of(data: Data, seed: int, bars: Bars) -> Sample:
+    sample = Sample(seed)
+    for record in data.records():
+        sample.add(record)
+        if record.number % 1000 == 0:
+            bars.show(data.name, "reading", int(100 * data.share), 100)
+    bars.drop(data.name)
+    return sample
 
 
 def _size(record: Record) -> int:

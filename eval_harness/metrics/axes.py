@@ -78,6 +78,19 @@ def _sums(curve: Mapping[int, float], band: list[int]) -> tuple[float, float, fl
     return math.fsum(curve[distance] for distance in SUMMED), above, above / inside if inside else math.nan
 
 
+class TextTables(AxisTables):
+    """Of a pretrained model, which has seen all distances, and so has no band."""
+
+    name = "distance"
+    summary_columns: ClassVar[list[str]] = ["wording", "mean", "ci_low", "ci_high", "floor", "plain_loss"]
+
+    def band(self, settings: Mapping[str, Any]) -> str:
+        return ""
+
+    def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
+        return {column: outcome[column] for column in self.summary_columns}
+
+
 class LengthTables(AxisTables):
     name = "length"
     score_columns: ClassVar[list[str]] = ["blind_exact_match", "blind_token_accuracy"]
@@ -95,13 +108,15 @@ class LengthTables(AxisTables):
         return means | {"level": outcome["level"]}
 
 
-DISTANCE, STREAM, LENGTH = DistanceTables(), StreamTables(), LengthTables()
+DISTANCE, STREAM, TEXT, LENGTH = DistanceTables(), StreamTables(), TextTables(), LengthTables()
 
 
 def axis_of_run(run: Mapping[str, Any]) -> AxisTables:
     """`run` is as the manifest records it."""
     if "lengths" in run["settings"]["train"]:
         return LENGTH
+    if "rows" in run["settings"]["train"]:
+        return TEXT
     return STREAM if "stream_tokens" in run["settings"]["task"] else DISTANCE
 
 

@@ -4,7 +4,7 @@
 def band_spans(band: str) -> list[tuple[int, int]]:
     """The first and last distance of each unbroken stretch."""
     spans = []
-    for part in band.split(","):
+    for part in filter(None, band.split(",")):
         ends, _, step = part.partition(":")
         first, _, last = ends.partition("-")
         low, high = int(first), int(last or first)

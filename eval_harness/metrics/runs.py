@@ -63,7 +63,7 @@ def labels_of(name: str, run: Mapping[str, Any]) -> dict[str, Any]:
         "run": name,
         "variant": run["variant"],
         "task": settings["task"]["name"],
-        "encoding": settings["model"]["encoding"],
+        "encoding": settings["model"].get("encoding", ""),
         "positions": settings["model"]["positions"],
         "seed": settings["seed"],
         "context_length": settings["task"].get("context_length"),

@@ -12,7 +12,7 @@ LEARNED = 0.9  # the score that counts as having learned the band, and as holdin
 def summarize(curve: Mapping[int, float], band: Collection[int]) -> dict[str, Any]:
     """Means give every tested distance the same weight. What was not tested is NaN, or None for `learned_band`."""
     seen = set(band)
-    first, last = min(seen), max(seen)
+    first, last = min(seen, default=-math.inf), max(seen, default=math.inf)
 
     def mean(distances: Collection[int]) -> float:
         return fmean(curve[distance] for distance in distances) if distances else math.nan

@@ -10,6 +10,7 @@ from distgen_hf.model.options import OptionError, suggest
 from distgen_hf.tasks.distances import SpellingError, parse_distances
 
 from ..backends.choice import backend_options
+from ..corpus.columns import Columns
 from ..errors import UsageError
 from ..flags import Flags, flag
 from .payloads import MAX_SHOTS, MAX_SOURCES
@@ -54,6 +55,11 @@ class ProbeOptions(Flags):
     evidence_column: str | None = None
     question_first: bool = False
     audit: str | None = None
+
+    @property
+    def columns(self) -> Columns:
+        named = {part: getattr(self, f"{part}_column") for part in ("context", "question", "answer", "evidence")}
+        return Columns(**named, question_first=self.question_first)
 
     @field_validator("probe", mode="before")
     @classmethod

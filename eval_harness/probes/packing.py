@@ -18,8 +18,15 @@ class Sentence(NamedTuple):
 
 
 def pack(sentences: Sequence[Sentence], count: int, padding: int) -> list[Sentence]:
-    """They are taken in order, so that packings of one list start alike, and the last few are picked for their length.
-    What no choice of them makes up is padded, between two sentences where there are two."""
+    """What no choice of the sentences makes up is padded, between two of them where there are two."""
+    chosen = choose(sentences, count)
+    place = max(len(chosen) - 1, 0)
+    return [*chosen[:place], Sentence([padding] * (count - _length(chosen))), *chosen[place:]]
+
+
+def choose(sentences: Sequence[Sentence], count: int) -> list[Sentence]:
+    """They are taken in order, so that choices from one list start alike, and the last few are picked for their length.
+    Together they have at most `count` tokens."""
     taken, left, place = list[Sentence](), count, 0
     while place < len(sentences) and (len(sentences[place].ids) <= left or left > _SLACK):
         if len(sentences[place].ids) <= left:
@@ -35,8 +42,7 @@ def pack(sentences: Sequence[Sentence], count: int, padding: int) -> list[Senten
         ending = _fullest([*taken[kept:], *sentences[place : place + SPARES]], wanted)
         if wanted - _length(ending) < shortfall:
             best, shortfall = taken[:kept] + ending, wanted - _length(ending)
-    place = max(len(best) - 1, 0)
-    return [*best[:place], Sentence([padding] * shortfall), *best[place:]]
+    return best
 
 
 def _fullest(sentences: Sequence[Sentence], most: int) -> list[Sentence]:

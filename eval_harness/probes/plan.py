@@ -12,8 +12,7 @@ import numpy as np
 from distgen_hf.tasks.distances import format_distances, parse_distances
 
 from ..backends.backend import Backend
-from ..corpus.columns import Columns
-from ..corpus.sample import Sample
+from ..corpus.sample import sample_of
 from ..corpus.sources import Data
 from ..errors import UsageError
 from ..progress import Bars
@@ -79,14 +78,8 @@ def _layouts(
         for kind, length in itertools.product(find_probes(options.probe), lengths):
             yield length, [Layout(kind(tokens), options, length) for tokens in readers]
         return
-    named = {part: getattr(options, f"{part}_column") for part in ("context", "question", "answer", "evidence")}
-    columns = Columns(**named, question_first=options.question_first)
-    data, sample = Data(options.data, columns, options.split, options.subset), Sample(options.seed)
-    for record in data.records():
-        sample.add(record)
-        if record.number % 1000 == 0:
-            bars.show(data.name, "reading", int(100 * data.share), 100)
-    bars.drop(data.name)
+    data = Data(options.data, options.columns, options.split, options.subset)
+    sample = sample_of(data, options.seed, bars)
     selection = fitting_records(sample, readers, options, lengths[0])
     selection.facts["data"] = data.name
     for length in lengths:

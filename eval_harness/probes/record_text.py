@@ -65,7 +65,7 @@ class RecordWriter:
         if self._questions[_question(record)] == len(self._pool):
             return None
         shots = list(itertools.islice(self._worked_examples(record), self.shots))
-        if len(shots) < self.shots or not next(self._others(record), None):
+        if len(shots) < self.shots or not self.has_filler(record):
             return None
         tokens, first = self.tokens, record.question_first
         question = tokens.piece(QUESTION) + self._user_text(f" {record.question}")
@@ -77,6 +77,9 @@ class RecordWriter:
         answer, *others = (self._user_text(f" {text}") for text in dict.fromkeys([record.answer, *spellings]))
         query = cue if first else question + cue
         return Pieces(opening, *self._counter.cut(*self._passage(record)), query, answer, tuple(filter(None, others)))
+
+    def has_filler(self, record: Record) -> bool:
+        return next(self._others(record), None) is not None
 
     def filler(self, record: Record, count: int) -> tuple[list[Sentence], list[Sentence]]:
         """For before the source and after it, each with over `count` tokens. Too few records are repeated."""

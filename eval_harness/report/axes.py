@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..metrics import axes
 from ..metrics.summary import LEARNED
+from . import tuned
 from .content import Grid, number
 from .curves import SEED_LINES, Plot, figures, learning_plots, score_plot
 from .diversity import diversity_figures, diversity_grids
@@ -15,6 +16,7 @@ from .leaderboard import leaderboard
 from .lengths import LENGTH_NOTES, length_grids
 from .paper import seeds, sweeps, transfer
 from .plot import Guide, plot
+from .sentences import band_score, describe_retest, describe_seeds
 from .series import Series
 from .style import Picture
 from .transfer import transfer_figures, transfer_grids
@@ -26,6 +28,21 @@ class AxisReport:
     notes: ClassVar[list[str]]
     plots: ClassVar[list[Plot]]  # of the scores
     card_plot: ClassVar[Plot]
+
+    def sentence(self, series: Series) -> str:
+        first = series.runs.iloc[0]
+        return describe_retest(first) if series.retested and first["status"] == "done" else describe_seeds(series.runs)
+
+    def standing(self, series: Series, run: Mapping[str, Any]) -> dict[str, str]:
+        """The summary table's cells of one run that say what it was trained on, and whether it learned that."""
+        learned = "unknown" if pd.isna(run["learned_band"]) else "yes" if run["learned_band"] else "no"
+        learned = "n/a" if series.retested else learned
+        return {
+            "band": series.band,
+            "seed": str(run["seed"]),
+            "learned": learned if run["status"] == "done" else run["status"],
+            "in band": "" if pd.isna(run["in_band"]) else band_score(run["in_band"]),
+        }
 
     def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
         """The summary table's scores of one run, after its score in the band."""
@@ -48,6 +65,10 @@ class AxisReport:
 
 def _reach(run: Mapping[str, Any]) -> str:
     return "" if pd.isna(run["reach_low"]) else f"{run['reach_low']:.0f}-{run['reach_high']:.0f}"
+
+
+def _worst(run: Mapping[str, Any]) -> str:
+    return "" if pd.isna(run["worst"]) else f"{run['worst']:.2f} at {run['worst_distance']:.0f}"
 
 
 def _source_blind(series: Series) -> list[Guide]:
@@ -84,7 +105,7 @@ class DistanceReport(AxisReport):
         return {
             "below": number(run["below_band"]),
             "above": number(run["above_band"]),
-            "worst": "" if pd.isna(run["worst"]) else f"{run['worst']:.2f} at {run['worst_distance']:.0f}",
+            "worst": _worst(run),
             "ratio": number(run["ratio"]),
             "reach": _reach(run),
         }
@@ -148,6 +169,32 @@ class StreamReport(AxisReport):
         return comparisons + usual[:1] + figures(seeds.BEST_PLOT, with_a_choice) + usual[1:]
 
 
+class TextReport(AxisReport):
+    notes = tuned.NOTES
+    card_plot = score_plot(
+        "distance",
+        "exact_match",
+        f"Exact match against distance. A line is the mean of the seeds, and its shading is their range. {_WILSON}",
+        "distance (tokens)",
+        lambda series: [Guide("floor (source removed)", series.runs["floor"].mean(), label=series.label)],
+    )
+    plots: ClassVar[list[Plot]] = [card_plot]
+
+    def sentence(self, series: Series) -> str:
+        return tuned.describe_series(series)
+
+    def standing(self, series: Series, run: Mapping[str, Any]) -> dict[str, str]:
+        return {"seed": str(run["seed"]), "tested on": run["wording"] if run["status"] == "done" else run["status"]}
+
+    def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
+        mean = "" if pd.isna(run["mean"]) else f"{run['mean']:.2f} ({run['ci_low']:.2f}-{run['ci_high']:.2f})"
+        loss = number(run["plain_loss"], 3)
+        return {"mean": mean, "worst": _worst(run), "floor": number(run["floor"]), "loss on plain text": loss}
+
+    def grids(self, series: Sequence[Series]) -> list[Grid]:
+        return tuned.difference_grids(series)
+
+
 class LengthReport(AxisReport):
     notes = LENGTH_NOTES
     card_plot = score_plot(
@@ -183,5 +230,6 @@ class LengthReport(AxisReport):
 REPORTS: dict[axes.AxisTables, AxisReport] = {
     axes.DISTANCE: DistanceReport(),
     axes.STREAM: StreamReport(),
+    axes.TEXT: TextReport(),
     axes.LENGTH: LengthReport(),
 }

@@ -36,7 +36,7 @@ def within_probe(folders: Sequence[Results]) -> pd.DataFrame:
 
 
 def comparison_verdicts(table: pd.DataFrame) -> list[tuple[str, str]]:
-    return [] if table.empty else [(_title(row), _sentence(row)) for row in overall(table).to_dict("records")]
+    return [] if table.empty else [(_title(row), describe_difference(row)) for row in overall(table).to_dict("records")]
 
 
 def comparison_content(table: pd.DataFrame, notes: list[str]) -> Content:
@@ -77,16 +77,16 @@ def _title(row: Any) -> str:
     return f"{row['b']} against {row['a']}, {row['probe'] if 'probe' in row else row['task']}{context}"
 
 
-def _sentence(row: dict[Any, Any]) -> str:
+def describe_difference(row: dict[Any, Any]) -> str:
     scores = f"{row['b_score']:.2f} against {row['a_score']:.2f}"
     counts = f"of {row['n']:,} items it gained {row['gained']:,} and lost {row['lost']:,}"
-    return f"{row['verdict']}: {scores}, a difference of {_with_interval(row)}; {counts}"
+    return f"{row['verdict']}: {scores}, a difference of {with_interval(row)}; {counts}"
 
 
 def _cells(row: dict[Any, Any]) -> dict[str, str]:
-    scores = {"A": number(row["a_score"]), "B": number(row["b_score"]), "difference": _with_interval(row)}
+    scores = {"A": number(row["a_score"]), "B": number(row["b_score"]), "difference": with_interval(row)}
     return scores | {key: f"{row[key]:,}" for key in ("n", "gained", "lost")}
 
 
-def _with_interval(row: dict[Any, Any]) -> str:
+def with_interval(row: dict[Any, Any]) -> str:
     return f"{row['difference']:+.2f} ({row['ci_low']:+.2f} to {row['ci_high']:+.2f})"

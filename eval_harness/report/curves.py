@@ -95,7 +95,7 @@ def arrange(series: Sequence[Series]) -> list[tuple[str, list[Series]]]:
         return [(f"{each.label} ({each.setting})" if several else each.label, [each]) for each in series]
     shared: dict[str, list[Series]] = {}
     for each in series:
-        shared.setdefault(f"{each.setting}, band {each.band}", []).append(each)
+        shared.setdefault(each.setting + f", band {each.band}" * bool(each.band), []).append(each)
     return list(shared.items())
 
 

@@ -33,10 +33,15 @@ def describe_seeds(runs: pd.DataFrame) -> str:
         clauses.append(f"outside the band, {whose} is {score:.2f} (input-blind {blind:.2f})")
     if "first_token_in_band" in done and done["first_token_in_band"].notna().any():
         clauses.append(_describe_first_token(done))
+    return "; ".join(clauses + unfinished_seeds(runs))
+
+
+def unfinished_seeds(runs: pd.DataFrame) -> list[str]:
+    clauses = []
     for status, words in (("failed", "failed"), ("pending", "not finished yet")):
         if count := int((runs["status"] == status).sum()):
             clauses.append(words if len(runs) == 1 else f"{count} of {len(runs)} seeds {words}")
-    return "; ".join(clauses)
+    return clauses
 
 
 def _describe_first_token(done: pd.DataFrame) -> str:

@@ -1,7 +1,8 @@
 """Runs that differ only in their seed, gathered into what a figure draws as one line."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,7 @@ class Series:
     swept: tuple[str, ...] = ()  # as key=value, where nothing else says it
     settings: dict[str, Any] = field(default_factory=dict)  # of its first run
     retested: bool = False  # a saved model, perhaps on other rows than it learned from
+    items: Callable[[], pd.DataFrame] = pd.DataFrame  # of its folder, read on demand
 
     @property
     def label(self) -> str:
@@ -30,7 +32,12 @@ class Series:
 
     @property
     def task(self) -> str:
-        return self.runs["task"].iloc[0]
+        """`keyed_copy` is one of two tasks, by whether a row can hold the asked key twice."""
+        name, options = self.runs["task"].iloc[0], self.settings.get("task", {})
+        if name != "keyed_copy" or not options:
+            return name
+        repeats = options["layout"] == "packed" and not options.get("unique_keys")
+        return f"{name} ({'repeated' if repeats else 'unique'} keys)"
 
     @property
     def context_length(self) -> int | None:
@@ -103,7 +110,8 @@ def gather_series(folders: Sequence[Results]) -> list[Series]:
             )
             settings = results.manifest.get("runs", {}).get(first["run"], {}).get("settings", {})
             axis = axis_of(results.manifest)
-            found.append(Series(prefix + first["variant"], runs, scores, training, axis, words, settings, retested))
+            name, items = prefix + first["variant"], functools.partial(getattr, results, "items")
+            found.append(Series(name, runs, scores, training, axis, words, settings, retested, items))
     return found
 
 
@@ -131,6 +139,6 @@ def folder_prefixes(folders: Sequence[Results]) -> list[str]:
 
 def _implied(key: str, run: pd.Series) -> bool:
     """Whether the panel's title or the variant's name already says this."""
-    in_title = key in ("task.name", "task.context_length")
+    in_title = key in ("task.name", "task.probe", "task.context_length")
     plain = run["encoding"] + ("" if run["positions"] == "sequential" else f"+{run['positions']}")
     return in_title or (key in ("model.encoding", "model.positions") and run["variant"] == plain)

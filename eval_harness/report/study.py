@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from ..results import Results
 from .axes import REPORTS
 from .content import Content, number, without_constant
-from .sentences import band_score, describe_retest, describe_seeds
 from .series import Series, folder_prefixes, gather_series
 from .style import Picture
 
@@ -20,8 +17,9 @@ def study_figures(folders: Sequence[Results]) -> list[Picture]:
 
 def study_content(folders: Sequence[Results]) -> Content:
     series = gather_series(folders)
+    report = REPORTS[series[0].axis]
     several = len({each.setting for each in series}) > 1
-    verdicts = [(f"{s.label} ({s.setting})" if several else s.label, _sentence(s)) for s in series]
+    verdicts = [(f"{s.label} ({s.setting})" if several else s.label, report.sentence(s)) for s in series]
     for each in series:
         failed = each.runs[each.runs["status"] == "failed"]
         verdicts += [(run, f"failed: {error}") for run, error in zip(failed["run"], failed["error"], strict=True)]
@@ -32,7 +30,6 @@ def study_content(folders: Sequence[Results]) -> Content:
     seen = _histories(series) + _tunings(series)
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
         seen += [prefix + note for note in results.manifest.get("history", [])]
-    report = REPORTS[series[0].axis]
     table = without_constant(table, ["task", "context", "band"])
     return Content(verdicts, table, report.notes + seen, report.grids(series))
 
@@ -44,6 +41,8 @@ def _histories(series: Sequence[Series]) -> list[str]:
         notes += [f"{each.label} was also trained on {task}, at distances {band}." for task, band in each.mix.items()]
         if filler := each.settings.get("train", {}).get("filler"):
             notes.append(f"{each.name} was trained with the {filler} filler, whichever it is tested with.")
+        if (length := each.settings.get("train", {}).get("context_length")) and each.settings["train"]["steps"]:
+            notes.append(f"{each.name} was trained in rows of at most {length:,} tokens.")
         if "init_from" in each.settings.get("model", {}):
             unseen = f"{each.axis.name}s outside this band"
             notes.append(f"{each.label} continues a saved model, which may have seen {unseen}.")
@@ -69,16 +68,7 @@ def _held_out(run: dict[Any, Any]) -> dict[str, str]:
     return {"held out": number(run.get("held_out"), 3), "worst held out": number(run.get("held_out_worst"))}
 
 
-def _sentence(series: Series) -> str:
-    first = series.runs.iloc[0]
-    return describe_retest(first) if series.retested and first["status"] == "done" else describe_seeds(series.runs)
-
-
 def _row(series: Series, run: dict[Any, Any]) -> dict[str, str]:
-    learned = "unknown" if pd.isna(run["learned_band"]) else "yes" if run["learned_band"] else "no"
-    learned = "n/a" if series.retested else learned
     context = {} if series.context_length is None else {"context": str(series.context_length)}
-    row = {"variant": series.label, "task": series.task, **context, "band": series.band, "seed": str(run["seed"])}
-    row["learned"] = learned if run["status"] == "done" else run["status"]
-    row["in band"] = "" if pd.isna(run["in_band"]) else band_score(run["in_band"])
-    return row | REPORTS[series.axis].cells(run)
+    report = REPORTS[series.axis]
+    return {"variant": series.label, "task": series.task, **context} | report.standing(series, run) | report.cells(run)

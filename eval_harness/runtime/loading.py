@@ -53,12 +53,17 @@ def load_tokenizer(tokenizer: Any, **options: Any) -> Any:
         return tokenizer
     with loading(where := os.path.expanduser(tokenizer), "tokenizer"):
         loaded = AutoTokenizer.from_pretrained(where, mistral_format=False, **options)
-    if str(getattr(loaded, "vocab_file", "")).endswith(
-        "tekken.json"
-    ):  # its conversion drops the BOS of Mistral's class
+    is_converted = str(getattr(loaded, "vocab_file", "")).endswith("tekken.json")
+    if is_converted:  # which drops the BOS of Mistral's class
         loaded.bos_token = "<s>"
         loaded.add_bos_token = True
     return loaded
+
+
+def tokenizer_names(tokenizer: Any) -> tuple[str, str]:
+    """Where it is from, if that is known, and what to call it, which is never a local path."""
+    origin = os.fspath(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer.name_or_path
+    return origin, Path(origin).name if os.path.isdir(origin) else origin or "the tokenizer"
 
 
 def load_whole(loader: Any, source: Any, name: str, *, surplus_ok: bool, **options: Any) -> Any:

@@ -27,6 +27,11 @@ class RunFolder:
         return self.path / "model"
 
     @property
+    def probe(self) -> Path:
+        """The folder of its test, if that is on text."""
+        return self.path / "probe"
+
+    @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
 

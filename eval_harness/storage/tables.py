@@ -34,6 +34,7 @@ _TEXT = {
     "level",
     "measure",
     "verdict",
+    "wording",
 }
 _FLAGS = {"true": True, "false": False, "": None}
 

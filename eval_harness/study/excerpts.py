@@ -11,7 +11,7 @@ from ..report.excerpts import Excerpt, Item, Marks, Part, excerpt_of, marked
 from ..results import Results
 from .plugins import load_plugins
 from .rows import rows_to_test
-from .schema import RunSettings, Train
+from .schema import RunSettings, Train, is_text
 
 
 def run_excerpts(
@@ -22,7 +22,9 @@ def run_excerpts(
     axis, excerpts, note = axis_of(results.manifest), [], ""
     for item in items.to_dict("records"):
         stored, prompt = results.manifest["runs"][item["run"]]["settings"], []
-        if "dataset" in stored:
+        if is_text(stored["task"]):
+            note = "To see the prompts, show a run's own probe, which is in runs/RUN/probe."
+        elif "dataset" in stored:
             note = "The prompts are in the dataset that was tested."
         elif stored["task"]["name"] not in TASKS:
             note = f"To see the prompts, name the file of {stored['task']['name']} with --plugin."

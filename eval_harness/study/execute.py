@@ -10,25 +10,28 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.tasks.randomness import derive_seed
 from distgen_hf.training.checkpoint import CheckpointError, DamagedCheckpoint
 from distgen_hf.training.curve import Diverged
 from distgen_hf.training.loop import Training
+from distgen_hf.training.stock import Trainee
 
 from ..errors import UsageError
+from ..progress import Bars, RelayedBars
 from ..runtime.ranks import Ranks, describe_device, new_accelerator
 from ..storage.atomic import write_file
 from ..storage.folder import lock
 from ..storage.runs import RunFolder
 from .folder import still_wanted
+from .kinds.kind import kind_of
 from .model_folder import save_model
 from .reuse import already_trained
 from .rows import train_rows
 from .runs import Run
-from .saved import fingerprint, load_model
+from .saved import fingerprint
 from .schema import RunSettings
 from .scoring import score_model
+from .text_scoring import score_on_text
 
 Report = Callable[[str, int, int, str], None]  # the stage, how much is done, of how much, and a detail
 NOTICE = "notice"  # a stage whose detail is a line to print
@@ -56,6 +59,16 @@ def execute(run: Run, out: Path, ranks: Ranks, report: Report) -> str | None:
     return None
 
 
+def progress_of(bars: Bars, name: str) -> Report:
+    def report(stage: str, done: int, total: int, detail: str) -> None:
+        if stage == NOTICE:
+            bars.say(detail)
+        else:
+            bars.show(name, stage, done, total, detail)
+
+    return report
+
+
 def describe_failure(error: Exception) -> str:
     """One line, and the traceback if it may be a bug."""
     if isinstance(error, Diverged | CheckpointError | FloatingPointError | OSError | UsageError):
@@ -63,20 +76,15 @@ def describe_failure(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
 
 
-def new_model(settings: RunSettings) -> DistGenLanguageModel:
+def new_model(settings: RunSettings) -> Trainee:
     """With the weights that the run starts from."""
-    config = settings.build_config(settings.build_task())
-    config.trained_on = settings.shareable()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(derive_seed(settings.seed, "weights"))
-        model = language_model_class(config.attention)(config)
-    if parent := settings.model.get("init_from"):
-        model.load_state_dict(load_model(parent).state_dict())
-    return model
+        return kind_of(settings.model).build(settings)
 
 
-def new_training(model: DistGenLanguageModel, settings: RunSettings, accelerator: Accelerator) -> Training:
-    rows, ragged = train_rows(settings), settings.axis.ragged
+def new_training(model: Trainee, settings: RunSettings, accelerator: Accelerator) -> Training:
+    rows, ragged = train_rows(settings), settings.axis.ragged or "data" in settings.task
     return Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
 
 
@@ -85,32 +93,36 @@ def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
     for path in ranks.by_leader(folder.damaged_files):
         report(NOTICE, 0, 0, f"{path} is damaged, so it is made again.")
     donor = ranks.by_leader(lambda: already_trained(out, run.name))
-    model = new_model(run.settings)
+    with torch.random.fork_rng([]):
+        kind = kind_of(run.settings.model)
+        model: Any = kind.with_weights_of(donor.model, run.settings) if donor else new_model(run.settings)
 
-    with _tracking(run, out) as accelerator:
+    with tracking(run.settings, run.name, out) as accelerator:
         if donor:
-            model.load_state_dict(load_model(str(donor.model)).state_dict())
             result = donor.outcome()
             if donor != folder:
                 result["seconds"] = 0.0
             for point in result["curve"]:
                 _log(accelerator, point)
         else:
-            result = _train(model, run.settings, folder.checkpoint, accelerator, ranks, report)
+            result = train(model, run.settings, folder.checkpoint, accelerator, ranks, report)
         started = time.perf_counter()
         model.to(ranks.device).eval()
-        result |= score_model(model, run, folder, ranks, lambda done, total: report("testing", done, total, ""))
+        if run.settings.on_text:
+            result |= score_on_text(model, run, folder, ranks, RelayedBars(report))
+        else:
+            result |= score_model(model, run, folder, ranks, lambda done, total: report("testing", done, total, ""))
         result["seconds"] += time.perf_counter() - started
         for row in result["scores"]:
             accelerator.log({f"test/exact_match_by_{axis}": row["exact_match"]}, step=row[axis])
 
-    if donor != folder:
+    if donor != folder and run.settings.train.steps:
         ranks.by_leader(lambda: save_model(model, run, result, folder))
     ranks.by_leader(lambda: folder.finish(result))
 
 
-def _train(
-    model: DistGenLanguageModel,
+def train(
+    model: Trainee,
     settings: RunSettings,
     checkpoint: Path,
     accelerator: Accelerator,
@@ -135,7 +147,7 @@ def _train(
         "weights": fingerprint(model),
         "curve": training.curve.points,
         "seconds": training.seconds,
-        "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1),
+        "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1) if settings.train.steps else None,
         "device": describe_device(ranks.device),
         "dtype": training.precision,
         "processes": ranks.size,
@@ -147,11 +159,11 @@ def _log(accelerator: Accelerator, point: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _tracking(run: Run, out: Path) -> Iterator[Accelerator]:
-    tracker = run.settings.train.log_with
+def tracking(settings: RunSettings, name: str, out: Path) -> Iterator[Accelerator]:
+    tracker = settings.train.log_with
     accelerator = new_accelerator(log_with=tracker, project_dir=out / "logs")
     if tracker:
-        accelerator.init_trackers(run.name)
+        accelerator.init_trackers(name)
     try:
         yield accelerator
     finally:

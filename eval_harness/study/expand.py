@@ -31,6 +31,7 @@ _DERIVED = (
     "model.encoding_options",
     "model.position_options",
 )
+_DERIVED_ON_TEXT = ("task.name", "eval.distances")
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ def _refuse_repeats(runs: list[Run], place: str) -> None:
 def _defaults(settings: RunSettings, given: Settings) -> Settings:
     """Every resolved setting of a run, whose place is "default" or "given"."""
     resolved = flatten(settings.model_dump(), "default")
-    derived = ("model.",) if "init_from" in settings.model else _DERIVED
+    derived: tuple[str, ...] = ("model.",) if "init_from" in settings.model else _DERIVED
+    derived += _DERIVED_ON_TEXT if settings.on_text else ()
     resolved = {key: setting for key, setting in resolved.items() if key in given or not key.startswith(derived)}
     return {key: Setting(setting.value, "given") if key in given else setting for key, setting in resolved.items()}
 

@@ -20,6 +20,7 @@ from ..storage.yaml_text import dump_yaml
 from .expand import Study
 from .plugins import fingerprint, plugins_used, refuse_edited_plugins
 from .runs import Run, describe
+from .schema import PATH_KEYS
 
 Described = dict[str, Any]  # a run as the manifest records it
 
@@ -115,14 +116,15 @@ def _conflict(out: Path, name: str, gaps: list[str], *, still_named: bool) -> Us
 
 
 def _relocated(document: dict[str, Any], out: Path) -> dict[str, Any]:
-    """The study with its datasets' and models' folders relative to `out`, where its file will lie."""
+    """The study with the files and folders that it names relative to `out`, where its file will lie."""
 
     def moved(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return _relocated(value, out)
         if isinstance(value, list):
             return [moved(key, each) for each in value]
-        local = key.rpartition(".")[2] in ("dataset", "init_from") and isinstance(value, str) and os.path.isabs(value)
+        is_path = key.rpartition(".")[2] in (path.rpartition(".")[2] for path in PATH_KEYS)
+        local = is_path and isinstance(value, str) and os.path.isabs(value)
         return Path(os.path.relpath(value, out.resolve())).as_posix() if local else value
 
     return {key: moved(key, value) for key, value in document.items()}

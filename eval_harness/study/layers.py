@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import UsageError
 from ..storage.yaml_text import COMMAND_LINE, plain
 from .plugins import find_plugins
+from .schema import PATH_KEYS
 from .settings import Setting, Settings, entries, flatten, overlap, overlay
 
 _VARIANT_KEY = re.compile(r"(.+?)\.((?:task|model|train|eval|seed|dataset|sweep)\b.*)")
@@ -42,8 +43,8 @@ def read_layers(document: Mapping[str, Any], place: str, folder: Path) -> Layers
     base = flatten(_without(document, ("variants", "sweep", "plugins", "sizes")), place)
     layers.base = {key: setting for key, setting in base.items() if "." in key or setting.value != {}}
     for settings in (layers.base, layers.sweep, *layers.variants.values()):
-        for key in [key for key in settings if key.removeprefix("sweep.") in ("dataset", "model.init_from")]:
-            settings[key] = Setting(_beside(settings[key].value, folder), settings[key].place)
+        for key in [key for key in settings if key.removeprefix("sweep.") in PATH_KEYS]:
+            settings[key] = Setting(_beside(settings[key].value, folder, key), settings[key].place)
     return layers
 
 
@@ -58,12 +59,14 @@ def read_size(document: Mapping[str, Any], size: Any, place: str) -> Mapping[str
     return sizes[str(size)]
 
 
-def _beside(dataset: Any, folder: Path) -> Any:
-    """A dataset's or a model's folder is relative to the file that names it. Anything else is a Hub id."""
-    if isinstance(dataset, list):
-        return [_beside(each, folder) for each in dataset]
-    local = isinstance(dataset, str) and (folder / Path(dataset).expanduser()).is_dir()
-    return str((folder / Path(dataset).expanduser()).resolve()) if local else dataset
+def _beside(name: Any, folder: Path, key: str) -> Any:
+    """A file or a folder is relative to the file that names it. Anything else is a Hub id, or a built-in's name."""
+    if isinstance(name, list):
+        return [_beside(each, folder, key) for each in name]
+    if not isinstance(name, str) or (key.endswith(("probe", "filler")) and not Path(name).suffix):
+        return name
+    path = folder / Path(name).expanduser()
+    return str(path.resolve()) if path.exists() else name
 
 
 def _without(document: Mapping[str, Any], heads: tuple[str, ...]) -> Mapping[str, Any]:

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from distgen_hf import ENCODINGS
+from distgen_hf.model.hybrid import encoding_names
 from distgen_hf.model.options import Component, OptionError, Unregistered
 from distgen_hf.model.positions import POSITIONS
 from distgen_hf.tasks.task import TASKS
 
 from ..errors import UsageError
+from ..probes.probe import PROBES
 from ..storage.atomic import StrPath
 from ..storage.yaml_text import COMMAND_LINE
 from .settings import Setting
@@ -28,9 +30,12 @@ def fingerprint(path: Path) -> str:
 
 
 def components(settings: Mapping[str, Any]) -> list[type[Component]]:
-    """The classes of a run's encoding, positions and tasks."""
-    model, tasks = settings["model"], [settings["task"]["name"], *settings["train"].get("mix", {})]
-    return [ENCODINGS[model["encoding"]], POSITIONS[model["positions"]], *(TASKS[name] for name in tasks)]
+    """The classes of a run's encodings, positions, and tasks or probe."""
+    model, task = settings["model"], settings["task"]
+    encodings = [ENCODINGS[name] for name in encoding_names(model["encoding"])] if "encoding" in model else []
+    registry: Mapping[str, type[Component]] = PROBES if "probe" in task else TASKS
+    names = [name for name in (task["name"], *settings["train"].get("mix", {})) if name in registry]
+    return [*encodings, POSITIONS[model["positions"]], *(registry[name] for name in names)]
 
 
 def plugins_used(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:

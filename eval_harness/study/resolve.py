@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from pydantic import ValidationError
 
-from distgen_hf import ENCODINGS, DelayTask
-from distgen_hf.model.modeling_distgen import DistGenLanguageModel
+from distgen_hf import DelayTask
 from distgen_hf.model.options import OptionError, UnknownName, require, suggest
 from distgen_hf.tasks.distances import format_distances, parse_distances
 from distgen_hf.tasks.task import TASKS, Task
 
-from .continuing import check_weights_fit, inherited, open_parent
-from .schema import MODEL_KEYS, Eval, RunSettings, Train, section
+from .kinds.kind import kind_of
+from .kinds.own import MODEL_KEYS
+from .schema import Eval, RunSettings, Train, section
+from .text import resolve_text
 
-MAX_PARAMETERS = 2 * 10**9
 Section = TypeVar("Section", Train, Eval)
 
 
@@ -27,28 +27,42 @@ def resolve(given: dict[str, Any]) -> RunSettings:
         settings = RunSettings.model_validate({k: v for k, v in given.items() if v is not None or k not in known})
     except ValidationError as error:
         raise _in_plain_words(error) from None
-    with section("model"):
-        parent = None if (origin := settings.model.get("init_from")) is None else open_parent(origin)
-    if parent:  # the task's rows depend on it
-        settings = settings.model_copy(update={"model": {"attention": parent.config.attention} | settings.model})
+    kind = kind_of(settings.model)
+    if settings.on_text and not kind.reads_text:
+        raise OptionError("task", "a probe and records are text, which only model.pretrained reads. Name one.")
+    settings = kind.with_defaults(settings)
+    with section("train"):
+        _check_training(settings.train, can_be_untrained=settings.on_text)
+    settings = resolve_text(settings) if settings.on_text else _resolve_task(settings)
+    return settings.model_copy(update={"model": kind.resolve(settings)})
+
+
+def _resolve_task(settings: RunSettings) -> RunSettings:
+    """With every section but `model` checked, for a task of symbols."""
+    of_text = {"train.rows": settings.train.rows, "train.data": settings.train.data, "eval.text": settings.eval.text}
+    for key in (key for key, value in of_text.items() if value is not None):
+        raise OptionError(key, "applies only with task.probe or task.data. Remove it.")
     task = settings.build_task()
     settings = settings.model_copy(update={"task": task.describe()})
     stored = settings.open_dataset()
     with section("train"):
-        _check_training(settings.train)
-        if settings.train.filler and (stored or "filler" not in settings.task):
-            raise OptionError("filler", "applies only to generated rows of a task that has a filler. Remove it.")
-        train = fitted(settings.train, task, task.default_band, task.points)
-        train = train.model_copy(update={"mix": _resolve_mix(settings, task)})
+        for key in ("filler", "context_length"):
+            if getattr(settings.train, key) and (stored or key not in settings.task):
+                raise OptionError(key, f"applies only to generated rows of a task that has a {key}. Remove it.")
+        try:
+            trained = settings.training_task()
+        except OptionError as error:
+            raise OptionError("context_length", error.problem) from None
+        train = fitted(settings.train, trained, task.default_band, trained.points)
+        train = train.model_copy(update={"mix": _resolve_mix(settings, trained)})
     with section("eval"):
         everything = parse_distances(stored.record["tested"]) if stored else task.points
         tests = fitted(settings.eval, task, "all" if stored else task.default_tests, everything)
         tests = tests.model_copy(update={"tuned_on": _resolve_tuned_on(tests.tuned_on, task)})
     settings = settings.model_copy(update={"train": train, "eval": tests})
-    with section("model"):
-        settings = settings.model_copy(update={"model": _resolve_model(settings, task, parent)})
-    with section("train"):
-        _check_regularizers(train, settings.model)
+    if train.context_length:  # a test row has earlier episodes at the band's distances
+        with section("train"):
+            fitted(train, task, task.default_band, task.points)
     if stored:
         _check_dataset(settings, stored.record)
     return settings
@@ -91,7 +105,7 @@ def _resolve_mix(settings: RunSettings, task: Task) -> dict[str, str]:
         if kind.axis.kind != task.axis.kind:
             raise OptionError(f"mix.{name}", f"has other rows than {task.name}, so the two cannot be mixed.")
         try:
-            other = kind(**{key: value for key, value in settings.task.items() if key != "name"})
+            other = kind(**{key: value for key, value in task.describe().items() if key != "name"})
             bands[kind.name] = format_distances(other.fit(parse_distances(written, other.points), training=True))
         except ValueError as error:
             raise OptionError(f"mix.{name}", str(error)) from None
@@ -104,7 +118,7 @@ def _resolve_mix(settings: RunSettings, task: Task) -> dict[str, str]:
 
 def _check_dataset(settings: RunSettings, record: dict[str, Any]) -> None:
     """The study must describe the rows that it will really get, since its results are labelled from it."""
-    pairs = {f"task.{key}": (value, record["task"].get(key)) for key, value in settings.task.items()}
+    pairs = {f"task.{key}": (settings.task.get(key), record["task"].get(key)) for key in settings.task | record["task"]}
     pairs[f"train.{settings.axis.key}"] = format_distances(settings.band), record["band"]
     pairs["train.mix"] = settings.train.mix, record.get("mix", {})
     pairs["eval.seed"] = settings.eval.seed, record["eval_seed"]
@@ -117,30 +131,8 @@ def _check_dataset(settings: RunSettings, record: dict[str, Any]) -> None:
     require(held, f"eval.{settings.axis.key}", tested, f"all, or among the dataset's {record['tested']}")
 
 
-def _resolve_model(settings: RunSettings, task: Task, parent: DistGenLanguageModel | None) -> dict[str, Any]:
-    for key in settings.model:
-        if key not in (known := (*MODEL_KEYS, "init_from")):
-            raise UnknownName(key, f"unknown key. {suggest(key, known)}")
-    if parent:
-        given = inherited(parent.config, settings.model, MODEL_KEYS, settings.longest_row(task))
-        settings = settings.model_copy(update={"model": given})
-    config = settings.build_config(task)
-    context, longest = settings.longest_row(task), config.max_position_embeddings
-    require(longest >= context, "max_position_embeddings", longest, f"at least the longest row ({context})")
-    layer_size = config.hidden_size * (4 * config.hidden_size + 2 * (config.intermediate_size or 0))
-    size = config.num_hidden_layers * layer_size
-    if size > MAX_PARAMETERS:
-        raise OptionError("hidden_size", f"gives {size:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
-    if parent:
-        check_weights_fit(parent, config)
-    return {key: getattr(config, key) for key in MODEL_KEYS} | {
-        **({"init_from": settings.model["init_from"]} if parent else {}),
-        "encoding_options": dataclasses.asdict(ENCODINGS[config.encoding].parse_options(config.encoding_options)),
-        "position_options": dataclasses.asdict(config.numbering().options),
-    }
-
-
-def _check_training(train: Train) -> None:
+def _check_training(train: Train, *, can_be_untrained: bool) -> None:
+    require(train.steps > 0 or can_be_untrained, "steps", 0, "greater than or equal to 1, except on text")
     passes, rows = train.gradient_accumulation, train.batch_size
     require(passes <= rows, "gradient_accumulation", passes, f"at most batch_size ({rows}), which it divides up")
     if train.log_with is None:
@@ -150,18 +142,6 @@ def _check_training(train: Train) -> None:
         raise UnknownName("log_with", f"unknown tracker {train.log_with!r}. {hint}")
     if train.log_with not in map(str, get_available_trackers()):
         raise OptionError("log_with", f"{train.log_with} is not installed. Run: pip install {train.log_with}")
-
-
-def _check_regularizers(train: Train, model: dict[str, Any]) -> None:
-    encoding = model["encoding"]
-    if train.gate_penalty and not ENCODINGS[encoding].has_gates():
-        gated = " or ".join(f"'{name}'" for name, kind in ENCODINGS.items() if kind.has_gates())
-        raise OptionError("gate_penalty", f"applies only to the encoding {gated}, not '{encoding}'. Set it to 0.")
-    if train.attention_noise and not ENCODINGS[encoding].takes_noise():
-        raise OptionError("attention_noise", f"'{encoding}' has its own attention, which takes no noise. Set it to 0.")
-    for key in ("gate_penalty", "attention_noise"):
-        if getattr(train, key) and model["num_hidden_layers"] == 1:
-            raise OptionError(key, "applies from the second layer on, and the model has one. Set it to 0.")
 
 
 def _in_plain_words(error: ValidationError) -> OptionError:

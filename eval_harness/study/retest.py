@@ -11,6 +11,7 @@ from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
+from distgen_hf.training.stock import StockConfig, Trainee
 
 from ..errors import UsageError
 from ..storage.atomic import StrPath
@@ -18,28 +19,33 @@ from ..storage.folder import OutputFolder
 from ..storage.records import differences
 from ..storage.yaml_text import COMMAND_LINE
 from .expand import load_study, located
+from .kinds.own import section_of
+from .memory import check_rows_fit
 from .plugins import find_plugins, load_plugin
 from .resolve import fitted
 from .runs import Run, describe, name_run
-from .saved import load_model, model_name
-from .schema import MODEL_KEYS, Train, section
+from .saved import load_trained, model_name
+from .schema import Train, is_text, section
 from .settings import Setting, flatten
 
 
 def open_test(
     model: StrPath | DistGenLanguageModel, changes: dict[str, Any], device: torch.device
-) -> tuple[str, DistGenLanguageModel, list[Run]]:
+) -> tuple[str, Trainee, list[Run]]:
     """The model's name, a copy of it in fp32, and the checked settings to test it on."""
     for plugin in find_plugins(Setting(changes.get("plugins"), COMMAND_LINE), Path()):
         load_plugin(plugin)
+    loaded: Trainee
     if isinstance(model, DistGenLanguageModel):
         name, loaded = model.config.encoding, copy.deepcopy(model).float().eval()
     else:
-        name, loaded = model_name(str(model)), load_model(str(model)).to(device)
+        name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
+    if is_text((loaded.config.trained_on or {}).get("task", {})):
+        raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
     return name, loaded, _plan(loaded.config, changes)
 
 
-def describe_test(run: Run, config: DistGenConfig) -> dict[str, Any]:
+def describe_test(run: Run, config: DistGenConfig | StockConfig) -> dict[str, Any]:
     """A test as the manifest records it, with the recipe that the model was trained by, where that is known."""
     described, trained = describe(run), (config.trained_on or {}).get("train", {})
     recipe = {key: value for key, value in trained.items() if key in Recipe.model_fields}
@@ -57,7 +63,7 @@ def _with_recipe(described: dict[str, Any], recipe: dict[str, Any]) -> dict[str,
     return described | {"settings": settings | {"train": recipe | band}}
 
 
-def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
+def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any]) -> list[Run]:
     trained = config.trained_on or {}
     keys = [key.removeprefix("sweep.") for key in flatten(changes, COMMAND_LINE)]
     bands = ["train.distances", "train.lengths"]
@@ -79,7 +85,7 @@ def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
         "seed": trained.get("seed", 0),
     }
     # The study is checked with the default model. Labels and limits come from the real one.
-    labels = {key: getattr(config, key) for key in MODEL_KEYS}
+    labels = section_of(config) if isinstance(config, DistGenConfig) else _stock_section(config)
     checked = load_study(study, changes, called="the model's settings", labelled=("task.",)).runs
     settings = [run.settings.model_copy(update={"model": labels, "train": _band(run, trained)}) for run in checked]
     runs = [name_run("", each, list(run.swept)) for each, run in zip(settings, checked, strict=True)]
@@ -89,7 +95,13 @@ def _plan(config: DistGenConfig, changes: dict[str, Any]) -> list[Run]:
             with section("train"):
                 fitted(run.settings.train, task, task.default_band, task.points)
             _check_fit(config, task, task.row_length(run.settings.tested[-1]))
+            if isinstance(config, DistGenConfig):
+                check_rows_fit(config, run.settings, training=False)
     return runs
+
+
+def _stock_section(config: StockConfig) -> dict[str, Any]:
+    return {"architecture": config.encoding, "attention": config.attention, "positions": config.positions}
 
 
 def _mixture_of(trained: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +121,7 @@ def _band(run: Run, trained: dict[str, Any]) -> Train:
     return run.settings.train.model_copy(update={"distances": own})
 
 
-def _check_fit(config: DistGenConfig, task: Task, row_length: int) -> None:
+def _check_fit(config: DistGenConfig | StockConfig, task: Task, row_length: int) -> None:
     if (words := len(task.vocabulary)) != config.vocab_size:
         raise OptionError(task.axis.vocabulary_key, f"gives {words} tokens, but the model knows {config.vocab_size}.")
     if row_length > (longest := config.longest_row or row_length):

@@ -9,7 +9,8 @@ from ..errors import UsageError
 from ..storage.folder import MANIFEST
 from ..storage.records import read_record
 from ..storage.runs import RunFolder
-from .saved import load_model
+from .saved import is_stock, load_model, read_stock_record
+from .schema import is_text
 
 
 def already_trained(out: Path, name: str) -> RunFolder | None:
@@ -24,7 +25,10 @@ def _has_its_weights(run: RunFolder) -> bool:
     if "weights" not in run.sound_outcome() or not run.model.is_dir():
         return False
     try:
-        load_model(str(run.model))
+        if is_stock(run.model):
+            read_stock_record(run.model)
+        else:
+            load_model(str(run.model))
     except (UsageError, OSError):
         return False
     return True
@@ -32,6 +36,9 @@ def _has_its_weights(run: RunFolder) -> bool:
 
 def training_of(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide the weights."""
+    if is_text(settings["task"]):  # generated rows are the same whichever probe is tested
+        task = settings["task"]
+        return settings | {"task": task if "data" in task else task["chat"], "eval": None}
     kind, train = TASKS.get(settings["task"]["name"], Task), dict(settings["train"])
     task = {key: value for key, value in settings["task"].items() if key not in kind.test_options}
     task["filler"] = train.pop("filler", None) or task.get("filler")

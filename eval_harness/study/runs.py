@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .saved import fingerprint, load_model
+from .kinds.kind import kind_of
 from .schema import RunSettings
+from .text import text_identity
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,13 @@ class Run:
 
 
 def default_variant(model: Mapping[str, Any]) -> str:
-    return model["encoding"] + ("" if model["positions"] == "sequential" else f"+{model['positions']}")
+    return kind_of(model).title(model) + ("" if model["positions"] == "sequential" else f"+{model['positions']}")
 
 
 def name_run(variant: str, settings: RunSettings, swept_keys: list[str]) -> Run:
     swept, shared = {}, settings.shareable()
     for key in swept_keys:
-        value: Any = settings.model_dump() | {"dataset": shared.get("dataset"), "model": shared["model"]}
+        value: Any = shared | {"dataset": shared.get("dataset"), "train": settings.train.model_dump() | shared["train"]}
         for part in key.split("."):
             value = value.get(part, "") if isinstance(value, dict) else ""
         swept[key] = value if isinstance(value, str) else json.dumps(value)
@@ -44,6 +45,7 @@ def describe(run: Run) -> dict[str, Any]:
     settings = run.settings.shareable()
     if stored := run.settings.open_dataset():
         settings["dataset"] = stored.fingerprint
-    if parent := run.settings.model.get("init_from"):
-        settings["model"]["init_from"] = fingerprint(load_model(parent))
+    settings["model"] |= kind_of(run.settings.model).identity(run.settings.model)
+    if run.settings.on_text:
+        settings["task"] |= text_identity(run.settings)
     return {"variant": run.variant, "swept": run.swept, "settings": settings}

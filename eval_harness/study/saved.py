@@ -1,8 +1,11 @@
-"""Models that were trained here, from a folder or the Hub. Their remote code is never run."""
+"""Models that were trained here, from a folder or the Hub. Their remote code is never run unasked."""
 
+import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -10,9 +13,13 @@ from distgen_hf import DistGenConfig
 from distgen_hf.hub.access import HubError, local_copy
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError
+from distgen_hf.training.stock import RECORD_FILE, StockConfig, StockModel, Trainee
 
+from ..backends.checkpoints import Checkpoint
+from ..backends.local import LocalModel
 from ..errors import Damaged, UsageError, as_usage_error
 from ..runtime.loading import load_whole
+from ..storage.records import checksum, has_checksum, read_record, write_record
 from ..storage.runs import RunFolder
 from .plugins import plugin_hint
 
@@ -23,11 +30,48 @@ def model_name(model: str) -> str:
     return path.parent.name if path.name == "model" else path.name
 
 
-def load_model(name: str, dtype: str = "float32") -> DistGenLanguageModel:
+def load_trained(name: str) -> Trainee:
+    """Of any kind, in fp32."""
+    folder = _local_folder(name)
+    return load_saved(folder, {}) if is_stock(folder) else load_model(name)
+
+
+def is_stock(folder: Path) -> bool:
+    return (folder / RECORD_FILE).is_file()
+
+
+def load_saved(folder: Path, model: Mapping[str, Any]) -> StockModel:
+    """A model of transformers' own, or an adapter on one. `model` is the section of the study that asks for it."""
+    options = LocalModel.Options(trust_remote_code=model.get("trust_remote_code", False))
+    config = read_stock_record(folder)
+    return StockModel(Checkpoint(str(folder), options).load(model.get("dtype", "float32")), config)
+
+
+def write_stock_record(config: StockConfig, folder: Path) -> None:
+    """Beside the weights, which are saved already."""
+    checksums = {path.name: checksum(path) for path in sorted(folder.glob("*.safetensors"))}
+    write_record(folder / RECORD_FILE, {"config": dataclasses.asdict(config), "checksums": checksums})
+
+
+def read_stock_record(folder: Path) -> StockConfig:
+    """Raises `Damaged` unless the weights are those that it was written beside."""
+    record = read_record(folder / RECORD_FILE)
+    for name, expected in record["checksums"].items():
+        if not has_checksum(folder / Path(name).name, expected):
+            raise Damaged(folder / name)
+    return StockConfig(**record["config"])
+
+
+def _local_folder(name: str) -> Path:
     with as_usage_error(HubError):
-        folder = local_copy(name, "model", ["config.json", "*.safetensors", "*.safetensors.index.json"])
-    if (folder / "model" / "config.json").is_file():
-        folder /= "model"
+        folder = local_copy(name, "model", ["*config.json", "*.safetensors", "*.safetensors.index.json"])
+    return folder / "model" if any(folder.glob("model/*config.json")) else folder
+
+
+def load_model(name: str, dtype: str = "float32") -> DistGenLanguageModel:
+    folder = _local_folder(name)
+    if is_stock(folder):
+        raise UsageError(f"{name} is a model of transformers' own, and this needs one with a distgen encoding.")
     try:
         config = json.loads((folder / "config.json").read_text("utf-8-sig"))
     except (FileNotFoundError, json.JSONDecodeError):
@@ -53,8 +97,8 @@ def _check_against_its_run(model: DistGenLanguageModel, folder: Path) -> None:
         raise Damaged(next(folder.glob("*.safetensors")), remedy)
 
 
-def fingerprint(model: DistGenLanguageModel) -> str:
+def fingerprint(model: Trainee) -> str:
     digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    for tensor in (model.trained_weights() if isinstance(model, StockModel) else model.state_dict()).values():
+        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

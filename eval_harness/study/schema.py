@@ -1,18 +1,18 @@
-"""The settings of one run: what they may be, and the task and model that they stand for."""
+"""The settings of one run: what they may be, and the task that they stand for."""
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field
 
 from distgen_hf import DistGenConfig, get_task
 from distgen_hf.model.options import OptionError, checked
-from distgen_hf.tasks.axes import Axis
+from distgen_hf.tasks.axes import TEXT, Axis
 from distgen_hf.tasks.delay import Filler
-from distgen_hf.tasks.distances import parse_distances
-from distgen_hf.tasks.task import BOS, PAD, TASKS, Task
+from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH, parse_distances
+from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 
 from .saved import model_name
@@ -20,20 +20,27 @@ from .saved import model_name
 if TYPE_CHECKING:
     from distgen_hf.hub.stored import StoredRows
 
-MODEL_KEYS = (
-    *("encoding", "encoding_options", "positions", "position_options"),
-    *("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings"),
-    *("attention", "norm", "scale_embeddings", "hidden_act", "dropout", "initializer_range"),
+T = TypeVar("T")
+# The settings that may name a file or a folder. It is relative to the study, and never shared with its path.
+PATH_KEYS = (
+    *("dataset", "model.init_from", "model.pretrained"),
+    *("task.data", "task.probe", "task.filler", "train.data", "eval.text"),
 )
+# Left out of records while it is unset, so that runs which were stored without it match.
+Omissible = Annotated[T | None, Field(exclude_if=lambda written: written is None)]
 # A set of distances or of lengths. The task decides which of the two keys applies, and its default.
 Points = Annotated[Any, Field(exclude_if=lambda written: written is None)]
 
 
 class Train(Recipe):
+    steps: int = Field(default=1500, ge=0, le=10**9)  # with none, a pretrained model is tested as it is
     distances: Points = None
     lengths: Points = None
     mix: dict[str, Any] = Field(default={}, exclude_if=lambda mix: not mix)  # other tasks, each with its band
-    filler: Filler | None = Field(default=None, exclude_if=lambda filler: filler is None)  # in place of task.filler
+    filler: Omissible[Filler] = None  # in place of task.filler
+    context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None  # in place of the task's
+    rows: Omissible[str] = None  # of text: how they are laid out
+    data: Omissible[str] = None  # records to train on, in place of a part of task.data
     log_with: str | None = None  # one of Accelerate's trackers
 
 
@@ -45,6 +52,7 @@ class Eval(BaseModel):
     tuned_on: Points = None  # the distances that the settings were chosen on; the others count as held out
     examples: int = Field(default=256, ge=1, le=10**8)  # at each distance or length
     seed: int = Field(default=0, ge=0)
+    text: Omissible[str] = None  # a file to measure a pretrained model's loss on, in place of the shipped text
 
 
 class RunSettings(BaseModel):
@@ -69,34 +77,31 @@ class RunSettings(BaseModel):
             )
         return task
 
-    def build_config(self, task: Task) -> DistGenConfig:
-        words = task.vocabulary
-        special = {"bos_token_id": BOS, "pad_token_id": PAD}
-        fixed = {"vocab_size": len(words)} | {key: words.index(word) for key, word in special.items() if word in words}
-        own = {key: value for key, value in self.model.items() if key != "init_from"}
-        context = {"max_position_embeddings": self.longest_row(task)}
-        return DistGenConfig(**context | own | fixed | {"attention": task.attention})
-
     def mixture(self) -> list[tuple[Task, list[int]]]:
         """Every task that the run trains on, the tested one first, with its band."""
-        options = {key: value for key, value in self.task.items() if key != "name"}
-        options |= {"filler": self.train.filler} if self.train.filler else {}
+        options = {key: value for key, value in self.training_task().describe().items() if key != "name"}
         others = [(get_task(name, **options), parse_distances(band)) for name, band in self.train.mix.items()]
-        own = get_task(self.task["name"], **options) if self.train.filler else self.build_task()
-        return [(own, self.band), *others]
+        return [(self.training_task(), self.band), *others]
+
+    def training_task(self) -> Task:
+        """The tested task, with the options that training has of its own."""
+        own = self.train.model_dump(include={"filler", "context_length"})
+        return self.model_copy(update={"task": self.task | own}).build_task()
 
     def longest_row(self, task: Task) -> int:
-        return task.row_length(max(self.band[-1], self.tested[-1]))
+        return max(task.row_length(max(self.band[-1], self.tested[-1])), self.train.context_length or 0)
 
     def shareable(self) -> dict[str, Any]:
-        """The settings that decide a run's results. A local dataset or model is named without the path to it."""
-        settings = self.model_dump(exclude={"dataset": True, "train": {"checkpoint_every", "log_with"}})
+        """The settings that decide a run's results. A local file or folder is named without the path to it."""
+        settings = self.model_dump(exclude={"train": {"checkpoint_every", "log_with"}})
         if self.train.optimizer == "adamw":  # stored runs that name no optimizer must still match
             del settings["train"]["optimizer"]
-        if self.dataset is not None:
-            settings["dataset"] = Path(self.dataset).name if Path(self.dataset).is_absolute() else self.dataset
-        if Path(parent := self.model.get("init_from", "")).is_absolute():
-            settings["model"]["init_from"] = model_name(parent)
+        if self.dataset is None:
+            del settings["dataset"]
+        for name, _, key in (key.rpartition(".") for key in PATH_KEYS):
+            owner = settings[name] if name else settings
+            if Path(path := owner.get(key, "")).is_absolute():
+                owner[key] = model_name(path) if name == "model" else Path(path).name
         return settings
 
     def open_dataset(self) -> "StoredRows | None":
@@ -107,8 +112,12 @@ class RunSettings(BaseModel):
         return StoredRows(self.dataset, self.build_task())
 
     @property
+    def on_text(self) -> bool:
+        return is_text(self.task)
+
+    @property
     def axis(self) -> Axis:
-        return TASKS[self.task["name"]].axis
+        return TEXT if self.on_text else TASKS[self.task["name"]].axis
 
     @property
     def band(self) -> list[int]:
@@ -117,6 +126,11 @@ class RunSettings(BaseModel):
     @property
     def tested(self) -> list[int]:
         return parse_distances(getattr(self.eval, self.axis.key))
+
+
+def is_text(task: dict[str, Any]) -> bool:
+    """Whether the `task` section stands for a probe or a user's records, and not for rows of symbols."""
+    return "probe" in task or "data" in task
 
 
 @contextlib.contextmanager

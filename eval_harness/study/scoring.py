@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.tasks.axes import Axis
 from distgen_hf.tasks.task import IGNORED, Rows, Task
 from distgen_hf.training.loop import flushing_denormals
+from distgen_hf.training.stock import Trainee
 
 from ..metrics.scores import score_answers, totals
 from ..runtime.ranks import Ranks
@@ -30,7 +30,7 @@ Batch = tuple[int, range]  # a distance or length, and the indices of examples
 
 
 def score_model(
-    model: DistGenLanguageModel, run: Run, folder: RunFolder, ranks: Ranks, advance: Callable[[int, int], None]
+    model: Trainee, run: Run, folder: RunFolder, ranks: Ranks, advance: Callable[[int, int], None]
 ) -> dict[str, Any]:
     """Score the items that the folder lacks, and return what the run's result says of the test.
 
@@ -38,7 +38,7 @@ def score_model(
     """
     task, make_rows = run.settings.build_task(), rows_to_test(run.settings)
     batches = list(plan_batches(model, task, run))
-    done = ranks.by_leader(lambda: _keep_whole_batches(folder, _test_id(model, run), batches, task.axis))
+    done = ranks.by_leader(lambda: _keep_whole_batches(folder, identify_test(model, run), batches, task.axis))
 
     def score_own(turn: list[Batch]) -> list[Item]:
         if ranks.rank >= len(turn):
@@ -55,7 +55,7 @@ def score_model(
     return ranks.by_leader(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts()})
 
 
-def plan_batches(model: DistGenLanguageModel, task: Task, run: Run) -> Iterator[Batch]:
+def plan_batches(model: Trainee, task: Task, run: Run) -> Iterator[Batch]:
     examples = range(run.settings.eval.examples)
     for point in run.settings.tested:
         length = task.row_length(point)
@@ -65,7 +65,7 @@ def plan_batches(model: DistGenLanguageModel, task: Task, run: Run) -> Iterator[
         yield from ((point, examples[start : start + size]) for start in examples[::size])
 
 
-def _test_id(model: DistGenLanguageModel, run: Run) -> str:
+def identify_test(model: Trainee, run: Run) -> str:
     return checksum_of_record({"weights": fingerprint(model), "settings": describe(run)["settings"]})
 
 
@@ -86,7 +86,7 @@ def _keep_whole_batches(folder: RunFolder, test_id: str, batches: list[Batch], a
     return whole
 
 
-def score_batch(model: DistGenLanguageModel, task: Task, run: str, batch: Batch, rows: Rows) -> list[Item]:
+def score_batch(model: Trainee, task: Task, run: str, batch: Batch, rows: Rows) -> list[Item]:
     point, examples = batch
     labels = {"run": run, "task": task.name, "context_length": rows.input_ids.shape[1], str(task.axis): point}
     guesses, targets, logprobs = _answer(model, rows, task.axis)
@@ -110,7 +110,7 @@ def _totals(folder: RunFolder, task: Task, band: list[int]) -> list[dict[str, An
     ]
 
 
-def _answer(model: DistGenLanguageModel, rows: Rows, axis: Axis) -> tuple[Tensor, Tensor, Tensor]:
+def _answer(model: Trainee, rows: Rows, axis: Axis) -> tuple[Tensor, Tensor, Tensor]:
     """The model's guesses, the right tokens and their log-probabilities, each (rows, answer tokens).
 
     One teacher-forced pass gives the exact match: every answer token is the likeliest one exactly if greedy decoding
@@ -128,18 +128,20 @@ def _answer(model: DistGenLanguageModel, rows: Rows, axis: Axis) -> tuple[Tensor
     return guesses.cpu(), targets.cpu(), logprobs.gather(-1, targets.clamp(min=0)[..., None])[..., 0].cpu()
 
 
-def whole_row_positions(model: DistGenLanguageModel, length: int) -> Tensor:
+def whole_row_positions(model: Trainee, length: int) -> Tensor:
     """(1, length). Rows of a length task are each their own context, as they were in training."""
     drawn = model.config.numbering().fixed(length, whole=True)
     return (torch.arange(length)[None] if drawn is None else drawn).to(model.device)
 
 
-def _decode(model: DistGenLanguageModel, tokens: Tensor, positions: Tensor, count: int) -> Tensor:
+def _decode(model: Trainee, tokens: Tensor, positions: Tensor, count: int) -> Tensor:
     """The next `count` tokens, greedily. `generate` has no way to take positions."""
-    written, cache, seen = [], None, 0
+    cache = None
     for _ in range(count):
-        ours = positions[:, seen : seen + tokens.shape[1]]
-        output = model(tokens, cache=cache, positions=ours, use_cache=True, logits_to_keep=1)
-        seen, cache, tokens = seen + tokens.shape[1], output.cache, output.logits.argmax(dim=-1)
-        written.append(tokens)
-    return torch.cat(written, dim=1)
+        unseen = slice(0 if cache is None else tokens.shape[1] - 1, tokens.shape[1])
+        last = tokens.new_tensor([[unseen.stop - unseen.start - 1]])
+        output = model(
+            tokens[:, unseen], cache=cache, positions=positions[:, unseen], use_cache=True, logits_to_keep=last
+        )
+        cache, tokens = output.cache, torch.cat([tokens, output.logits.argmax(dim=-1)], dim=1)
+    return tokens[:, -count:]

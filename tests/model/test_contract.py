@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support import BUILT_IN, COMBINATIONS, perturbed_model, random_ids
+from support import BUILT_IN, COMBINATIONS, HYBRIDS, perturbed_model, random_ids
 from transformers import AutoModel, AutoModelForCausalLM
 
 from distgen_hf import DistGenForCausalLM
@@ -13,9 +13,10 @@ IDS = random_ids()
 PAD = 22
 
 
-@pytest.fixture(params=COMBINATIONS, ids="-".join)
+@pytest.fixture(params=[*COMBINATIONS, *((name, "hybrid") for name in HYBRIDS)], ids="-".join)
 def model(request):
-    return perturbed_model(*request.param)
+    encoding, positions = request.param
+    return perturbed_model(encoding, **HYBRIDS[encoding]) if positions == "hybrid" else perturbed_model(*request.param)
 
 
 def close(actual, expected, atol=1e-4):

@@ -8,8 +8,8 @@ from distgen_hf import DistGenConfig
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError, checked, require
 
-from ..errors import UsageError
-from .saved import load_model
+from ...errors import UsageError
+from ..saved import load_model
 
 _OPTIONS_OF = {"encoding_options": "encoding", "position_options": "positions"}
 

@@ -1,0 +1,67 @@
+"""`distgen tune` and `distgen spread`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import eval_harness
+
+from .options import Column, Out, QuestionFirst, Quiet, Split, Subset
+from .output import print_content, say
+
+
+def tune(
+    context: typer.Context,
+    model: Annotated[str, Argument(metavar="MODEL", help="A Hub id or folder.")],
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=200.")] = None,
+    data: Annotated[str | None, Option(help="Your own records, in place of generated rows.")] = None,
+    context_length: Annotated[int | None, Option(help="Tokens in a test row (default 1024).")] = None,
+    merge: Annotated[bool, Option("--merge", help="Also save a whole model, with the adapter in it.")] = False,
+    out: Out = None,
+    split: Split = None,
+    subset: Subset = None,
+    context_column: Column = None,
+    question_column: Column = None,
+    answer_column: Column = None,
+    evidence_column: Column = None,
+    question_first: QuestionFirst = False,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    quiet: Quiet = False,
+) -> None:
+    """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
+    from ..report.tuning import tuning_content
+
+    options = {key: value for key, value in context.params.items() if key != "quiet"}
+    tuning = eval_harness.tune(progress=not quiet, **options)
+    print_content(tuning_content(tuning.manifest, tuning.table), tuning.folder)
+    say(f"Adapter: {tuning.folder}/adapter" + f"\nMerged model: {tuning.folder}/model" * merge)
+
+
+def spread(
+    context: typer.Context,
+    data: Annotated[str, Argument(metavar="DATA", help="Records, as for `distgen audit`.")],
+    tokenizer: Annotated[str, Option(metavar="NAME", help="A Hub id or folder, whose tokens are counted.")],
+    context_length: Annotated[int, Option(help="The most tokens in an example.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder, which gets train.jsonl.")],
+    format: Annotated[str, Option(help="prompt (with a completion) or messages.")] = "prompt",
+    copies: Annotated[int, Option(help="Of each record, each at another distance.")] = 1,
+    seed: Annotated[int, Option(help="Of the filler.")] = 0,
+    split: Split = None,
+    subset: Subset = None,
+    context_column: Column = None,
+    question_column: Column = None,
+    answer_column: Column = None,
+    evidence_column: Column = None,
+    question_first: QuestionFirst = False,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write your records as a training set with the source at every distance."""
+    options = {key: value for key, value in context.params.items() if key != "quiet"}
+    written = eval_harness.spread(progress=not quiet, **options)
+    say(f"Wrote {written.examples:,} examples to {written.path}.")
+    for why, count in written.left_out.items():
+        say(f"Left out {count:,} that {why}.")
+    say(f"\nTo see their distances:\n{written.command}")

@@ -1,0 +1,118 @@
+"""The steps of `distgen tune`, each of which does only what its folder lacks."""
+
+import gc
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from distgen_hf.hub.cards import CURVE_FILE, stock_card
+from distgen_hf.training.checkpoint import CheckpointError
+from distgen_hf.training.curve import Diverged
+
+from ..backends.adapters import attach
+from ..errors import UsageError, as_usage_error
+from ..finetuning.plain_text import plain_loss
+from ..probes.runner import run_probe
+from ..progress import Bars
+from ..results import Results
+from ..runtime.loading import quiet_libraries
+from ..runtime.ranks import Ranks
+from ..storage.atomic import staged_folder, write_file
+from ..storage.folder import OutputFolder
+from ..storage.yaml_text import dump_yaml
+from .execute import new_model, progress_of, tracking, train
+from .kinds.kind import kind_of
+from .origin import open_origin
+from .saved import is_stock, read_stock_record, write_stock_record
+from .schema import RunSettings
+from .text import plain_text_rows, probe_options
+from .text_scoring import merged
+
+OWN_NAMES = ADAPTER, MERGED, BEFORE, AFTER, CHECKPOINT = "adapter", "model", "before", "after", "checkpoint.safetensors"
+
+
+class Tuner:
+    def __init__(self, tests: Sequence[RunSettings], folder: OutputFolder, ranks: Ranks, bars: Bars) -> None:
+        """The `tests` differ only in their probe. The leader holds the folder's lock."""
+        self._settings, self._folder, self._ranks, self._bars = tests[0], folder, ranks, bars
+        self._origin = open_origin(self._settings.model)
+        self._options = ranks.by_leader(lambda: probe_options(self._settings, folder.path))
+        if len(tests) > 1:
+            self._options["probe"] = [each.task["probe"] for each in tests]
+        if len({each.eval.distances for each in tests}) > 1:  # each probe has a grid of its own
+            del self._options["distances"]
+
+    def probe_before(self) -> Results:
+        model = self._settings.model
+        return self._probe(model["pretrained"], BEFORE, self._origin.options | {"dtype": model["dtype"]})
+
+    def train(self) -> None:
+        settings, folder, ranks = self._settings, self._folder, self._ranks
+        if ranks.by_leader(lambda: "training" in folder.manifest and self._is_whole(ADAPTER)):
+            return
+        model = new_model(settings)
+        with tracking(settings, ADAPTER, folder.path) as accelerator, as_usage_error(Diverged, CheckpointError):
+            result = train(
+                model, settings, folder.path / CHECKPOINT, accelerator, ranks, progress_of(self._bars, ADAPTER)
+            )
+        self._bars.drop(ADAPTER)
+        ranks.by_leader(lambda: self._save_adapter(model, result))
+
+    def probe_after(self, *, merge: bool) -> Results:
+        """Of the adapter as it was saved. The loss on plain text goes into the manifest."""
+        gc.collect()  # the model that was trained
+        rows, path = plain_text_rows(self._settings), self._folder.path
+        model = self._origin.checkpoint.load(self._settings.model["dtype"]).to(self._ranks.device)
+        loss_before = plain_loss(model, rows)
+        model = attach(model, str(path / ADAPTER), None).eval()
+        with merged(model):
+            after = self._probe(model, AFTER, {"tokenizer": self._origin.tokenizer})
+            losses = [loss_before, plain_loss(model, rows)]
+        self._ranks.by_leader(lambda: self._folder.note({"plain_loss": losses}))
+        if merge and not self._ranks.by_leader(lambda: self._is_whole(MERGED)):
+            self._ranks.by_leader(lambda: self._save_merged(model))
+        return after
+
+    def write_cards(self, findings: Sequence[tuple[str, str]], curves: bytes) -> None:
+        """A card that is there already may be its owner's, and stays."""
+        study = dump_yaml(self._settings.shareable())
+        for name in filter(self._is_whole, (ADAPTER, MERGED)):
+            folder = self._folder.path / name
+            title = self._folder.manifest["name"]
+            card = stock_card(
+                read_stock_record(folder), name=title, study=study, findings=findings, merged=name == MERGED
+            )
+            write_file(folder / CURVE_FILE, curves)
+            if not (folder / "README.md").is_file() or card.encode().startswith((folder / "README.md").read_bytes()):
+                write_file(folder / "README.md", card)
+
+    def _probe(self, model: Any, name: str, options: dict[str, Any]) -> Results:
+        folder = OutputFolder(self._folder.path / name, "probe")
+        results = run_probe(model, self._options | options, folder, self._ranks, self._bars)
+        if results.failed:
+            raise UsageError(f"the probe in {folder.path} is incomplete: {results.summary['error'].max()}")
+        return results
+
+    def _is_whole(self, name: str) -> bool:
+        try:
+            return is_stock(self._folder.path / name) and bool(read_stock_record(self._folder.path / name))
+        except UsageError:
+            return False
+
+    def _save_adapter(self, model: Any, result: dict[str, Any]) -> None:
+        path = self._folder.path
+        if result["weights"] != self._folder.manifest.get("training", result)["weights"]:  # what was made of the last
+            for name in (AFTER, MERGED):
+                shutil.rmtree(path / name, ignore_errors=True)
+        with staged_folder(path / ADAPTER) as staged, quiet_libraries():
+            kind_of(self._settings.model).save(model, self._settings, staged)
+            (staged / "README.md").unlink(missing_ok=True)  # peft's own
+        self._folder.note({"training": result})
+        (path / CHECKPOINT).unlink(missing_ok=True)
+
+    def _save_merged(self, model: Any) -> None:
+        """In fp32 whatever the model's own dtype, in which small updates would be rounded away."""
+        with staged_folder(self._folder.path / MERGED) as staged, quiet_libraries():
+            model.float().merge_and_unload().save_pretrained(staged)
+            self._origin.tokenizer.save_pretrained(staged)
+            write_stock_record(read_stock_record(self._folder.path / ADAPTER), staged)
