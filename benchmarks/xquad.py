@@ -20,10 +20,10 @@ def study(folder: Path) -> dict:
     return {
         "task": {"data": str(folder / "test.json"), "context_length": 512, "shots": 0},
         "model": {"pretrained": "HuggingFaceTB/SmolLM2-135M", "lora": 8},
-        "train": {"data": str(folder / "train.json"), "steps": 80, "batch_size": 1, "precision": "bf16"},
+        "train": {"data": str(folder / "train.json"), "steps": 60, "batch_size": 1, "precision": "bf16"},
         "eval": {"distances": [NEAR, FAR], "examples": 150},
         "variants": {
-            "as-is": {"train.rows": "as_is", "train.steps": 200},
+            "as-is": {"train.rows": "as_is", "train.steps": 150},
             "spread": {"train.rows": "spread"},
             "packed": {"train.rows": "packed"},
         },

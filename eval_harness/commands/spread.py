@@ -116,7 +116,7 @@ def _lines(
             if record.source is None or record.has_parts:
                 counts["have no single source"] += 1
             elif (moved := spreader.spread(record, counts["written"])) is None:
-                counts["do not fit, or share their answer or question with all other records"] += 1
+                counts["do not fit, or share their context, question or answer with all others"] += 1
             else:
                 assert moved.source
                 (distance,) = counter.distances([moved.context], [moved.source[1]])

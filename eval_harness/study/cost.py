@@ -2,9 +2,11 @@
 
 import json
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -17,6 +19,7 @@ from .rows import rows_to_test
 from .runs import Run
 from .schema import RunSettings
 from .scoring import plan_batches, score_batch
+from .text import plan_test
 
 TIMED_SECONDS = 0.5  # of each kind of step, or else three steps
 LONGEST_STEP = 2.0  # seconds. A slower step is timed on a few rows, and scaled up
@@ -46,8 +49,8 @@ def estimate(runs: Sequence[Run], advance: Callable[[int, int], None]) -> list[C
         trainings = {json.dumps(training_of(run.settings.shareable()), sort_keys=True) for run in members} - trained
         trained |= trainings
         with torch.random.fork_rng([]), flushing_denormals():
-            step, scaled = _time_step(first.settings)
-            test = _time_test(first)
+            step, scaled = _time_step(first.settings) if first.settings.train.steps else (0.0, False)
+            test = _time_probe(first.settings) if first.settings.on_text else _time_test(first)
         seconds = len(trainings) * step * first.settings.train.steps + len(members) * test
         costs.append(Cost(_label(members), len(members), len(trainings), step, scaled, seconds))
     return costs
@@ -99,6 +102,17 @@ def _time_test(run: Run) -> float:
         score_batch(model.eval(), task, run.name, batch, make_rows(*batch))
         per_example.append((time.perf_counter() - started) / len(batch[1]))
     return statistics.fmean(per_example) * settings.eval.examples * len(tested)
+
+
+@torch.inference_mode()
+def _time_probe(settings: RunSettings) -> float:
+    """From one prefill, which most of a context's time goes into."""
+    with tempfile.TemporaryDirectory() as scratch:
+        contexts = plan_test(settings, Path(scratch)).contexts
+    model = new_model(settings).to(new_accelerator().device).eval()
+    ids, started = torch.tensor([contexts[0].ids], device=model.device), time.perf_counter()
+    model(ids, logits_to_keep=ids.new_zeros(1, 1)).logits.cpu()
+    return (time.perf_counter() - started) * len(contexts)
 
 
 def _seconds_a_call(call: Callable[[], None]) -> float:

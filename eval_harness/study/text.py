@@ -127,6 +127,7 @@ def _resolve_task(settings: RunSettings) -> dict[str, Any]:
     task = {"context_length": min(DEFAULT_CONTEXT, _limit(settings) or DEFAULT_CONTEXT), "chat": has_template} | task
     for key, kind in {"context_length": int, "chat": bool, "data" if "data" in task else "probe": str}.items():
         checked(f"task.{key}", task.get(key), kind)
+    require(task["context_length"] > 0, "task.context_length", task["context_length"], "above 0")
     require(has_template or not task["chat"], "task.chat", True, "false for a model without a chat template")
     with _blamed_on("task"):
         probes = parse_options(_own_options(task)).probe

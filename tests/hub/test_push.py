@@ -10,12 +10,13 @@ import pandas as pd
 import pytest
 import torch
 from huggingface_hub import ModelCard
+from language import save_language_model
 from loopback_hub import TOKEN, Repo
 from safetensors.torch import load_file
 from support import COMBINATIONS, TINY, perturbed_model, random_ids
 
 from distgen_hf import build_tokenizer, get_task
-from eval_harness import UsageError, evaluate_model, export_dataset, push, run_study
+from eval_harness import UsageError, evaluate_model, export_dataset, push, run_study, tune
 
 
 def snippet(card):
@@ -215,3 +216,30 @@ def test_an_unrelated_repository_is_not_overwritten(hub, trained_model, files):
     with pytest.raises(UsageError, match="no model from distgen that this push would update"):
         push(trained_model, "lab/theirs")
     assert hub.repos["model", "lab/theirs"].files == files
+
+
+def test_an_adapter_and_a_merged_model_are_published_with_their_card(hub, tmp_path):
+    llm, out = save_language_model(tmp_path / "llm", "llama"), tmp_path / "out"
+    small = {"train.steps": 2, "eval.examples": 2, "eval.distances": 8, "task.probe": "key_value"}
+    tune(llm, small, context_length=200, merge=True, out=out, progress=False)
+    (out / "model" / "notes.txt").write_text("private")
+    for folder, message in {out: "Push .*adapter or .*model", out / "adapter": "which nobody else has"}.items():
+        with pytest.raises(UsageError, match=message):
+            push(folder, "lab/tuned")
+
+    push(out / "model", "lab/base")
+    files = hub.repos["model", "lab/base"].files
+    assert {"README.md", "curve.png", "model.safetensors", "tokenizer.json"} <= files.keys()
+    assert "notes.txt" not in files
+    config = out / "adapter" / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": "lab/base"}))
+    assert push(out / "adapter", "lab/tuned").kind == "adapter"
+    published = hub.repos["model", "lab/tuned"].files
+    assert not any(str(tmp_path).encode() in content for content in (*published.values(), *files.values()))
+    snippet = re.search(r"```python\n(.*?)```", published["README.md"].decode(), re.DOTALL)[1]
+    assert hub.stranger(f"{snippet}print(type(model).__name__)").strip() == "PeftModelForCausalLM"
+
+    weights = out / "adapter" / "adapter_model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(UsageError, match="is damaged"):
+        push(out / "adapter", "lab/tuned")

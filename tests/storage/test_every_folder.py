@@ -13,21 +13,37 @@ import pytest
 from language import save_language_model, tokenizer
 from support import ROOT, TINY, wait_for
 
-from eval_harness import UsageError, audit, compare, evaluate_model, export_dataset, inspect_model, probe, run_study
+from eval_harness import (
+    UsageError,
+    audit,
+    compare,
+    evaluate_model,
+    export_dataset,
+    inspect_model,
+    probe,
+    run_study,
+    spread,
+    tune,
+)
 from eval_harness.storage.folder import lock
 from eval_harness.storage.records import checksum
 
 STUDY = TINY | {"train": TINY["train"] | {"checkpoint_every": 2}}
 TWO_FILLERS = {"sweep.task.filler": ["blank", "noise"], "eval.distances": [3, 9], "eval.examples": 3}
 PROBE = {"context_length": 128, "distances": [0, 40], "examples": 3}
+TUNE = {"task.probe": "key_value", "task.chat": False, "model.lora": 1, "train.steps": 4, "train.checkpoint_every": 2}
+TUNE |= {"eval.distances": 8, "eval.examples": 2}
+RECORDS = ROOT / "examples" / "records.jsonl"
 # Each takes the folder, a model that was trained here, and a language model.
 COMMANDS = {
     "run": lambda out, _, __: run_study(STUDY, out=out, jobs=1, progress=False),
     "eval": lambda out, model, _: evaluate_model(model, TWO_FILLERS, out=out, progress=False),
     "inspect": lambda out, model, _: inspect_model(model, {"eval.distances": [3, 9]}, out=out, progress=False),
     "probe": lambda out, _, llm: probe(llm, out=out, progress=False, **PROBE),
-    "audit": lambda out, _, __: audit(ROOT / "examples/records.jsonl", tokenizer=tokenizer(), out=out, progress=False),
+    "audit": lambda out, _, __: audit(RECORDS, tokenizer=tokenizer(), out=out, progress=False),
     "compare": lambda out, model, _: compare(model.parent, model.parent, out=out),
+    "tune": lambda out, _, llm: tune(llm, TUNE, context_length=128, out=out, progress=False),
+    "spread": lambda out, _, __: spread(RECORDS, tokenizer=tokenizer(), context_length=150, out=out, progress=False),
     "dataset": lambda out, _, __: export_dataset(TINY, TWO_FILLERS, out=out, progress=False),
 }
 TIMED = ("manifest.json", "result.json", "summary.csv", "report.html")  # they hold seconds, or the folder's name
@@ -55,7 +71,7 @@ def files(folder):
 def assert_whole(folder, unbroken):
     assert files(folder) == files(unbroken)
     for name in files(unbroken):
-        if name == "summary.csv":
+        if name.endswith("summary.csv"):
             here, there = (pd.read_csv(each / name).filter(regex="^(?!seconds|ms_per)") for each in (folder, unbroken))
             pd.testing.assert_frame_equal(here, there)
         elif not name.endswith(TIMED):
@@ -85,7 +101,7 @@ def killed_at_write(number, command, out):
 def test_killed_again_and_again(case, tmp_path):
     command, unbroken = case
     kills = 0
-    for number in (1, 2, 3, 5, 7):
+    for number in (1, 2, 3, 5, 7) if len(files(unbroken)) > 2 else (1, 2, 3, 2):
         kills += killed_at_write(number, command, tmp_path)
         assert not files(tmp_path) or (tmp_path / "manifest.json").exists()
     assert kills >= 4
@@ -100,8 +116,8 @@ def test_cut_and_repeated(case, tmp_path, suffixes):
     command, unbroken = case
     folder = shutil.copytree(unbroken, tmp_path / "out")
     for name in files(folder):
-        belongs_to_a_model = "/model/" in name and not name.endswith(".safetensors")
-        if name.endswith(suffixes) and name != "manifest.json" and not belongs_to_a_model:
+        belongs_to_a_model = ("/model/" in name or name.startswith("adapter/")) and not name.endswith(".safetensors")
+        if name.endswith(suffixes) and not name.endswith("manifest.json") and not belongs_to_a_model:
             os.truncate(folder / name, (folder / name).stat().st_size * 2 // 3)
     command(folder)
     assert_whole(folder, unbroken)

@@ -1,10 +1,13 @@
 """`model.pretrained`: a model from the Hub or a folder, trained whole or with LoRA (arXiv 2106.09685)."""
 
+import inspect
 import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
 from distgen_hf.model.options import OptionError, require
 from distgen_hf.training.stock import StockModel
@@ -16,7 +19,7 @@ from ...text.tokens import Tokens
 from ..origin import open_origin
 from ..schema import RunSettings, section
 from .kind import register_kind
-from .stock import POSITION_KEYS, StockKind, longest_row, require_causal_rows, require_reading
+from .stock import POSITION_KEYS, StockKind, longest_row, refusal_of_positions, require_causal_rows, require_reading
 
 RECIPE = {"steps": 100, "batch_size": 2, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
 LORA_RATE, WHOLE_RATE = 5e-4, 2e-5
@@ -49,12 +52,16 @@ class Pretrained(StockKind):
         if model["dtype"] != "float32" and not model["lora"] and settings.train.steps:
             problem = "would round away the updates of a model that is trained whole"
             raise OptionError("model.dtype", f"{problem}. Use train.precision=bf16, or model.lora=8.")
-        limit = limit_and_window(open_origin(model).checkpoint.config)[0]
+        config = open_origin(model).checkpoint.config
+        limit = limit_and_window(config)[0]
         key = "train.context_length" if settings.train.context_length else settings.axis.row_length_key
         require(longest_row(settings) <= (limit or 2**63), key, longest_row(settings), f"at most the model's {limit}")
         if not settings.on_text:
             _token_ids(settings)
-        return model | self.resolve_positions(settings, limit)
+        positions = self.resolve_positions(settings, limit)
+        if positions["positions"] != "sequential" and not _may_read_positions(config):
+            raise refusal_of_positions(config, positions["positions"])
+        return model | positions
 
     def title(self, model: Mapping[str, Any]) -> str:
         return Path(model["pretrained"]).name
@@ -84,6 +91,13 @@ class Pretrained(StockKind):
         super().save(model, settings, folder)
         if not settings.model["lora"]:
             open_origin(settings.model).tokenizer.save_pretrained(folder)
+
+
+def _may_read_positions(config: Any) -> bool:
+    """As far as its class tells. The model itself is tried once its weights are loaded."""
+    kind = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+    takes_them = kind is None or "position_ids" in inspect.signature(kind.forward).parameters
+    return takes_them and not getattr(config, "alibi", False)
 
 
 def _token_ids(settings: RunSettings) -> list[int]:

@@ -73,5 +73,9 @@ def require_causal_rows(settings: RunSettings) -> RunSettings:
 
 def require_reading(model: Any, positions: str) -> None:
     if positions != "sequential" and not reads_positions(model):
-        problem = f"'{positions}' would do nothing, since this {model.config.model_type} model reads no positions"
-        raise OptionError("model.positions", f"{problem}. Use 'sequential'.")
+        raise refusal_of_positions(model.config, positions)
+
+
+def refusal_of_positions(config: Any, positions: str) -> OptionError:
+    problem = f"'{positions}' would do nothing, since this {config.model_type} model reads no positions"
+    return OptionError("model.positions", f"{problem}. Use 'sequential'.")
