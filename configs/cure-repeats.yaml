@@ -5,5 +5,6 @@ train: {distances: 15-25, steps: 3500, batch_size: 4, optimizer: soap, learning_
 task: {name: keyed_copy, filler: mixed, context_length: 256}
 eval: {distances: [1, 5, 10, 20, 30, 50, 75, 100, 150, 200], tuned_on: 0-100, examples: 128, seed: 6}
 seed: 20
-sweep:
-  task.unique_keys: [true, false]
+variants:
+  unique: {task.unique_keys: true}
+  repeated: {}

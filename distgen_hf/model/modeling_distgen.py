@@ -165,7 +165,8 @@ class DistGenModel(DistGenPreTrainedModel):
 
         states, attentions, remembered = [], [], []
         encodings, plans = self.encodings, self.config.layer_plans()
-        prune = keep is not None and not (want_weights or want_states)
+        # A window is cheap only while all its queries are there, side by side.
+        prune = keep is not None and not (want_weights or want_states or plans[-1].window)
         for layer, block in enumerate(self.layers):
             states.append(hidden)
             only = keep if prune and block is self.layers[-1] else None

@@ -26,7 +26,7 @@ from ..study.expand import Study, load_study
 from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.runs import describe
 from ..study.settings import Overrides
-from ..study.text import HELD_OUT, wording_label
+from ..study.text import HELD_OUT, split_records, wording_label
 from ..study.tuner import OWN_NAMES, Tuner
 from .run import check_launch
 
@@ -85,8 +85,8 @@ def tune(
     folder = OutputFolder(_default_folder(runs) if out is None else Path(out).expanduser(), "tuning")
 
     with progress_bars(progress and ranks.leads) as bars, ranks.on_leader(folder.locked(bars.say)):
-        ranks.by_leader(lambda: _begin(folder, runs))
-        tuner = Tuner([run.settings for run in study.runs], folder, ranks, bars)
+        ranks.by_leader(lambda: _begin(folder, study, runs))
+        tuner = Tuner(study, folder, ranks, bars)
         bars.say(f"Step 1 of 3: probing the model. Results go to {folder.path}.")
         before = tuner.probe_before()
         bars.say("Step 2 of 3: training the adapter.")
@@ -104,7 +104,7 @@ def _require_one_adapter(study: Study) -> None:
         raise UsageError(
             "tune trains an adapter, so model.lora and train.steps must be above 0. Otherwise run a study."
         )
-    if len({run.settings.task["name"] for run in study.runs}) < len(study.runs):
+    if "variants" in study.document or len({run.settings.task["name"] for run in study.runs}) < len(study.runs):
         raise UsageError("tune trains one adapter, and can sweep only task.probe. For several, run a study.")
 
 
@@ -113,14 +113,16 @@ def _default_folder(runs: list[dict[str, Any]]) -> Path:
     return Path("results", f"tune-{name}-{hashlib.sha256(repr(runs).encode()).hexdigest()[:6]}")
 
 
-def _begin(folder: OutputFolder, runs: list[dict[str, Any]]) -> None:
+def _begin(folder: OutputFolder, study: Study, runs: list[dict[str, Any]]) -> None:
     held = folder.manifest
     for name in () if held else sorted(set(folder.contents()) & {*OWN_NAMES, HELD_OUT}):
         raise UsageError(f"{folder.path} holds a {name} that would be overwritten. Choose another --out.")
     if held and (gaps := differences(*({run["task"]["name"]: run for run in each} for each in (held["runs"], runs)))):
         raise UsageError(f"{folder.path} holds another tuning ({gaps[0][:200]}). Choose another --out, or delete it.")
     refuse_edited_plugins(folder.path, held.get("plugins", {}), runs)
-    wordings = {run["task"]["name"]: wording_label(run["task"]["name"]) for run in runs}
+    wordings = {run.settings.task["name"]: wording_label(run.settings) for run in study.runs}
+    if "data" in (settings := study.runs[0].settings).task:
+        held = held | {"records": [len(part) for part in split_records(settings)]}
     name = f"{runs[0]['model']['pretrained']}, tuned"
     folder.begin(held | {"name": name, "runs": runs, "wordings": wordings, "plugins": plugins_used(runs)})
 

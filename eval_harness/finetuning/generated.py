@@ -6,7 +6,7 @@ near:    opening  fact query answer  fact query answer ..               the late
 
 import itertools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from distgen_hf.tasks.task import Rows
 
@@ -25,16 +25,19 @@ FEWEST_FACTS, MOST_FACTS = 2, 16  # in a row, which holds as many as fit
 class GeneratedRows:
     """Each row has exactly `length` tokens, and is a pure function of the seed and its index."""
 
-    def __init__(self, tokens: Tokens, kind: str, length: int, seed: int) -> None:
+    def __init__(
+        self, tokens: Tokens, kind: str, length: int, seed: int, wordings: Sequence[type[Probe]] = WORDINGS
+    ) -> None:
         self._kind, self._length, self._seed = kind, length, seed
-        self._probes = [wording(tokens) for wording in WORDINGS]
+        self._probes = [wording(tokens) for wording in wordings]
         self._payloads = [Payloads(each, TRAINING_WORDS, shots=0, seed=seed, sources=0) for each in self._probes]
 
     def __call__(self, indices: Iterable[int]) -> Rows:
         return batch([self._row(index) for index in indices])
 
     def _row(self, index: int) -> Row:
-        probe, payloads = self._probes[index % len(WORDINGS)], self._payloads[index % len(WORDINGS)]
+        turn = index % len(self._probes)
+        probe, payloads = self._probes[turn], self._payloads[turn]
         facts = payloads.others([], min(MOST_FACTS, payloads.capacity), f"training row {index}")
         for count in range(len(facts), FEWEST_FACTS - 1, -1):
             shortest = len(self._write(probe, facts[:count], 0, random.Random(0)).ids)

@@ -1,14 +1,17 @@
 """Parting a user's records into those to train on and those to test on, by whole contexts."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
 
 from ..corpus.record import Record
+from ..corpus.sentences import sentences
 from ..errors import UsageError
 
 HELD_OUT_PART = 4  # one context in so many
 FEWEST_CONTEXTS = 2 * HELD_OUT_PART
+TELLING_CHARACTERS = 40  # a shorter sentence may well recur by chance
 
 
 def hold_out(records: Sequence[Record], name: str) -> list[Record]:
@@ -24,13 +27,28 @@ def hold_out(records: Sequence[Record], name: str) -> list[Record]:
 
 
 def unrelated_to(tested: Sequence[Record], records: Sequence[Record]) -> list[Record]:
-    """Those of `records` that neither hold a tested context nor have a tested question with its answer."""
+    """Those of `records` whose context does not overlap a tested one, and whose question and answer are not tested.
+
+    Contexts overlap if one holds the other, or if they share a long sentence that a tested source lies in.
+    """
     contexts = {record.context.strip() for record in tested}
-    questions = {(record.question, record.answer) for record in tested}
-    safe = {text for text in {record.context for record in records} if not any(held in text for held in contexts)}
+    telling = {text for record in tested for text in _source_sentences(record) if len(text) >= TELLING_CHARACTERS}
+
+    @functools.cache
+    def overlaps(context: str) -> bool:
+        shares = any(context[start:end].strip() in telling for start, end in sentences(context))
+        return shares or any(held in context or context in held for held in contexts)
+
+    asked = {(record.question, record.answer) for record in tested}
     return [
-        record for record in records if record.context in safe and (record.question, record.answer) not in questions
+        each for each in records if (each.question, each.answer) not in asked and not overlaps(each.context.strip())
     ]
+
+
+def _source_sentences(record: Record) -> list[str]:
+    assert record.source
+    (low, high), context = record.source, record.context
+    return [context[start:end].strip() for start, end in sentences(context) if start < high and end > low]
 
 
 def as_lines(records: Sequence[Record]) -> bytes:

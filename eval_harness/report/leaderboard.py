@@ -47,7 +47,7 @@ def _row(series: Series, marked: bool) -> dict[str, str]:
         reach = f"{low:.0f}-{high:.0f}" if low <= high else "none"
     return {
         "variant": series.label + " (exploratory)" * series.exploratory,
-        "task": series.task,
+        "task": series.task_label,
         "context": str(series.context_length),
         "band": series.band,
         "seeds that learned": f"{len(learned)} of {len(series.runs)}",

@@ -32,8 +32,12 @@ class Series:
 
     @property
     def task(self) -> str:
+        return self.runs["task"].iloc[0]
+
+    @property
+    def task_label(self) -> str:
         """`keyed_copy` is one of two tasks, by whether a row can hold the asked key twice."""
-        name, options = self.runs["task"].iloc[0], self.settings.get("task", {})
+        name, options = self.task, self.settings.get("task", {})
         if name != "keyed_copy" or not options:
             return name
         repeats = options["layout"] == "packed" and not options.get("unique_keys")
@@ -46,7 +50,7 @@ class Series:
 
     @property
     def setting(self) -> str:
-        return self.task if self.context_length is None else f"{self.task}, context length {self.context_length}"
+        return self.task_label + ("" if self.context_length is None else f", context length {self.context_length}")
 
     @property
     def band(self) -> str:

@@ -71,4 +71,8 @@ def _held_out(run: dict[Any, Any]) -> dict[str, str]:
 def _row(series: Series, run: dict[Any, Any]) -> dict[str, str]:
     context = {} if series.context_length is None else {"context": str(series.context_length)}
     report = REPORTS[series.axis]
-    return {"variant": series.label, "task": series.task, **context} | report.standing(series, run) | report.cells(run)
+    return (
+        {"variant": series.label, "task": series.task_label, **context}
+        | report.standing(series, run)
+        | report.cells(run)
+    )

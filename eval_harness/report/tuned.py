@@ -14,8 +14,8 @@ MAX_BASELINES = 5  # columns of a table of differences
 NOTES = [
     "The distance is the number of tokens between the end of the source and the start of the query. The mean is the "
     "exact match over the tested distances, with its 95% interval. The floor is the score without the source.",
-    "Training rows are made of other words than any probe's. Of the built-in probes, only key_value has a wording that "
-    "they use. Of a user's records, whole contexts are held out.",
+    "Generated training rows are made of other words than any probe's. A wording counts as trained if they had its "
+    "source or its cue. Of a user's records, whole contexts are held out.",
     "The loss on plain text is in nats a token. Read it against that of a variant with no training steps.",
 ]
 _DIFFERENCES = (
@@ -50,10 +50,9 @@ def difference_grids(series: Sequence[Series]) -> list[Grid]:
 
 
 def _rows_of(series: Series) -> object:
-    """All that decides its test rows. Files are known by their names, since their hash covers the training's too."""
-    task = {key: value for key, value in series.settings["task"].items() if key != "files_sha256"}
-    holds_out = "data" not in series.settings["train"]
-    return task, holds_out, series.settings["eval"], series.settings["model"]["weights"]
+    """All that decides its test rows."""
+    settings = series.settings
+    return settings["task"], "data" in settings["train"], settings["eval"], settings["model"]["weights"]
 
 
 def _items(series: Series) -> pd.DataFrame:

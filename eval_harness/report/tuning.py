@@ -53,6 +53,8 @@ def tuning_content(manifest: Mapping[str, Any], table: pd.DataFrame) -> Content:
         "The loss on plain text is in nats a token. It shows broad harm, and does not replace your own evaluation.",
         "The folders before and after hold each probe's own report, with its floor, its verdict and its wrong answers.",
     ]
+    if counts := manifest.get("records"):
+        notes.insert(1, "Its rows were drawn from {:,} records, and its tests from {:,} others.".format(*counts))
     return Content(findings(manifest, table), rows, notes, compared.grids)
 
 

@@ -6,12 +6,12 @@ import pandas as pd
 
 from distgen_hf.tasks.task import TASKS, Rows, Task
 
-from ..metrics.axes import axis_of
+from ..metrics.axes import TEXT, axis_of
 from ..report.excerpts import Excerpt, Item, Marks, Part, excerpt_of, marked
 from ..results import Results
 from .plugins import load_plugins
 from .rows import rows_to_test
-from .schema import RunSettings, Train, is_text
+from .schema import RunSettings, Train
 
 
 def run_excerpts(
@@ -22,7 +22,7 @@ def run_excerpts(
     axis, excerpts, note = axis_of(results.manifest), [], ""
     for item in items.to_dict("records"):
         stored, prompt = results.manifest["runs"][item["run"]]["settings"], []
-        if is_text(stored["task"]):
+        if axis is TEXT:
             note = "To see the prompts, show a run's own probe, which is in runs/RUN/probe."
         elif "dataset" in stored:
             note = "The prompts are in the dataset that was tested."

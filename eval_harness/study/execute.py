@@ -84,7 +84,7 @@ def new_model(settings: RunSettings) -> Trainee:
 
 
 def new_training(model: Trainee, settings: RunSettings, accelerator: Accelerator) -> Training:
-    rows, ragged = train_rows(settings), settings.axis.ragged or "data" in settings.task
+    rows, ragged = train_rows(settings), settings.axis.ragged or (settings.on_text and "data" in settings.task)
     return Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
 
 

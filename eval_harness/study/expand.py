@@ -31,7 +31,7 @@ _DERIVED = (
     "model.encoding_options",
     "model.position_options",
 )
-_DERIVED_ON_TEXT = ("task.name", "eval.distances")
+_DERIVED_ON_TEXT = ("task.name", "task.chat", "train.rows", "train.context_length", "eval.distances")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def load_study(
         given = overlay(layers.base, changes, point)
         with located(given, place, variant if len(variants) > 1 else ""):
             settings = resolve(nest(given))
-        runs.append(name_run(variant, settings, swept))
+        runs.append(name_run(variant, settings, {key: point[key].value if key in point else None for key in swept}))
         inherited.append(_defaults(settings, given))
     _refuse_repeats(runs, place)
     if len(kinds := {run.settings.axis.kind: run.settings.task["name"] for run in runs}) > 1:
@@ -144,6 +144,7 @@ def _defaults(settings: RunSettings, given: Settings) -> Settings:
     resolved = flatten(settings.model_dump(), "default")
     derived: tuple[str, ...] = ("model.",) if "init_from" in settings.model else _DERIVED
     derived += _DERIVED_ON_TEXT if settings.on_text else ()
+    derived += ("train.learning_rate",) if "pretrained" in settings.model else ()
     resolved = {key: setting for key, setting in resolved.items() if key in given or not key.startswith(derived)}
     return {key: Setting(setting.value, "given") if key in given else setting for key, setting in resolved.items()}
 

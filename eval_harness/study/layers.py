@@ -63,7 +63,7 @@ def _beside(name: Any, folder: Path, key: str) -> Any:
     """A file or a folder is relative to the file that names it. Anything else is a Hub id, or a built-in's name."""
     if isinstance(name, list):
         return [_beside(each, folder, key) for each in name]
-    if not isinstance(name, str) or (key.endswith(("probe", "filler")) and not Path(name).suffix):
+    if not isinstance(name, str) or (key.endswith(("probe", "filler", "wordings")) and not Path(name).suffix):
         return name
     path = folder / Path(name).expanduser()
     return str(path.resolve()) if path.exists() else name

@@ -11,12 +11,15 @@ from distgen_hf.model.options import OptionError
 from .schema import RunSettings
 
 MATRICES = 7  # of keys by keys, in fp32, that one head holds at once
+NARROW_WINDOW = 256  # keeps those matrices small
 
 
 def check_rows_fit(config: DistGenConfig, settings: RunSettings, *, training: bool) -> None:
     """Blocks of queries keep memory linear in a row's length, except in a layer that pairs all its keys."""
     pairing = {encoding.name for encoding in config.encoding_classes() if encoding.pairs_keys}
-    layers = [plan for plan in config.layer_plans() if plan.encoding in pairing and not plan.window]
+    layers = [
+        plan for plan in config.layer_plans() if plan.encoding in pairing and not 0 < plan.window <= NARROW_WINDOW
+    ]
     if not layers:
         return
     task, train = settings.build_task(), settings.train
@@ -31,7 +34,7 @@ def check_rows_fit(config: DistGenConfig, settings: RunSettings, *, training: bo
         if length > (longest := math.isqrt(memory // (4 * MATRICES * config.num_attention_heads * copies))):
             problem = f"'{layers[0].encoding}' needs memory in the square of a row's length"
             fit = f"{memory / 1e9:.0f} GB hold rows of {longest:,} tokens, not {length:,}"
-            raise OptionError(key, f"{problem}, and {fit}. Use shorter rows, or give it a window.")
+            raise OptionError(key, f"{problem}, and {fit}. Use shorter rows, or a window of at most {NARROW_WINDOW}.")
 
 
 def _memory() -> int:

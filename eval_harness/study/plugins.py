@@ -31,10 +31,10 @@ def fingerprint(path: Path) -> str:
 
 def components(settings: Mapping[str, Any]) -> list[type[Component]]:
     """The classes of a run's encodings, positions, and tasks or probe."""
-    model, task = settings["model"], settings["task"]
+    model, task, train = settings["model"], settings["task"], settings["train"]
     encodings = [ENCODINGS[name] for name in encoding_names(model["encoding"])] if "encoding" in model else []
-    registry: Mapping[str, type[Component]] = PROBES if "probe" in task else TASKS
-    names = [name for name in (task["name"], *settings["train"].get("mix", {})) if name in registry]
+    registry: Mapping[str, type[Component]] = PROBES if "rows" in train else TASKS
+    names = [name for name in (task["name"], *train.get("mix", {}), *train.get("wordings", [])) if name in registry]
     return [*encodings, POSITIONS[model["positions"]], *(registry[name] for name in names)]
 
 

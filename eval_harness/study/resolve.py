@@ -12,7 +12,7 @@ from distgen_hf.model.options import OptionError, UnknownName, require, suggest
 from distgen_hf.tasks.distances import format_distances, parse_distances
 from distgen_hf.tasks.task import TASKS, Task
 
-from .kinds.kind import kind_of
+from .kinds.kind import KINDS, kind_of
 from .kinds.own import MODEL_KEYS
 from .schema import Eval, RunSettings, Train, section
 from .text import resolve_text
@@ -27,7 +27,8 @@ def resolve(given: dict[str, Any]) -> RunSettings:
         settings = RunSettings.model_validate({k: v for k, v in given.items() if v is not None or k not in known})
     except ValidationError as error:
         raise _in_plain_words(error) from None
-    kind = kind_of(settings.model)
+    model = {key: value for key, value in settings.model.items() if value is not None or key not in KINDS}
+    settings, kind = settings.model_copy(update={"model": model}), kind_of(model)
     if settings.on_text and not kind.reads_text:
         raise OptionError("task", "a probe and records are text, which only model.pretrained reads. Name one.")
     settings = kind.with_defaults(settings)
@@ -39,8 +40,8 @@ def resolve(given: dict[str, Any]) -> RunSettings:
 
 def _resolve_task(settings: RunSettings) -> RunSettings:
     """With every section but `model` checked, for a task of symbols."""
-    of_text = {"train.rows": settings.train.rows, "train.data": settings.train.data, "eval.text": settings.eval.text}
-    for key in (key for key, value in of_text.items() if value is not None):
+    of_text = {f"train.{key}": getattr(settings.train, key) for key in ("rows", "wordings", "data")}
+    for key in (key for key, value in (of_text | {"eval.text": settings.eval.text}).items() if value is not None):
         raise OptionError(key, "applies only with task.probe or task.data. Remove it.")
     task = settings.build_task()
     settings = settings.model_copy(update={"task": task.describe()})

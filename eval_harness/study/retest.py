@@ -88,7 +88,7 @@ def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any]) -> list[
     labels = section_of(config) if isinstance(config, DistGenConfig) else _stock_section(config)
     checked = load_study(study, changes, called="the model's settings", labelled=("task.",)).runs
     settings = [run.settings.model_copy(update={"model": labels, "train": _band(run, trained)}) for run in checked]
-    runs = [name_run("", each, list(run.swept)) for each, run in zip(settings, checked, strict=True)]
+    runs = [name_run("", each, run.swept) for each, run in zip(settings, checked, strict=True)]
     for run in runs:
         task = run.settings.build_task()
         with located(flatten(changes, COMMAND_LINE), "the model's settings"):

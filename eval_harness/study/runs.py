@@ -24,12 +24,14 @@ def default_variant(model: Mapping[str, Any]) -> str:
     return kind_of(model).title(model) + ("" if model["positions"] == "sequential" else f"+{model['positions']}")
 
 
-def name_run(variant: str, settings: RunSettings, swept_keys: list[str]) -> Run:
+def name_run(variant: str, settings: RunSettings, written: Mapping[str, Any]) -> Run:
+    """`written` has each swept key, and its value in the sweep, which stands in for a default that records omit."""
     swept, shared = {}, settings.shareable()
-    for key in swept_keys:
+    for key, given in written.items():
         value: Any = shared | {"dataset": shared.get("dataset"), "train": settings.train.model_dump() | shared["train"]}
         for part in key.split("."):
             value = value.get(part, "") if isinstance(value, dict) else ""
+        value = given if value == "" and given is not None else value
         swept[key] = value if isinstance(value, str) else json.dumps(value)
     variant = variant or default_variant(settings.model)
     words = [f"{key.rpartition('.')[2]}={value}" for key, value in swept.items() if value != variant]
@@ -47,5 +49,5 @@ def describe(run: Run) -> dict[str, Any]:
         settings["dataset"] = stored.fingerprint
     settings["model"] |= kind_of(run.settings.model).identity(run.settings.model)
     if run.settings.on_text:
-        settings["task"] |= text_identity(run.settings)
+        settings |= {name: settings[name] | hashed for name, hashed in text_identity(run.settings).items()}
     return {"variant": run.variant, "swept": run.swept, "settings": settings}

@@ -1,8 +1,9 @@
 """The settings of one run: what they may be, and the task that they stand for."""
 
 import contextlib
-from collections.abc import Iterator
-from pathlib import Path
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field
@@ -24,7 +25,7 @@ T = TypeVar("T")
 # The settings that may name a file or a folder. It is relative to the study, and never shared with its path.
 PATH_KEYS = (
     *("dataset", "model.init_from", "model.pretrained"),
-    *("task.data", "task.probe", "task.filler", "train.data", "eval.text"),
+    *("task.data", "task.probe", "task.filler", "train.data", "train.wordings", "eval.text"),
 )
 # Left out of records while it is unset, so that runs which were stored without it match.
 Omissible = Annotated[T | None, Field(exclude_if=lambda written: written is None)]
@@ -40,6 +41,7 @@ class Train(Recipe):
     filler: Omissible[Filler] = None  # in place of task.filler
     context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None  # in place of the task's
     rows: Omissible[str] = None  # of text: how they are laid out
+    wordings: Omissible[list[str]] = None  # probes that generated rows are worded as, in place of the usual four
     data: Omissible[str] = None  # records to train on, in place of a part of task.data
     log_with: str | None = None  # one of Accelerate's trackers
 
@@ -100,8 +102,8 @@ class RunSettings(BaseModel):
             del settings["dataset"]
         for name, _, key in (key.rpartition(".") for key in PATH_KEYS):
             owner = settings[name] if name else settings
-            if Path(path := owner.get(key, "")).is_absolute():
-                owner[key] = model_name(path) if name == "model" else Path(path).name
+            if key in owner:
+                owner[key] = _without_path(owner[key], model_name if name == "model" else os.path.basename)
         return settings
 
     def open_dataset(self) -> "StoredRows | None":
@@ -130,7 +132,14 @@ class RunSettings(BaseModel):
 
 def is_text(task: dict[str, Any]) -> bool:
     """Whether the `task` section stands for a probe or a user's records, and not for rows of symbols."""
-    return "probe" in task or "data" in task
+    own_options = {field.name for field in dataclasses.fields(TASKS.get(str(task.get("name")), Task).Options)}
+    return any(key in task and key not in own_options for key in ("probe", "data"))
+
+
+def _without_path(value: Any, name_of: Callable[[str], str]) -> Any:
+    if isinstance(value, list):
+        return [_without_path(each, name_of) for each in value]
+    return name_of(value) if isinstance(value, str) and os.path.isabs(value) else value
 
 
 @contextlib.contextmanager

@@ -1,10 +1,9 @@
 """A run on text: `task.probe` or `task.data` says what it is tested on, and so what it is trained on."""
 
 import contextlib
-import hashlib
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,10 +22,12 @@ from ..finetuning.plain_text import plain_rows
 from ..finetuning.wordings import WORDINGS
 from ..probes.options import ProbeOptions, parse_options
 from ..probes.plan import DEFAULT_CONTEXT, Curve, plan_curves
+from ..probes.probe import Probe
+from ..probes.wording import find_probes
 from ..progress import RelayedBars
 from ..runtime.ranks import new_accelerator
 from ..storage.atomic import write_file
-from ..storage.records import checksum
+from ..storage.records import checksum, checksum_of_record
 from ..text.tokens import Ids, Tokens
 from .origin import open_origin
 from .schema import RunSettings
@@ -53,15 +54,19 @@ def resolve_text(settings: RunSettings) -> RunSettings:
     settings = settings.model_copy(update={"task": _resolve_task(settings)})
     with _blamed_on("train.data" if settings.train.data else "task.data"):
         settings = settings.model_copy(update={"train": settings.train.model_copy(update=_resolve_rows(settings))})
+    with _blamed_on("train.wordings"):
+        wordings = _wordings(settings)
     with _blamed_on("train.context_length"):
-        text_rows(settings)(range(len(WORDINGS)))
+        text_rows(settings)(range(len(wordings)))
     with _blamed_on("eval.text"):
         plain_text_rows(settings)
     examples = settings.eval.examples if "examples" in settings.eval.model_fields_set else EXAMPLES
     settings = settings.model_copy(update={"eval": settings.eval.model_copy(update={"examples": examples})})
     with _blamed_on("task"), tempfile.TemporaryDirectory() as scratch:
         curve = plan_test(settings, Path(scratch))
-    task = settings.task | {"name": curve.settings["probe"]}
+    task = {**settings.task, "name": curve.settings["probe"]}
+    if settings.task.get("name", task["name"]) != task["name"]:
+        raise OptionError("task.name", f"follows from task.probe or task.data, and is '{task['name']}'. Remove it.")
     tests = settings.eval.model_copy(update={"distances": curve.settings["distances"]})
     return settings.model_copy(update={"task": task, "eval": tests})
 
@@ -71,15 +76,15 @@ def text_rows(settings: RunSettings) -> Callable[[range], Rows]:
     assert kind
     assert length
     if "data" in settings.task:
-        return records.RecordRows(tokens_of(settings), _split(settings)[0], kind, length, settings.seed)
-    return generated.GeneratedRows(tokens_of(settings), kind, length, settings.seed)
+        return records.RecordRows(tokens_of(settings), split_records(settings)[0], kind, length, settings.seed)
+    return generated.GeneratedRows(tokens_of(settings), kind, length, settings.seed, _wordings(settings))
 
 
 def probe_options(settings: RunSettings, folder: Path) -> dict[str, Any]:
     """For `probe`. Records that are held out from the training are written into the folder."""
     options = _own_options(settings.task) | settings.eval.model_dump(include={"distances", "examples", "seed"})
-    if "data" in options and not settings.train.data:
-        tested = _split(settings)[1]
+    if "data" in options:
+        tested = split_records(settings)[1]
         write_file(folder / HELD_OUT, held_out.as_lines(tested))
         options = {key: value for key, value in options.items() if not key.endswith(("_column", "split", "subset"))}
         options |= {"data": str(folder / HELD_OUT), "question_first": all(each.question_first for each in tested)}
@@ -101,22 +106,37 @@ def tokens_of(settings: RunSettings) -> Tokens:
     return Tokens(open_origin(settings.model).tokenizer, chat=settings.task["chat"], name=_label(settings))
 
 
-def wording_label(probe: str, *, trained: bool = True) -> str:
-    """What of a test was seen in training."""
-    if not trained:
+def wording_label(settings: RunSettings) -> str:
+    """What of the test was seen in training. A wording counts as seen if its source or its cue was."""
+    if not settings.train.steps:
         return "not tuned"
-    if probe == "data":
+    if "data" in settings.task:
         return "held-out contexts"
-    is_trained = probe in {getattr(wording, "name", None) for wording in WORDINGS}
-    return f"{'trained' if is_trained else 'unseen'} wording, held-out words"
+    (tested,) = find_probes(parse_options(_own_options(settings.task)).probe)
+    seen = {template.strip() for wording in _wordings(settings) for template in (wording.source, wording.cue)}
+    return f"{'trained' if seen & {tested.source.strip(), tested.cue.strip()} else 'unseen'} wording, held-out words"
 
 
-def text_identity(settings: RunSettings) -> dict[str, str]:
-    """The content of the files that the run reads."""
-    paths = [_value(settings, key) for key in ("task.probe", "task.filler", "eval.text")]
-    contents = [checksum(Path(path)) for path in paths if path and Path(path).is_file()]
-    contents += [data.identity()["content_sha256"] for data in _data(settings)]
-    return {"files_sha256": hashlib.sha256(repr(contents).encode()).hexdigest()[:16]} if contents else {}
+def text_identity(settings: RunSettings) -> dict[str, dict[str, str]]:
+    """For each section that names files, a hash of their content."""
+    paths = {"task": [settings.task.get("probe"), settings.task.get("filler")], "eval": [settings.eval.text]}
+    paths["train"] = [*(settings.train.wordings or [])]
+    contents = {
+        name: [checksum(Path(path)) for path in own if path and Path(path).is_file()] for name, own in paths.items()
+    }
+    for name, data in zip(("task", "train"), _data(settings), strict=False):
+        contents[name].append(data.identity()["content_sha256"])
+    return {name: {"files_sha256": checksum_of_record({"files": own})[:16]} for name, own in contents.items() if own}
+
+
+def _wordings(settings: RunSettings) -> Sequence[type[Probe]]:
+    """Of generated rows."""
+    if settings.train.wordings is None:
+        return WORDINGS
+    found = find_probes(parse_options({"probe": settings.train.wordings}).probe)
+    if not found or any(kind.query_ids is not Probe.query_ids or kind.earlier_values for kind in found):
+        raise UsageError("must name probes that ask for one fact by its key, such as key_value, code or a YAML file.")
+    return found
 
 
 def _resolve_task(settings: RunSettings) -> dict[str, Any]:
@@ -139,7 +159,8 @@ def _resolve_rows(settings: RunSettings) -> dict[str, Any]:
     train, tokens, length = settings.train, tokens_of(settings), settings.task["context_length"]
     kinds: tuple[str, ...]
     if "data" in settings.task:
-        kinds, trained = records.KINDS, _split(settings)[0]
+        require(train.wordings is None, "train.wordings", train.wordings, "left out with task.data")
+        kinds, trained = records.KINDS, split_records(settings)[0]
         length = train.context_length or length
         typical = statistics.median(len(tokens.user_text(record.context)) for record in trained[:64])
         can_pack = typical <= length // 3 and not trained[0].question_first
@@ -154,7 +175,7 @@ def _resolve_rows(settings: RunSettings) -> dict[str, Any]:
     return {"rows": kind, "context_length": length}
 
 
-def _split(settings: RunSettings) -> tuple[list[Record], list[Record]]:
+def split_records(settings: RunSettings) -> tuple[list[Record], list[Record]]:
     """The records to train on and those to test on."""
     tested, *others = _data(settings)
     found = [

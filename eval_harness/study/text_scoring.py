@@ -39,7 +39,7 @@ def score_on_text(model: StockModel, run: Run, folder: RunFolder, ranks: Ranks, 
         raise UsageError(f"its probe is incomplete: {summary['error']}")
     ranks.by_leader(lambda: _keep_items(probed, run, folder))
     scores = probed.results.assign(in_band=False)[["distance", "in_band", *TOTALS]].to_dict("records")
-    facts = {"wording": wording_label(summary["probe"], trained=run.settings.train.steps > 0), "plain_loss": loss}
+    facts = {"wording": wording_label(run.settings), "plain_loss": loss}
     return {"scores": scores} | facts | {key: float(summary[key]) for key in _OF_THE_SUMMARY}
 
 

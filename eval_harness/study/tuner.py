@@ -21,10 +21,10 @@ from ..storage.atomic import staged_folder, write_file
 from ..storage.folder import OutputFolder
 from ..storage.yaml_text import dump_yaml
 from .execute import new_model, progress_of, tracking, train
+from .expand import Study
 from .kinds.kind import kind_of
 from .origin import open_origin
 from .saved import is_stock, read_stock_record, write_stock_record
-from .schema import RunSettings
 from .text import plain_text_rows, probe_options
 from .text_scoring import merged
 
@@ -32,15 +32,14 @@ OWN_NAMES = ADAPTER, MERGED, BEFORE, AFTER, CHECKPOINT = "adapter", "model", "be
 
 
 class Tuner:
-    def __init__(self, tests: Sequence[RunSettings], folder: OutputFolder, ranks: Ranks, bars: Bars) -> None:
-        """The `tests` differ only in their probe. The leader holds the folder's lock."""
-        self._settings, self._folder, self._ranks, self._bars = tests[0], folder, ranks, bars
+    def __init__(self, study: Study, folder: OutputFolder, ranks: Ranks, bars: Bars) -> None:
+        """The study's runs differ only in their probe. The leader holds the folder's lock."""
+        self._settings, self._folder, self._ranks, self._bars = study.runs[0].settings, folder, ranks, bars
         self._origin = open_origin(self._settings.model)
         self._options = ranks.by_leader(lambda: probe_options(self._settings, folder.path))
-        if len(tests) > 1:
-            self._options["probe"] = [each.task["probe"] for each in tests]
-        if len({each.eval.distances for each in tests}) > 1:  # each probe has a grid of its own
-            del self._options["distances"]
+        if len(study.runs) > 1:  # the distances as they were written, since `largest` and the default fit each probe
+            self._options["probe"] = [run.settings.task["probe"] for run in study.runs]
+            self._options["distances"] = study.document["eval"].get("distances")
 
     def probe_before(self) -> Results:
         model = self._settings.model

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from language import tokenizer
@@ -107,3 +108,18 @@ def test_whole_contexts_are_held_out_and_read_back(tmp_path):
     assert [(r.context, r.question, r.answers, r.source) for r in again] == [
         (r.context, r.question, r.answers, r.source) for r in tested
     ]
+
+
+@pytest.mark.parametrize(
+    ("context", "is_kept"),
+    [
+        ("Snow fell.", False),
+        ("It thawed. The oldest bridge of the town was built in 1742. It leans.", False),
+        ("It thawed. The newest bridge of the town was built in 1742. Snow fell.", True),
+    ],
+)
+def test_a_context_that_overlaps_a_tested_one_is_not_trained_on(context, is_kept):
+    text = "Snow fell. The oldest bridge of the town was built in 1742. Nobody came."
+    tested = replace(RECORDS[0], context=text, source=(text.index("1742"), text.index("1742") + 4))
+    other = replace(RECORDS[1], context=context)
+    assert held_out.unrelated_to([tested], [other]) == [other] * is_kept

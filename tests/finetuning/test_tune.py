@@ -124,3 +124,12 @@ def test_other_settings_and_an_adapter_as_the_model_are_refused(tuned, llm, tmp_
         tune(llm, SMALL | {"train.steps": 7}, context_length=300, out=tuned.folder, progress=False)
     with pytest.raises(UsageError, match="is an adapter"):
         tune(tuned.folder / "adapter", out=tmp_path, progress=False)
+
+
+def test_it_tests_the_distances_that_were_written_and_adapts_a_mamba(tmp_path):
+    mamba = save_language_model(tmp_path / "mamba", "recurrent")
+    overrides = {"train.steps": 1, "eval.examples": 1, "eval.distances": "largest", "task.chat": False, "task.shots": 0}
+    tuned = tune(mamba, overrides | {"train.batch_size": 1}, context_length=100, out=tmp_path / "out", progress=False)
+    tested = [curve["distances"] for curve in tuned.after.manifest["curves"]]
+    assert tested == [run["eval"]["distances"] for run in tuned.manifest["runs"]]
+    assert len(set(tested)) == 2

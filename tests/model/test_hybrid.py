@@ -82,7 +82,8 @@ def test_no_tensor_holds_all_pairs_of_a_long_row(encoding, monkeypatch):
 def test_a_window_costs_linear_work_forward_and_backward():
     def work(length):
         with Sizes() as sizes:
-            logits_and_gradients(perturbed_model("alibi", window=4), random_ids(1, length))
+            model, kept = perturbed_model("path", window=4), torch.arange(0, length, 10)
+            model(random_ids(1, length), logits_to_keep=kept, use_cache=False).logits.sum().backward()
         return sum(sizes.seen)
 
     assert work(2400) < 4.1 * work(600)

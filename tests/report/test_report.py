@@ -96,3 +96,11 @@ def test_a_damaged_table_is_refused_with_its_place(tmp_path):
     load_results(folder).results.assign(exact_match="95%").to_csv(folder / "results.csv", index=False)
     with pytest.raises(UsageError, match="row 2: exact_match is '95%'"):
         write_report(folder)
+
+
+def test_the_two_keyed_tasks_have_names_that_tell_them_apart(tmp_path):
+    study = TINY | {"task": {"name": "keyed_copy", "context_length": 64, "copy_length": 2}}
+    run_study(study, {"sweep.task.unique_keys": [False, True]}, out=tmp_path, jobs=1, progress=False)
+    page = (tmp_path / "report.html").read_text()
+    assert "keyed_copy (repeated keys)" in page
+    assert "keyed_copy (unique keys)" in page

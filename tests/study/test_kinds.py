@@ -8,7 +8,7 @@ import pytest
 import safetensors
 import torch
 from language import save_language_model
-from support import LEARNS, TINY, torchrun, write_study
+from support import LEARNS, ROOT, TINY, torchrun, write_study
 from transformers import AutoModelForCausalLM
 
 from distgen_hf import get_task
@@ -18,6 +18,9 @@ from eval_harness.runtime.ranks import new_accelerator
 from eval_harness.study.execute import new_model, new_training
 from eval_harness.study.expand import load_study
 from eval_harness.study.kinds.kind import KINDS
+from eval_harness.study.reuse import training_of
+from eval_harness.study.runs import describe
+from eval_harness.study.text import tokens_of, wording_label
 
 LLAMA = {"architecture": "llama", "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 LLAMA |= {"intermediate_size": 64, "initializer_range": 0.08}
@@ -219,3 +222,34 @@ def test_training_rows_may_be_shorter_than_the_tests():
     (run,) = load_study(TINY, {"task.context_length": 200, "train.context_length": 24}).runs
     training = new_training(new_model(run.settings), run.settings, new_accelerator())
     assert (training.rows(range(2)).input_ids.shape[1], run.settings.build_task().row_length(3)) == (24, 200)
+
+
+@pytest.mark.parametrize(
+    ("probe", "wordings", "label"),
+    [
+        ("latest_value", None, "trained"),
+        ("key_value", ["code"], "unseen"),
+        (str(ROOT / "examples" / "pins.yaml"), [str(ROOT / "examples" / "pins.yaml")], "trained"),
+    ],
+)
+def test_a_wording_is_labelled_by_what_the_rows_hold(probe, wordings, label, llm):
+    (run,) = load_study(
+        CASES["lora"](llm), {"task.probe": probe, "task.context_length": 400, "train.wordings": wordings}
+    ).runs
+    assert wording_label(run.settings) == f"{label} wording, held-out words"
+    rows = new_training(new_model(run.settings), run.settings, new_accelerator()).rows(range(4))
+    assert ("Code " in tokens_of(run.settings).text(rows.input_ids.ravel().tolist())) == (wordings is None)
+    assert str(ROOT) not in json.dumps(describe(run))
+
+
+def test_a_table_of_positions_that_differs_is_another_training():
+    study = {"task": {"name": "even_pairs"}, "model": {"architecture": "gpt2", "n_embd": 8, "n_layer": 1, "n_head": 1}}
+    short, long = load_study(study, {"train.lengths": "1-3", "sweep.eval.lengths": [6, 20]}).runs
+    assert training_of(describe(short)["settings"]) != training_of(describe(long)["settings"])
+
+
+def test_swept_defaults_keep_their_labels_and_null_unsets_a_kind():
+    runs = load_study({"task": {"name": "keyed_copy"}, "sweep": {"task.decoys": [3, 7], "model.window": [0]}}).runs
+    assert [run.name for run in runs] == ["rope_decoys=3_window=0_seed0", "rope_decoys=7_window=0_seed0"]
+    (run,) = load_study(TINY | {"model": LLAMA | {"encoding": "rope"}}, ["model.encoding=null"]).runs
+    assert run.variant == "llama"

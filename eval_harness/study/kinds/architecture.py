@@ -21,6 +21,7 @@ from .own import token_settings
 from .stock import POSITION_KEYS, StockKind, longest_row, require_causal_rows, require_reading
 
 _OUR_KEYS = ("architecture", "attention", *POSITION_KEYS)
+_LENGTH = "max_position_embeddings"
 _FROM_THE_TASK = ("vocab_size", "bos_token_id", "eos_token_id", "pad_token_id")
 
 
@@ -39,13 +40,14 @@ class Architecture(StockKind):
         for key in (key for key in settings.model if key not in known):
             raise UnknownName(f"model.{key}", f"a {name} has no such setting. {suggest(key, known)}")
         section = settings.model | {"architecture": name} | self.resolve_positions(settings, None)
-        _try_out(settings.model_copy(update={"model": section}))
+        config = _try_out(settings.model_copy(update={"model": section}))
+        if _length_key(name) and (_has_a_table(config) or section["positions"] != "sequential"):
+            section[_LENGTH] = config.max_position_embeddings  # which then decides the weights
         return section
 
     def build(self, settings: RunSettings) -> StockModel:
         config = _config(settings)
-        has_a_table = not getattr(config, "rope_parameters", None)
-        limit = limit_and_window(config)[0] if has_a_table else None
+        limit = limit_and_window(config)[0] if _has_a_table(config) else None
         return self.wrapped(_from_config(config), settings, vocab_size=config.vocab_size, row_limit=limit)
 
     def save(self, model: Any, settings: RunSettings, folder: Path) -> None:
@@ -59,12 +61,21 @@ def _config_keys(name: str) -> list[str]:
     return [*(field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")), *kind.attribute_map]
 
 
+def _length_key(name: str) -> str | None:
+    """What its config calls the number of positions."""
+    key = CONFIG_MAPPING[name].attribute_map.get(_LENGTH, _LENGTH)
+    return key if key in _config_keys(name) else None
+
+
+def _has_a_table(config: Any) -> bool:
+    return not getattr(config, "rope_parameters", None)
+
+
 def _config(settings: RunSettings) -> Any:
-    name, keys = settings.model["architecture"], _config_keys(settings.model["architecture"])
+    name = settings.model["architecture"]
     given = {key: value for key, value in settings.model.items() if key not in _OUR_KEYS}
     highest = settings.model["position_options"].get("max_position") or longest_row(settings)
-    length_key = CONFIG_MAPPING[name].attribute_map.get("max_position_embeddings", "max_position_embeddings")
-    length = {length_key: highest} if length_key in keys else {}
+    length = {key: given.pop(_LENGTH, highest)} if (key := _length_key(name)) else {}
     tokens = dict.fromkeys(_FROM_THE_TASK) | token_settings(settings.build_task())
     return CONFIG_MAPPING[name](**length | given | tokens)
 
@@ -74,8 +85,8 @@ def _from_config(config: Any) -> Any:
         return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
 
-def _try_out(settings: RunSettings) -> None:
-    """Many configs check little, so a wrong size shows only in a forward pass."""
+def _try_out(settings: RunSettings) -> Any:
+    """Many configs check little, so a wrong size shows only in a forward pass. Returns the config."""
     name = settings.model["architecture"]
     try:
         config = _config(settings)
@@ -96,3 +107,4 @@ def _try_out(settings: RunSettings) -> None:
         reason = " ".join(str(error).split())[:300]
         raise OptionError("model.architecture", f"a {name} cannot be made with these settings: {reason}") from None
     require_reading(model, settings.model["positions"])
+    return config

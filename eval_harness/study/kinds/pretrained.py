@@ -80,6 +80,8 @@ class Pretrained(StockKind):
             lora = LoraConfig(r=rank, lora_alpha=2 * rank, task_type="CAUSAL_LM", revision=settings.model["revision"])
             lora.target_modules = "all-linear"
             lora.fan_in_fan_out = any(type(module).__name__ == "Conv1D" for module in model.modules())
+            if any(name.endswith(".conv1d") for name, _ in model.named_modules()):
+                lora.exclude_modules = ["conv1d", "out_proj"]  # Mamba's kernels read these weights past any adapter
             model = get_peft_model(model, lora)
         token_ids = None if settings.on_text else _token_ids(settings)
         words, limit = len(token_ids or model.get_input_embeddings().weight), limit_and_window(checkpoint.config)[0]
