@@ -13,7 +13,7 @@ from huggingface_hub import ModelCard
 from language import save_language_model
 from loopback_hub import TOKEN, Repo
 from safetensors.torch import load_file
-from support import COMBINATIONS, TINY, perturbed_model, random_ids
+from support import COMBINATIONS, HYBRIDS, TINY, perturbed_model, random_ids
 
 from distgen_hf import build_tokenizer, get_task
 from eval_harness import UsageError, evaluate_model, export_dataset, push, run_study, tune
@@ -33,6 +33,7 @@ def test_a_stranger_loads_every_encoding_and_runs_the_card(hub, trained_model, t
     models = {
         f"lab/{encoding}-{positions}": perturbed_model(encoding, positions) for encoding, positions in COMBINATIONS
     }
+    models |= {f"lab/{name.replace('/', '-')}": perturbed_model(name, **more) for name, more in HYBRIDS.items()}
     for number, (repo, model) in enumerate(models.items()):
         if number % 2:
             model.push_to_hub(repo)
@@ -236,8 +237,8 @@ def test_an_adapter_and_a_merged_model_are_published_with_their_card(hub, tmp_pa
     assert push(out / "adapter", "lab/tuned").kind == "adapter"
     published = hub.repos["model", "lab/tuned"].files
     assert not any(str(tmp_path).encode() in content for content in (*published.values(), *files.values()))
-    snippet = re.search(r"```python\n(.*?)```", published["README.md"].decode(), re.DOTALL)[1]
-    assert hub.stranger(f"{snippet}print(type(model).__name__)").strip() == "PeftModelForCausalLM"
+    code = snippet(published["README.md"]) + "print(type(model).__name__)"
+    assert hub.stranger(code).strip() == "PeftModelForCausalLM"
 
     weights = out / "adapter" / "adapter_model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-8] + bytes(8))
