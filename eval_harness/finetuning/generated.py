@@ -1,12 +1,16 @@
 """Generated rows of recall: facts with keys, and queries whose answers alone are learned.
 
-decoys:  opening  fact fact fact ..  query answer  query answer ..      the queries come in any order
-near:    opening  fact query answer  fact query answer ..               the latest fact is always the right one
+decoys:  opening  fact fact fact  query answer  fact  query answer ..    any earlier fact may be asked for
+near:    opening  fact  query answer  fact  query answer ..              the latest fact is always the right one
+
+With decoys, facts go on among the queries, and one may be asked for twice. If all facts came first and were asked for
+once, the nearest lines would never hold the answer, and a model would learn to overlook them.
 """
 
-import itertools
 import random
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 from distgen_hf.tasks.task import Rows
 
@@ -14,12 +18,19 @@ from ..errors import UsageError
 from ..probes.fillers import make_filler
 from ..probes.payloads import Payloads
 from ..probes.probe import Payload, Probe, seeded, spaced
-from ..text.tokens import Tokens
+from ..text.tokens import Ids, Tokens
 from .rows import Row, batch
 from .wordings import TRAINING_WORDS, WORDINGS
 
 KINDS = ("decoys", "near")
 FEWEST_FACTS, MOST_FACTS = 2, 16  # in a row, which holds as many as fit
+FILLER_SHARE = 0.15  # of a row, at least
+SHORTEST_GAP = 20  # tokens, on average
+
+
+class Line(NamedTuple):
+    fact: Payload
+    is_query: bool
 
 
 class GeneratedRows:
@@ -39,32 +50,49 @@ class GeneratedRows:
         turn = index % len(self._probes)
         probe, payloads = self._probes[turn], self._payloads[turn]
         facts = payloads.others([], min(MOST_FACTS, payloads.capacity), f"training row {index}")
+        rng = seeded(self._seed, "row", index)
         for count in range(len(facts), FEWEST_FACTS - 1, -1):
-            shortest = len(self._write(probe, facts[:count], 0, random.Random(0)).ids)
-            if shortest <= self._length:
-                return self._write(probe, facts[:count], self._length - shortest, seeded(self._seed, "row", index))
+            lines = self._lines(facts[:count], rng)
+            shortest = len(_write(probe, lines, [[]] * len(lines)).ids)
+            if shortest <= self._length * (1 if count == FEWEST_FACTS else 1 - FILLER_SHARE):
+                return _write(probe, lines, self._filler(probe, lines, self._length - shortest, rng))
         raise UsageError(f"rows of {self._length} tokens do not hold {FEWEST_FACTS} facts. Use at least {shortest}.")
 
-    def _write(self, probe: Probe, facts: list[Payload], filler_length: int, rng: random.Random) -> Row:
-        """Filler precedes each fact, and with decoys the queries too. In a chat, the last answer is the reply."""
-        near, row, filler = self._kind == "near", Row(), make_filler("prose", probe)
-        cuts = sorted(rng.randint(0, filler_length) for _ in range(len(facts) - near))
-        gaps = [stop - start for start, stop in itertools.pairwise([0, *cuts, filler_length])]
-        asked = facts if near else rng.sample(facts, len(facts))
+    def _lines(self, facts: list[Payload], rng: random.Random) -> list[Line]:
+        """As many queries as facts. The last line is a query."""
+        if self._kind == "near":
+            return [Line(fact, is_query) for fact in facts for is_query in (False, True)]
+        first = (len(facts) + 1) // 2
+        later = [False] * (len(facts) - first) + [True] * (len(facts) - 1)
+        lines, stated = list[Line](), 0
+        for is_query in [*[False] * first, *rng.sample(later, len(later)), True]:
+            stated += not is_query
+            lines.append(Line(rng.choice(facts[:stated]) if is_query else facts[stated - 1], is_query))
+        return lines
 
-        def ask(fact: Payload) -> None:
-            is_last = fact is asked[-1]
-            row.read(probe.query_ids(fact, iter(())) if is_last else probe.fill(spaced(probe.cue), fact.key))
+    def _filler(self, probe: Probe, lines: list[Line], total: int, rng: random.Random) -> list[Ids]:
+        """What precedes each line. It lies in few enough gaps to make whole sentences."""
+        places = [place for place, line in enumerate(lines) if not (line.is_query and self._kind == "near")]
+        chosen = rng.sample(places, min(total // SHORTEST_GAP + 1, len(places)))
+        cuts = sorted(rng.randint(0, total) for _ in chosen[1:])
+        gaps = {place: stop - start for place, (start, stop) in zip(chosen, pairwise([0, *cuts, total]), strict=True)}
+        filler = make_filler("prose", probe)
+        return [filler.take(rng, gaps.get(place, 0)) for place in range(len(lines))]
+
+
+def _write(probe: Probe, lines: list[Line], fillers: list[Ids]) -> Row:
+    """In a chat, the last answer is the reply."""
+    row = Row()
+    row.read(probe.tokens.opening(probe.intro))
+    for number, ((fact, is_query), filler) in enumerate(zip(lines, fillers, strict=True), 1):
+        row.read(filler)
+        if not is_query:
+            row.read(probe.source_ids(fact))
+        elif number < len(lines):
+            row.read(probe.fill(spaced(probe.cue), fact.key))
             row.learn(probe.answer_ids(fact))
-            row.read([] if is_last else probe.tokens.piece(probe.closing))
-
-        row.read(probe.tokens.opening(probe.intro))
-        for fact, gap in zip(facts, gaps, strict=False):
-            row.read(filler.take(rng, gap) + probe.source_ids(fact))
-            if near:
-                ask(fact)
-        if not near:
-            row.read(filler.take(rng, gaps[-1]))
-            for fact in asked:
-                ask(fact)
-        return row
+            row.read(probe.tokens.piece(probe.closing))
+        else:
+            row.read(probe.query_ids(fact, iter(())))
+            row.learn(probe.answer_ids(fact))
+    return row

@@ -33,7 +33,7 @@ from .origin import open_origin
 from .schema import RunSettings
 
 HELD_OUT = "held_out.jsonl"
-EXAMPLES, SHORT_ROW = 32, 128  # by default. A generated row has a chat template's tokens besides
+EXAMPLES, SHORT_ROW = 32, 256  # by default. A generated row has a chat template's tokens besides
 _SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin")
 TASK_KEYS = ("name", "chat", *(key for key in ProbeOptions.model_fields if key not in _SET_ELSEWHERE))
 _ONLY_OF_TASKS = (

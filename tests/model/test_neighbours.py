@@ -19,7 +19,7 @@ from distgen_hf.model import forgetting
     [
         ("rope_theta", 5e5, "encoding_options"),
         ("rope_scaling", {"rope_type": "linear", "factor": 2.0}, "positions"),
-        ("sliding_window", 8, "hard_alibi"),
+        ("sliding_window", 8, "Use window="),
         ("num_key_value_heads", 1, "num_attention_heads"),
     ],
 )

@@ -102,7 +102,7 @@ def test_nan_is_an_error_and_not_a_score():
         ({"encoding": "t5", "encoding_options": {}}, "do not match"),
         ({"hidden_size": 64}, "do not match"),
         ({"encoding": "somebodys"}, "`plugins`"),
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ("model.safetensors", "damaged"),
         ("config.json", "no sound config.json"),
     ],
