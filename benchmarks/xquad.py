@@ -14,13 +14,14 @@ from eval_harness.report.comparison import with_interval
 
 NEAR, FAR = 32, 384
 HELD_OUT_PART = 4  # one article in so many
+RECIPE = {"steps": 60, "batch_size": 1, "learning_rate": 3e-4}
 
 
 def study(folder: Path) -> dict:
     return {
         "task": {"data": str(folder / "test.json"), "context_length": 512, "shots": 0},
         "model": {"pretrained": "HuggingFaceTB/SmolLM2-135M", "lora": 8},
-        "train": {"data": str(folder / "train.json"), "steps": 60, "batch_size": 1, "precision": "bf16"},
+        "train": {"data": str(folder / "train.json"), "precision": "bf16"} | RECIPE,
         "eval": {"distances": [NEAR, FAR], "examples": 150},
         "variants": {
             "as-is": {"train.rows": "as_is", "train.steps": 150},

@@ -31,12 +31,14 @@ class AxisReport:
 
     def sentence(self, series: Series) -> str:
         first = series.runs.iloc[0]
-        return describe_retest(first) if series.retested and first["status"] == "done" else describe_seeds(series.runs)
+        if series.retested and first["status"] == "done":
+            return describe_retest(first)
+        return describe_seeds(series.runs, series.trained_length)
 
     def standing(self, series: Series, run: Mapping[str, Any]) -> dict[str, str]:
         """The summary table's cells of one run that say what it was trained on, and whether it learned that."""
         learned = "unknown" if pd.isna(run["learned_band"]) else "yes" if run["learned_band"] else "no"
-        learned = "n/a" if series.retested else learned
+        learned = "n/a" if series.retested else "unknown" if series.trained_length and learned == "no" else learned
         return {
             "band": series.band,
             "seed": str(run["seed"]),

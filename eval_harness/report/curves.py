@@ -63,7 +63,8 @@ def score_lines(series: Series, column: str) -> list[Line]:
     """Each seed that did not learn its band, and the mean of the others."""
     scores = series.scores.set_index(series.axis.name)
     unlearned = scores["run"].isin(series.unlearned)
-    dotted = Stroke(f"below {LEARNED} in its band" if series.retested else "did not learn its band", _DOTTED)
+    on_other_rows = series.retested or series.trained_length
+    dotted = Stroke(f"below {LEARNED} in its band" if on_other_rows else "did not learn its band", _DOTTED)
     lines = [Line(series.label, run[column], stroke=dotted) for _, run in scores[unlearned].groupby("run")]
     if len(counted := scores[~unlearned]):
         points = counted.groupby(level=0)

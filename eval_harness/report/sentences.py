@@ -23,10 +23,10 @@ def band_score(score: float) -> str:
     return f"{score if reaches(score, LEARNED) else min(score, LEARNED - 0.01):.2f}"
 
 
-def describe_seeds(runs: pd.DataFrame) -> str:
-    """`runs` are the summary's rows for the seeds of one variant."""
+def describe_seeds(runs: pd.DataFrame, trained_length: int | None = None) -> str:
+    """`runs` are the summary's rows for the seeds of one variant. `trained_length` is given if tests have another."""
     done = runs[runs["status"] == "done"]
-    clauses = [_describe_done(done)] if len(done) else []
+    clauses = [_describe_done(done, trained_length)] if len(done) else []
     if "score" in done and done["score"].notna().any():
         score, blind = done["score"].mean(), done["blind_score"].mean()
         whose = "its token accuracy" if len(done) == 1 else "the mean token accuracy of all seeds"
@@ -49,13 +49,16 @@ def _describe_first_token(done: pd.DataFrame) -> str:
     return f"an answer's first token scores {', '.join(map(band_score, done['first_token_in_band']))} in the band"
 
 
-def _describe_done(done: pd.DataFrame) -> str:
+def _describe_done(done: pd.DataFrame, trained_length: int | None) -> str:
     if done["learned_band"].isna().all():
         return "was not tested in its band, so whether it learned the band is unknown"
     learned = done[done["learned_band"].eq(True).fillna(False)]
     if learned.empty:
         scores = ", ".join(map(band_score, done["in_band"].dropna()))
         measure = done["measure"].iloc[0].replace("_", " ") if "measure" in done else "exact match"
+        if trained_length:
+            shown = f"Its learning curve shows whether it learned it in rows of {trained_length:,} tokens"
+            return f"fails in its band in this context ({measure} {scores} there). {shown}"
         return f"did not learn its band ({measure} {scores} there), so its curve says nothing about generalization"
     low, high = int(learned["reach_low"].max()), int(learned["reach_high"].min())
     holds = f"holds from {low} to {high}" if low < high else f"holds at {low} only"

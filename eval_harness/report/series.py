@@ -67,6 +67,12 @@ class Series:
         return self.settings.get("eval", {}).get("tuned_on")
 
     @property
+    def trained_length(self) -> int | None:
+        """Of its training rows, if that is not the tests'. A low score in its band may then be the length's doing."""
+        length = self.settings.get("train", {}).get("context_length")
+        return None if length == self.context_length else length
+
+    @property
     def exploratory(self) -> bool:
         return len(self.finished) < SEEDS
 

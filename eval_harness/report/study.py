@@ -41,8 +41,8 @@ def _histories(series: Sequence[Series]) -> list[str]:
         notes += [f"{each.label} was also trained on {task}, at distances {band}." for task, band in each.mix.items()]
         if filler := each.settings.get("train", {}).get("filler"):
             notes.append(f"{each.name} was trained with the {filler} filler, whichever it is tested with.")
-        if (length := each.settings.get("train", {}).get("context_length")) and each.settings["train"]["steps"]:
-            notes.append(f"{each.name} was trained in rows of at most {length:,} tokens.")
+        if each.trained_length and each.settings["train"]["steps"]:
+            notes.append(f"{each.name} was trained in rows of at most {each.trained_length:,} tokens.")
         if "init_from" in each.settings.get("model", {}):
             unseen = f"{each.axis.name}s outside this band"
             notes.append(f"{each.label} continues a saved model, which may have seen {unseen}.")

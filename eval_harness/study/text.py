@@ -33,7 +33,7 @@ from .origin import open_origin
 from .schema import RunSettings
 
 HELD_OUT = "held_out.jsonl"
-EXAMPLES, SHORT_ROW = 32, 256  # by default. A generated row has a chat template's tokens besides
+EXAMPLES, ROW_LENGTH = 32, 512  # by default. A generated row has a chat template's tokens besides
 _SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin")
 TASK_KEYS = ("name", "chat", *(key for key in ProbeOptions.model_fields if key not in _SET_ELSEWHERE))
 _ONLY_OF_TASKS = (
@@ -169,7 +169,7 @@ def _resolve_rows(settings: RunSettings) -> dict[str, Any]:
         raise OptionError("train.data", "needs task.data, the records to test on.")
     else:
         kinds, default = generated.KINDS, "decoys"
-        length = train.context_length or min(SHORT_ROW + len(tokens.opening("") + tokens.piece(tokens.turn)), length)
+        length = train.context_length or min(ROW_LENGTH + len(tokens.opening("") + tokens.piece(tokens.turn)), length)
     if (kind := train.rows or default) not in kinds:
         raise UnknownName("train.rows", f"unknown value {kind!r}. {suggest(kind, kinds)}")
     return {"rows": kind, "context_length": length}

@@ -15,6 +15,7 @@ GRIDS = {
     "cure": "Leaderboard",
     "cure-controls": "Leaderboard",
     "cure-rope": "Leaderboard",
+    "cure-keyed": "Leaderboard",
 }
 
 
@@ -23,6 +24,18 @@ def test_the_stored_tables_are_of_the_shipped_study(study):
     stored = load_results(ROOT / "docs" / "measured" / study)
     assert stored.manifest["runs"] == {run.name: describe(run) for run in load_study(study).runs}
     assert GRIDS[study] in [grid.title for grid in content_of([stored]).grids]
+
+
+@pytest.mark.parametrize("study", ["cure-repeats", "cure-streams"])
+def test_the_stored_tables_of_one_seed_are_of_the_shipped_study(study):
+    stored = load_results(ROOT / "docs" / "measured" / study)
+    assert stored.manifest["runs"] == {run.name: describe(run) for run in load_study(study).runs}
+
+
+def test_a_model_that_fails_only_in_longer_rows_is_not_said_to_have_learned_nothing():
+    stored = load_results(ROOT / "docs" / "measured" / "cure-keyed")
+    assert stored.training.query("run == 'llama_seed20'")["exact_match"].iloc[-1] > 0.9
+    assert dict(content_of([stored]).verdicts)["llama"].startswith("fails in its band in this context")
 
 
 PAPER = {

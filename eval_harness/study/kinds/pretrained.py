@@ -21,8 +21,8 @@ from ..schema import RunSettings, section
 from .kind import register_kind
 from .stock import POSITION_KEYS, StockKind, longest_row, refusal_of_positions, require_causal_rows, require_reading
 
-RECIPE = {"steps": 60, "batch_size": 2, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
-LORA_RATE, WHOLE_RATE = 3e-4, 2e-5
+RECIPE = {"steps": 50, "batch_size": 2, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
+LORA_RATE, WHOLE_RATE = 4e-4, 2e-5
 
 
 @register_kind("pretrained")
