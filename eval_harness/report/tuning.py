@@ -28,7 +28,7 @@ def judge_tuning(manifest: Mapping[str, Any], table: pd.DataFrame) -> tuple[str,
         return "no better", "is no better than the model, as far as these examples can show"
     if unchanged := [probe for probe in rows["probe"] if probe not in better]:
         return "helps", f"helps on {', '.join(better)}, but not detectably on {', '.join(unchanged)}"
-    return "helps", f"helps on {', '.join(better)}, and no harm was found"
+    return "helps", f"helps on {', '.join(better)}, and no curve is worse as a whole"
 
 
 def findings(manifest: Mapping[str, Any], table: pd.DataFrame) -> list[tuple[str, str]]:

@@ -68,7 +68,7 @@ print(all(weight.any() for name, weight in model.named_parameters() if "lora_B" 
 @pytest.mark.parametrize(
     ("intervals", "loss", "verdict", "words"),
     [
-        ([(0.1, 0.3), (0.1, 0.3)], 2.01, "helps", "no harm was found"),
+        ([(0.1, 0.3), (0.1, 0.3)], 2.01, "helps", "no curve is worse as a whole"),
         ([(0.1, 0.3), (-0.1, 0.3)], 2.0, "helps", "but not detectably on code"),
         ([(-0.1, 0.1), (-0.1, 0.3)], 1.9, "no better", "is no better"),
         ([(0.1, 0.3), (-0.3, -0.1)], 2.0, "harms", "detectably worse on code"),
