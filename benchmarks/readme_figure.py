@@ -23,7 +23,7 @@ def main() -> None:
     encodings = {name: name for name in ("rope", "alibi", "forgetting")}
     panels = [
         panel(
-            "SmolLM2-135M recalls a fact among others", "repair", "key_value", {"base": "as it is", "decoys": "tuned"}
+            "SmolLM2-135M, on an unseen wording", "repair", "code", {"base": "as it is", "decoys": "tuned"}
         ),
         panel("Small models, trained at distances 15 to 25", "encodings", "full_copy", encodings),
     ]
