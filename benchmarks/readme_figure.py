@@ -22,9 +22,7 @@ def panel(title: str, study: str, task: str, labels: dict[str, str]) -> Panel:
 def main() -> None:
     encodings = {name: name for name in ("rope", "alibi", "forgetting")}
     panels = [
-        panel(
-            "SmolLM2-135M, on an unseen wording", "repair", "code", {"base": "as it is", "decoys": "tuned"}
-        ),
+        panel("SmolLM2-135M, on an unseen wording", "repair", "code", {"base": "as it is", "decoys": "tuned"}),
         panel("Small models, trained at distances 15 to 25", "encodings", "full_copy", encodings),
     ]
     (DOCS / "figures" / "readme.png").write_bytes(

@@ -26,7 +26,6 @@ def study(folder: Path) -> dict:
         "variants": {
             "as-is": {"train.rows": "as_is", "train.steps": 150},
             "spread": {"train.rows": "spread"},
-            "packed": {"train.rows": "packed"},
         },
     }
 

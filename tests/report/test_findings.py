@@ -15,7 +15,7 @@ GRIDS = {
     "cure": "Leaderboard",
     "cure-controls": "Leaderboard",
     "cure-rope": "Leaderboard",
-    "cure-keyed": "Leaderboard",
+    "cure-keyed": "The band's size",
 }
 
 
