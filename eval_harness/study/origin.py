@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from distgen_hf.model.options import OptionError
-
 from ..backends.checkpoints import Checkpoint
 from ..backends.configs import require_causal
 from ..backends.local import LocalModel
 from ..errors import UsageError
 from ..runtime.loading import load_tokenizer
+from .schema import blamed_on
 
 
 class Origin:
@@ -29,10 +28,8 @@ def open_origin(model: Mapping[str, Any]) -> Origin:
     """`model` is the section of a study."""
     name = model["pretrained"]
     files = sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in Path(name).glob("*"))
-    try:
+    with blamed_on("model.pretrained"):
         return _remembered(name, model["revision"], model["trust_remote_code"], tuple(files))
-    except UsageError as error:
-        raise OptionError("model.pretrained", str(error)) from None
 
 
 @functools.lru_cache(maxsize=8)

@@ -16,6 +16,7 @@ from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH, parse_distances
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 
+from ..errors import UsageError
 from .saved import model_name
 
 if TYPE_CHECKING:
@@ -148,3 +149,12 @@ def section(name: str) -> Iterator[None]:
         yield
     except OptionError as error:
         raise error.under(name) from None
+
+
+@contextlib.contextmanager
+def blamed_on(key: str) -> Iterator[None]:
+    """Report a `UsageError` as a fault of this setting."""
+    try:
+        yield
+    except UsageError as error:
+        raise OptionError(key, str(error)) from None

@@ -1,9 +1,8 @@
 """A run on text: `task.probe` or `task.data` says what it is tested on, and so what it is trained on."""
 
-import contextlib
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ from ..storage.atomic import write_file
 from ..storage.records import checksum, checksum_of_record
 from ..text.tokens import Ids, Tokens
 from .origin import open_origin
-from .schema import RunSettings
+from .schema import RunSettings, blamed_on
 
 HELD_OUT = "held_out.jsonl"
 EXAMPLES, ROW_LENGTH = 32, 512  # by default. A generated row has a chat template's tokens besides
@@ -52,17 +51,17 @@ def resolve_text(settings: RunSettings) -> RunSettings:
     for key in (key for key in _ONLY_OF_TASKS if _value(settings, key) not in (None, {})):
         raise OptionError(key, "applies to a task of symbols, not to a probe or to records. Remove it.")
     settings = settings.model_copy(update={"task": _resolve_task(settings)})
-    with _blamed_on("train.data" if settings.train.data else "task.data"):
+    with blamed_on("train.data" if settings.train.data else "task.data"):
         settings = settings.model_copy(update={"train": settings.train.model_copy(update=_resolve_rows(settings))})
-    with _blamed_on("train.wordings"):
+    with blamed_on("train.wordings"):
         wordings = _wordings(settings)
-    with _blamed_on("train.context_length"):
+    with blamed_on("train.context_length"):
         text_rows(settings)(range(len(wordings)))
-    with _blamed_on("eval.text"):
+    with blamed_on("eval.text"):
         plain_text_rows(settings)
     examples = settings.eval.examples if "examples" in settings.eval.model_fields_set else EXAMPLES
     settings = settings.model_copy(update={"eval": settings.eval.model_copy(update={"examples": examples})})
-    with _blamed_on("task"), tempfile.TemporaryDirectory() as scratch:
+    with blamed_on("task"), tempfile.TemporaryDirectory() as scratch:
         curve = plan_test(settings, Path(scratch))
     task = {**settings.task, "name": curve.settings["probe"]}
     if settings.task.get("name", task["name"]) != task["name"]:
@@ -149,7 +148,7 @@ def _resolve_task(settings: RunSettings) -> dict[str, Any]:
         checked(f"task.{key}", task.get(key), kind)
     require(task["context_length"] > 0, "task.context_length", task["context_length"], "above 0")
     require(has_template or not task["chat"], "task.chat", True, "false for a model without a chat template")
-    with _blamed_on("task"):
+    with blamed_on("task"):
         probes = parse_options(_own_options(task)).probe
     require(len(probes) == 1, "task.probe", task.get("probe"), "one probe. For several, sweep it")
     return task
@@ -214,11 +213,3 @@ def _value(settings: RunSettings, key: str) -> Any:
     name, _, inner = key.partition(".")
     section = getattr(settings, name)
     return dict(section).get(inner) if inner else section
-
-
-@contextlib.contextmanager
-def _blamed_on(key: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise OptionError(key, str(error)) from None

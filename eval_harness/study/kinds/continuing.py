@@ -8,17 +8,15 @@ from distgen_hf import DistGenConfig
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError, checked, require
 
-from ...errors import UsageError
 from ..saved import load_model
+from ..schema import blamed_on
 
 _OPTIONS_OF = {"encoding_options": "encoding", "position_options": "positions"}
 
 
 def open_parent(name: Any) -> DistGenLanguageModel:
-    try:
+    with blamed_on("init_from"):
         return load_model(checked("init_from", name, str))
-    except UsageError as error:
-        raise OptionError("init_from", str(error)) from None
 
 
 def inherited(parent: DistGenConfig, given: dict[str, Any], keys: tuple[str, ...], longest_row: int) -> dict[str, Any]:
