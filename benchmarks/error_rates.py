@@ -1,80 +1,113 @@
-"""How often the verdict and the comparison are wrong, on simulated scores in a probe's own layout.
+"""How often a probe's verdict and its intervals are wrong, on simulated scores in each layout.
 
 An item is right if a normal draw lies below a threshold. With effects, a fifth of that draw's variance belongs to its
-example and a fifth to its context. Distances are spread over two contexts, as when they lie too close to share one.
+example and a fifth to its context. In the block layout, eight examples share a context at each distance, and another
+tenth belongs to their block. In the scattered one, an example's distances are spread over two contexts.
 """
 
 import argparse
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from eval_harness.metrics.comparison import difference
+from eval_harness.metrics.comparison import difference, slope_difference
+from eval_harness.metrics.scores import totals
 from eval_harness.metrics.verdict import judge
 
-LEVELS, DISTANCES, EXAMPLES = (0.5, 0.9, 0.98), (4, 8, 32), (16, 32, 128)
+LEVELS, DISTANCES, EXAMPLES, BLOCK = (0.5, 0.9, 0.98), (4, 8, 32), (16, 32, 64, 128), 8
+INTERVALS = ("the level", "one distance", "a change in level", "a change at one distance", "a change in far minus near")
 
 
-def contexts_of(examples: int, distances: int) -> np.ndarray:
-    """(examples, distances). In each group, context t holds example t + j at its jth distance."""
-    place, group = np.divmod(np.arange(distances), 2)
-    return 2 * ((np.arange(examples)[:, None] - place) % examples) + group
+class Setting(NamedTuple):
+    layout: str
+    examples: int
+    distances: int
+    effects: bool
+
+    def blocks(self) -> np.ndarray | None:
+        return np.arange(self.examples) // BLOCK if self.layout == "block" else None
+
+    def contexts(self) -> np.ndarray:
+        """(examples, distances)"""
+        if (blocks := self.blocks()) is not None:
+            return blocks[:, None] * self.distances + np.arange(self.distances)
+        place, group = np.divmod(np.arange(self.distances), 2)  # context t holds example t + j at its jth distance
+        return 2 * ((np.arange(self.examples)[:, None] - place) % self.examples) + group
+
+    def draws(self, rng: np.random.Generator) -> np.ndarray:
+        own, contexts = rng.normal(size=(self.examples, self.distances)), self.contexts()
+        if not self.effects:
+            return own
+        shared = np.sqrt(0.2) * (rng.normal(size=(self.examples, 1)) + rng.normal(size=contexts.max() + 1)[contexts])
+        if (blocks := self.blocks()) is None:
+            return np.sqrt(0.6) * own + shared
+        return np.sqrt(0.5) * own + shared + np.sqrt(0.1) * rng.normal(size=self.examples)[blocks, None]
+
+    def items(self, scores: np.ndarray) -> pd.DataFrame:
+        """With the columns that a curve's items have in this layout."""
+        example, distance = np.divmod(np.arange(scores.size), self.distances)
+        items = pd.DataFrame({"distance": distance, "example": example, "exact_match": scores.ravel()})
+        if (blocks := self.blocks()) is None:
+            return items.assign(context_id=self.contexts().ravel())
+        return items.assign(context_id=example, block=blocks[example])
 
 
-def draws(rng: np.random.Generator, examples: int, distances: int, effects: bool) -> np.ndarray:
-    own = rng.normal(size=(examples, distances))
-    shared = rng.normal(size=(examples, 1)) + rng.normal(size=2 * examples)[contexts_of(examples, distances)]
-    return np.sqrt(0.6) * own + np.sqrt(0.2) * shared if effects else own
+def shape_of(rng: np.random.Generator, setting: Setting, curve: np.ndarray | float) -> str:
+    scores = setting.draws(rng) < ndtri(curve)
+    return judge(scores.astype(float), range(setting.distances), setting.blocks())["shape"]
 
 
-def called_a_drop(rng: np.random.Generator, curve: np.ndarray, examples: int, effects: bool) -> bool:
-    scores = draws(rng, examples, len(curve), effects) < ndtri(curve)
-    return judge(scores.astype(float), range(len(curve)))["verdict"] == "drop"
+def covers(rng: np.random.Generator, setting: Setting, a: float, b: float) -> list[bool]:
+    """Whether each of the `INTERVALS` holds the truth, for two flat curves whose models share half their noise."""
+    common = setting.draws(rng)
+    first, second = (setting.items((common + setting.draws(rng)) / np.sqrt(2) < ndtri(level)) for level in (a, b))
+    pairs = first.merge(second, on=["distance", "example"], suffixes=("_a", "_b"))
+    first, step = first.assign(token_accuracy=0.0, logprob=0.0), setting.distances
+    slope = slope_difference(pairs)
+    return [
+        *(row["ci_low"] <= a <= row["ci_high"] for row in (totals(first), totals(first[::step]))),
+        *(row["ci_low"] <= b - a <= row["ci_high"] for row in (difference(pairs), difference(pairs[::step]))),
+        slope["slope_low"] <= 0 <= slope["slope_high"],
+    ]
 
 
-def covers(rng: np.random.Generator, a: float, b: float, examples: int, distances: int, effects: bool) -> list[bool]:
-    """Whether the intervals of the whole curve and of one distance hold b - a. The models share half their noise."""
-    common = draws(rng, examples, distances, effects)
-    contexts = contexts_of(examples, distances).ravel()
-    items = {"example": np.arange(examples).repeat(distances), "context_id_a": contexts, "context_id_b": contexts}
-    for side, level in {"a": a, "b": b}.items():
-        items[f"exact_match_{side}"] = (
-            (common + draws(rng, examples, distances, effects)) / np.sqrt(2) < ndtri(level)
-        ).ravel()
-    table = pd.DataFrame(items)
-    return [row["ci_low"] <= b - a <= row["ci_high"] for row in (difference(table), difference(table[::distances]))]
+def print_rates(name: str, results: dict[tuple, list], worst: Callable) -> None:
+    rates = {setting: np.mean(found) for setting, found in results.items()}
+    where = worst(rates, key=rates.get)
+    worst_case = f"{rates[where]:.1%} of {len(results[where])}, at {where}"
+    print(f"{name}: {np.mean(list(rates.values())):.1%} over {len(rates)} settings; at worst {worst_case}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=400, help="for each setting; a quarter of them for the largest")
-    trials, rng = parser.parse_args().trials, np.random.default_rng(0)
-    alarms, coverage = {}, {}
-    for setting in itertools.product(LEVELS, DISTANCES, EXAMPLES, (False, True)):
-        level, distances, examples, effects = setting
-        count = trials // 4 if distances * examples > 1000 else trials
-        alarms[setting] = [called_a_drop(rng, np.full(distances, level), examples, effects) for _ in range(count)]
-        for gap in (0, 0.2):
-            coverage[*setting, gap] = [
-                covers(rng, level, level - gap, examples, distances, effects) for _ in range(trials)
-            ]
+    parser.add_argument("--trials", type=int, default=400, help="for each setting, and half as many of its intervals")
+    parser.add_argument("--layout", default="block")
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    trials, layout = range(options.trials), options.layout
+    settings = [Setting(layout, *each) for each in itertools.product(EXAMPLES, DISTANCES, (False, True))]
+    cases = list(itertools.product(settings, LEVELS))
 
-    def summary(name: str, results: dict[tuple, list], worst: Callable) -> None:
-        rates = {setting: np.mean(found) for setting, found in results.items()}
-        where = worst(rates, key=rates.get)
-        pooled = np.mean(np.concatenate(list(results.values())))
-        worst_case = f"{rates[where]:.1%} of {len(results[where])}, at {where}"
-        print(f"{name}: {pooled:.1%} over {len(rates)} settings; at worst {worst_case}")
+    shapes = {case: np.array([shape_of(rng, *case) for _ in trials]) for case in cases}
+    for name, wrong in {"a drop": ["falls", "dips"], "any shape": ["falls", "dips", "rises"]}.items():
+        print_rates(f"flat curves given {name}", {case: np.isin(found, wrong) for case, found in shapes.items()}, max)
 
-    summary("flat curves called a drop", alarms, max)
-    for effects in (False, True):
-        found = np.mean([called_a_drop(rng, np.repeat([0.9, 0.5], 4), 32, effects) for _ in range(trials)])
-        print(f"a fall from 0.9 to 0.5 found, {'with' if effects else 'without'} effects: {found:.1%}")
-    for index, name in enumerate(("a whole curve", "one distance")):
-        summary(f"coverage for {name}", {key: np.array(found)[:, index] for key, found in coverage.items()}, min)
+    planted = {"falls": np.repeat([0.9, 0.5], 4), "rises": np.repeat([0.5, 0.9], 4)}
+    planted["dips"] = np.repeat([0.9, 0.5, 0.9], [3, 2, 3])
+    for (shape, curve), examples, effects in itertools.product(planted.items(), (32, 64), (False, True)):
+        setting = Setting(layout, examples, len(curve), effects)
+        print(f"{shape}, {setting}: found in {np.mean([shape_of(rng, setting, curve) == shape for _ in trials]):.1%}")
+
+    gaps = [0, 0.2] * (options.trials // 4)
+    coverage = {
+        (setting, level): np.array([covers(rng, setting, level, level - gap) for gap in gaps])
+        for setting, level in cases
+    }
+    for index, name in enumerate(INTERVALS):
+        print_rates(f"coverage of {name}", {case: found[:, index] for case, found in coverage.items()}, min)
 
 
 if __name__ == "__main__":

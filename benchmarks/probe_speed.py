@@ -22,23 +22,24 @@ from eval_harness import probe
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="distilbert/distilgpt2")
-    parser.add_argument("--context-length", type=int, default=512)
-    parser.add_argument("--examples", type=int, default=16)
+    parser.add_argument("--context-length", type=int, default=768)
+    parser.add_argument("--examples", type=int, default=64)
+    parser.add_argument("--anchor", default="query")
     parser.add_argument("--distances", type=int, default=16, help="how many")
+    parser.add_argument("--step", type=int, help="between them; by default as large as fits")
     parser.add_argument("--sample", type=int, help="rows to time them on; by default all")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8], help="theirs; the fastest is used")
     options = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).to(device)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    count = options.distances
-    step = (options.context_length - 96) // count
+    nearest, farthest = 48, options.context_length - 104  # key_value's distances that are not exposed
+    step = options.step or (farthest - nearest) // (options.distances - 1)
+    distances = range(nearest, farthest + 1, step)[: options.distances]
 
     with tempfile.TemporaryDirectory() as out:
-        settings = {"context_length": options.context_length, "distances": range(step, count * step + 1, step)}
+        settings = {"context_length": options.context_length, "distances": distances, "anchor": options.anchor}
         settings |= {"examples": options.examples, "tokenizer": tokenizer, "save_inputs": True}
-        if count > 30:  # or they would be spread over several contexts
-            settings["decoys"] = count + 1
         ours = timed(lambda: probe(model, out=out, progress=False, **settings))
         items = [json.loads(line) for line in Path(out, "items.jsonl").read_text().splitlines()]
     rows = len(items)

@@ -13,9 +13,9 @@ from .metrics.axes import axis_of
 from .metrics.bands import band_points
 from .metrics.runs import tabulate_runs
 from .storage.atomic import StrPath
-from .storage.folder import MANIFEST, Manifest
+from .storage.folder import MANIFEST, Manifest, load_manifest
 from .storage.items import ITEMS, read_items
-from .storage.records import has_checksum, read_record
+from .storage.records import has_checksum
 from .storage.runs import Outcome, RunFolder
 from .storage.tables import read_table, write_table
 
@@ -80,7 +80,7 @@ def is_probe(manifest: Manifest) -> bool:
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a results folder: it has no manifest.json. Give the --out of a command.")
-    manifest = read_record(folder / MANIFEST)
+    manifest = load_manifest(folder)
     if (kind := manifest.get("kind")) not in KINDS:
         raise UsageError(f"{folder} is of the kind '{kind}', which has no scores. Give a study, a test or a probe.")
     return manifest
@@ -131,12 +131,16 @@ def in_memory(results: Results) -> Results:
 
 
 def _with_verdicts(results: Results) -> Results:
-    """A probe's summary that has none gets them from its items. Without items, its `holds_to` has no test behind it."""
-    if not is_probe(results.manifest) or "verdict" in results.summary:
+    """A probe's summary that has no verdict, or no shape, gets them from its items."""
+    summary = results.summary
+    if not is_probe(results.manifest) or "shape" in summary:
         return results
-    if results.items["status"].isin(probes.SCORED).sum() == results.summary["scored"].sum():
+    if results.items["status"].isin(probes.SCORED).sum() == summary["scored"].sum():
         return replace(results, summary=probes.tabulate_probe(results.manifest, results.items)[1])
-    return replace(results, summary=results.summary.assign(verdict="", holds_to=pd.NA))
+    if "verdict" not in summary:  # so its `holds_to` has no test behind it
+        summary = summary.assign(verdict="", holds_to=pd.NA)
+    layouts = [curve["layout"] for curve in results.manifest["curves"]]
+    return replace(results, summary=summary.assign(layout=layouts, shape="", matters_more=""))
 
 
 def _items(folder: Path, manifest: Manifest) -> pd.DataFrame:

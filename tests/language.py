@@ -61,17 +61,21 @@ def save_language_model(folder, kind="gpt2", seed=0):
 
 
 class Scripted(torch.nn.Module):
-    """A model that predicts `rule(ids so far)` with certainty, near the end of a row."""
+    """A model that predicts `rule(ids so far)` with certainty. Its head works out only the places that it is shown."""
 
     def __init__(self, rule):
         super().__init__()
-        self.rule = rule
+        self.rule, self.head = rule, torch.nn.Identity()
+
+    def get_output_embeddings(self):
+        return self.head
 
     def forward(self, input_ids, **_):
         ids = input_ids[0].tolist()
-        logits = torch.zeros(1, len(ids), 4000)
-        for place in range(max(len(ids) - 16, 0), len(ids)):
-            logits[0, place, self.rule(ids[: place + 1])] = 20
+        places = self.head(torch.arange(len(ids))[None])[0].tolist()
+        logits = torch.zeros(1, len(places), 4000)
+        for row, place in enumerate(places):
+            logits[0, row, self.rule(ids[: place + 1])] = 20
         return types.SimpleNamespace(logits=logits)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from distgen_hf import ENCODINGS, DistGenConfig
+from distgen_hf import ENCODINGS, DistGenConfig, get_task
 from distgen_hf.model.modeling_distgen import language_model_class
 from distgen_hf.model.positions import POSITIONS
 from eval_harness.storage.yaml_text import dump_yaml
@@ -48,6 +48,13 @@ HYBRIDS = {
     "alibi": {"window": [5, 12], "convolution": 2},
     "rope/forgetting": {"window": [0, 3], "convolution": [0, 3]},
 }
+
+
+def learned_task():
+    """That of `LEARNS`, with the test rows of its default grid."""
+    task = get_task("full_copy", **LEARNS["task"])
+    task.test_sources = 2
+    return task
 
 
 def perturbed_model(encoding="rope", positions="sequential", **settings):

@@ -64,6 +64,7 @@ def flags():
 def rows_of_a_probe(case, folder):
     name, layout = case.split("/")
     options = {"tokenizer": tokenizer(), "context_length": 512, "examples": 3, "save_inputs": True}
+    options["layout"] = "scattered"
     if name == "data":
         options |= {"data": ROOT / "examples" / "records.jsonl", "anchor": layout, "distances": [0, 40, 200]}
     else:
@@ -124,7 +125,7 @@ def test_studies_keep_their_first_losses(study, tmp_path):
 def test_a_half_finished_probe_continues(stored, tmp_path):
     kept = read_items(stored / "probe")
     continued = probe(stored / "gpt2", out=stored / "probe", **HALF_A_PROBE)
-    unbroken = probe(stored / "gpt2", out=tmp_path / "unbroken", **HALF_A_PROBE)
+    unbroken = probe(stored / "gpt2", out=tmp_path / "unbroken", layout="scattered", **HALF_A_PROBE)
     items = read_items(stored / "probe")
     assert (len(kept), len(items), continued.failed) == (5, 12, False)
     assert [{key: item[key] for key in old} for item, old in zip(items, kept, strict=False)] == kept

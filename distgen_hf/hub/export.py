@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..model.options import OptionError
+from ..tasks.delay import FILL, DelayTask
 from ..tasks.distances import format_distances
 from ..tasks.mixture import training_rows
 from ..tasks.task import IGNORED, Mixture, Rows, Task
 from .cards import dataset_card
 from .lm_eval import write_lm_eval_tasks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 RECORD_FILE = "distgen.json"
 TEST_SPLITS = ("test_in_band", "test_out_of_band")
 _WRITING_ORDER = (*TEST_SPLITS, "validation", "train")  # each split leaves out the rows of those before it
@@ -54,8 +55,15 @@ class Plan:
         sets = {"band": format_distances(self.band), "tested": format_distances(self.tested)}
         described = vars(self) | {"task": self.task.describe(), "axis": str(self.task.axis)} | sets
         del described["mix"]
+        if isinstance(self.task, DelayTask) and self.task.packs_episodes:
+            described["sources"] = self.task.test_sources
         mix = {task.name: format_distances(band) for task, band in self.mix}
         return described | ({"mix": mix} if mix else {})
+
+
+def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A config's record, as it is stored today. Until format 3, a packed test row had as many sources as fit."""
+    return {"sources": FILL} | config if config["task"].get("layout") == "packed" else config
 
 
 def parquet_files(configs: Mapping[str, Mapping[str, Any]]) -> list[str]:

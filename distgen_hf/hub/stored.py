@@ -16,7 +16,7 @@ from ..tasks.length import batch_length
 from ..tasks.randomness import Ints, RowRandom
 from ..tasks.task import Rows, Task
 from .access import HubError, local_copy
-from .export import FORMAT_VERSION, RECORD_FILE, SCHEMAS, TEST_SPLITS
+from .export import FORMAT_VERSION, RECORD_FILE, SCHEMAS, TEST_SPLITS, migrate_config
 
 
 class StoredRows:
@@ -40,7 +40,7 @@ class StoredRows:
             held = ", ".join(record["configs"])
             keys = f"task.name and {task.axis.config_key}"
             raise OptionError("dataset", f"{name} has no config {self.config}. Set {keys} to: {held}.")
-        self.record: dict[str, Any] = record["configs"][self.config]
+        self.record: dict[str, Any] = migrate_config(record["configs"][self.config])
         self._files = {split: self.folder / self.config / f"{split}.parquet" for split in self.record["rows"]}
         for split, path in self._files.items():
             try:

@@ -19,6 +19,7 @@ from .task import BOS, IGNORED, PAD, Mixture, Rows, Task
 
 MARKS = ("_", "[", "]", "?", "!", BOS, PAD)
 Filler = Literal["blank", "noise", "mixed"]  # mixed: each row is one of the other two, with equal odds
+FILL = "fill"  # in place of a number of sources in a test row: as many as fit, and so fewer at larger distances
 
 
 class DelayTask(Task):
@@ -47,6 +48,7 @@ class DelayTask(Task):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self.test_sources: int | str = FILL  # in every packed test row. A study sets it from `eval.sources`
         self._ids = {mark: self.options.symbols + i for i, mark in enumerate(MARKS)}
         source = self.sources(RowRandom(0, "shape", [0]), 1)[0, 0].tolist()
         self.source_length, self.answer_length = len(source), len(self.solve(source))
@@ -99,6 +101,19 @@ class DelayTask(Task):
                 f"{format_distances(self.points)}."
             )
         return points
+
+    @property
+    def packs_episodes(self) -> bool:
+        return self.options.layout == "packed"
+
+    def most_sources(self, distance: int, band: Sequence[int]) -> int:
+        """In a packed test row: its own, and earlier ones at any distance of the band."""
+        spare = self.points[-1] - distance
+        return min(1 + spare // (self._overhead + max(band)), self.most_episodes)
+
+    def points_with(self, sources: int, band: Sequence[int]) -> range:
+        """The distances at which a packed test row has room for so many sources."""
+        return range(len(self.points) - (sources - 1) * (self._overhead + max(band)))
 
     def row_length(self, point: int) -> int:
         return self.context_length
@@ -155,8 +170,14 @@ class DelayTask(Task):
             distances[:, 0] = test_distance
         reach = (distances + self._overhead).cumsum(axis=1)  # from an episode's start to the end of the block
         kept = reach <= room
+        shown = FILL if test_distance is None or not self.packs_episodes else self.test_sources
+        if isinstance(shown, int):
+            limit = self.most_sources(test_distance or 0, band)
+            require(shown <= limit, "sources", shown, f"at most {limit} at distance {test_distance}")
+            kept &= np.arange(most) < shown
         slack = room - (reach * kept).max(axis=1)
-        tail = rng.integers(1 if layout == "end" else slack + 1)
+        ends_the_row = layout == "end" or shown != FILL  # so that the query's position is the same at every distance
+        tail = rng.integers(1 if ends_the_row else slack + 1)
         starts = self.context_length - tail[:, None] - reach + self.lead_length
 
         tokens = self._filler(rng)

@@ -43,7 +43,7 @@ def _ways(model: Any, context: Context, window: int | None) -> dict[Way, str]:
     length = len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)
     if _obeys_positions(model) and (window or length) >= length:
         if context.shares_start:
-            ways[passes.Together(shares_starts=True)] = "one prefill of the start that a record's rows share"
+            ways[passes.Together(shares_starts=True)] = "one prefill of what contexts share, queries side by side"
         ways[passes.Together(shares_starts=False)] = "one prefill, queries side by side"
     ways[passes.in_turn] = "one prefill, queries in turn"
     ways[passes.token_by_token] = "one prefill, queries token by token"

@@ -50,7 +50,8 @@ def _choose(given: Mapping[str, Any]) -> type[Backend]:
         raise TypeError(
             "two back ends have the same `chosen_by`. Each needs an option of its own, or both the same `Options`"
         )
-    present = [key for key, value in given.items() if not (value is None or value is False or value == "")]
+    theirs = {key: given.get(key) for key in backend_options()}
+    present = [key for key, value in theirs.items() if not (value is None or value is False or value == "")]
     chosen = next((kind for option, kind in by_option.items() if option in present), by_option[None])
     own = chosen.Options.model_fields
     for other in by_option.values():

@@ -8,6 +8,7 @@ from ..text.tokens import Ids, Tokens
 from .backend import Halted, register_backend
 from .client import COMPLETIONS
 from .endpoint import Endpoint
+from .grading import SPARE_TOKENS
 
 
 @register_backend("completions")
@@ -15,7 +16,7 @@ class Completions(Endpoint):
     """A server that continues a prompt."""
 
     route = COMPLETIONS
-    spare_tokens = 4  # to see that the answer ends
+    spare_tokens = SPARE_TOKENS
     wishes = Endpoint.wishes | {"logprobs": 1}
 
     def load_tokens(self) -> Tokens:

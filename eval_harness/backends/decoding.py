@@ -5,7 +5,7 @@ tokens that the model would not have written. So wrong answers are forced again 
 speculative decoding.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -42,6 +42,23 @@ def completed(forward: Forward, branch: Branch, answer: Ids, candidates: Iterabl
             if logits[len(answer) :].argmax(dim=-1).tolist() == candidate[len(answer) :]:
                 return candidate
     return answer
+
+
+def continuations(
+    forward: Forward, branches: Sequence[Branch], begun: Sequence[Ids], is_enough: Callable[[Branch, Ids], bool]
+) -> list[Ids]:
+    """What greedy decoding writes after each branch's answer, from its `begun` tokens on, until that is enough."""
+    written = [list(ids) for ids in begun]
+    while unsettled := [index for index, branch in enumerate(branches) if not is_enough(branch, written[index])]:
+        forced = [with_next_token(branches[index], written[index]) for index in unsettled]
+        for index, logits in zip(unsettled, forward(forced), strict=True):
+            written[index].append(int(logits[-1].argmax()))
+    return written
+
+
+def with_next_token(branch: Branch, after: Sequence[int] = ()) -> Branch:
+    """With a placeholder at the end of its answer, so that the last logits are those of the token that follows."""
+    return replace(branch, answer=[*branch.answer, *after, branch.answer[-1]])
 
 
 def up_to_first_difference(guess: Ids, forced: Ids) -> Ids:

@@ -151,7 +151,7 @@ class Endpoint(Backend):
 
     def score(self, work: Work) -> Scores:
         """Rows that start alike follow each other on one connection, so that the server prefills their start once."""
-        lanes, errors_in_a_row = _lanes(work), 0
+        lanes, errors_in_a_row = _lanes(work, self.options.concurrency), 0
         running: dict[Future[Score], tuple[int, int, Rows]] = {}
         pool = ThreadPoolExecutor(self.options.concurrency)
 
@@ -211,13 +211,17 @@ def is_unfinished(reply: Reply) -> bool:
     return reply.cut_short and (reply.thought or not after_thinking(reply.text))
 
 
-def _lanes(work: Work) -> Iterator[Rows]:
-    """The rows of each context, or of each record, nearest cut first."""
+def _lanes(work: Work, connections: int) -> Iterator[Rows]:
+    """The rows of each context, nearest cut first. Contexts that start alike share a lane, if that leaves enough."""
 
     def start_of(entry: tuple[Context, list[int]]) -> int:
-        return entry[0].branches[0].example if entry[0].shares_start else entry[0].number
+        context = entry[0]
+        if context.block is not None:
+            return context.block
+        return context.branches[0].example if context.shares_start else context.number
 
-    for _, entries in itertools.groupby(work, start_of):
+    groups = [list(entries) for _, entries in itertools.groupby(work, start_of)]
+    for entries in groups if len(groups) >= connections else [[entry] for entry in work]:
         rows = [(context, index) for context, indices in entries for index in indices]
         yield iter(sorted(rows, key=lambda row: (row[0].number, row[0].branches[row[1]].cut)))
 

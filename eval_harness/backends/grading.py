@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+SPARE_TOKENS = 4  # that are generated past an answer, to see that it ends
 # Each kind of thinking, by what opens it and what closes it. A template may have opened it already.
 _THINKING = [
     (r"<think(?:ing)?>", r"</think(?:ing)?>"),
@@ -58,6 +59,12 @@ def grade(
     ends_there = not rest or bool(_GOES_ON.match(rest) and not _DENIAL.search(rest))
     hedges = any(_mention(other, f"{before}\n{after}", loosely=is_reply) for other in others)
     return _leads_in(before, after, question) and ends_there and not hedges
+
+
+def is_over(answer: str, following: str) -> bool:
+    """Whether enough follows an answer to grade it. A full stop after a digit may yet be a decimal point."""
+    may_be_a_number = answer[-1:].isdigit() and following in (".", ",", ":")
+    return bool(_END.search(following)) and not may_be_a_number
 
 
 def after_thinking(output: str) -> str | None:

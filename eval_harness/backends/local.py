@@ -2,9 +2,11 @@
 
 import contextlib
 import gc
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -20,7 +22,8 @@ from . import adapters, configs, passes
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
 from .branching import TOLERANCE, Way, choose_way
 from .checkpoints import Checkpoint
-from .decoding import completed, greedy_answers
+from .decoding import completed, continuations, greedy_answers, with_next_token
+from .grading import SPARE_TOKENS, grade, is_over
 
 DECODING_PASSES, PLAIN_DECODING_PASSES = 16, 3  # for a wrong answer, after the one that scores it
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -127,35 +130,68 @@ class LocalModel(Backend):
     def _score_branches(self, context: Context, branches: list[Branch]) -> list[Score]:
         more_passes = PLAIN_DECODING_PASSES if self._passes is passes.plain else DECODING_PASSES
         scores = list[Score]()
-        for group, forward in self._passes(self._model, context, branches):
-            logits = forward(group)
+        for extended, forward in self._passes(self._model, context, list(map(with_next_token, branches))):
+            group = branches[len(scores) : len(scores) + len(extended)]
+            with_next = forward(extended)
+            logits, next_tokens = [each[:-1] for each in with_next], [int(each[-1].argmax()) for each in with_next]
             answers = greedy_answers(forward, group, logits, context.candidates, more_passes)
-            for each, branch, answer in zip(logits, group, answers, strict=True):
-                if answer != branch.answer:
-                    room = (self.limit or math.inf) - branch.answer_start
+            for index, branch in enumerate(group):
+                if answers[index] != branch.answer:
                     known = (*branch.other_answers, *context.candidates)
-                    answer = completed(forward, branch, answer, (ids for ids in known if len(ids) <= room))
-                scores.append(self._score(each, branch, answer))
+                    fitting = (ids for ids in known if len(ids) <= self._room(branch))
+                    answers[index] = completed(forward, branch, answers[index], fitting)
+            graded = self._grade(forward, group, answers, next_tokens)
+            scores += map(self._score, logits, group, graded)
         return scores
 
-    def _score(self, logits: Tensor, branch: Branch, answer: Ids) -> Score:
+    def _grade(
+        self, forward: passes.Forward, group: list[Branch], answers: list[Ids], next_tokens: list[int]
+    ) -> list[tuple[bool, str]]:
+        """Whether each is right, and its prediction. A right answer must also end, as a server's must."""
+        graded, accepted, begun = [], dict[int, Branch](), list[Ids]()
+        for index, (branch, answer) in enumerate(zip(group, answers, strict=True)):
+            is_cut_short = len(answer) < len(branch.answer)
+            graded.append((False, self.tokens.answer_text(answer) + (CUT_SHORT if is_cut_short else "")))
+            if starts := [ids for ids in (branch.answer, *branch.other_answers) if answer[: len(ids)] == ids]:
+                accepted[index] = replace(branch, answer=max(starts, key=len))
+                begun.append([next_tokens[index]] if accepted[index].answer == branch.answer else [])
+        endings = continuations(forward, list(accepted.values()), begun, self._has_ended)
+        for (index, branch), ending in zip(accepted.items(), endings, strict=True):
+            answer, following = self.tokens.answer_text(branch.answer), self._as_text(ending)
+            ends_there = bool(grade(answer + following, answer))
+            graded[index] = ends_there, answer if ends_there else answer + following.rstrip()
+        return graded
+
+    def _has_ended(self, branch: Branch, ending: Ids) -> bool:
+        has_no_room = len(branch.answer) + len(ending) > self._room(branch)
+        answer = self.tokens.answer_text(branch.answer)
+        return has_no_room or len(ending) >= SPARE_TOKENS or is_over(answer, self._as_text(ending))
+
+    def _as_text(self, ending: Ids) -> str:
+        """A special token ends the answer, as a line break would."""
+        plain = list(itertools.takewhile(lambda token: token not in self.tokens.special_ids, ending))
+        return self.tokens.piece_text(plain) + ("\n" if len(plain) < len(ending) else "")
+
+    def _room(self, branch: Branch) -> float:
+        """The tokens that the model can read after the query."""
+        return (self.limit or math.inf) - branch.answer_start
+
+    def _score(self, logits: Tensor, branch: Branch, graded: tuple[bool, str]) -> Score:
         logprobs = _logprobs(logits, branch)
         if logprobs.isnan().any():
             raise Halted(f"its logits are NaN in {self.facts()['dtype']}. Try --dtype float32")
         right = logits.argmax(dim=-1).cpu() == torch.tensor(branch.answer)
         total = max(float(logprobs.sum()), torch.finfo(torch.float32).min)  # JSON has no infinity
-        accepted = [ids for ids in (branch.answer, *branch.other_answers) if answer[: len(ids)] == ids]
-        given = accepted[0] if accepted else answer
-        prediction = self.tokens.answer_text(given) + CUT_SHORT * (not accepted and len(answer) < len(branch.answer))
-        return Score("ok", bool(accepted), total, int(right.sum()) / len(right), prediction=prediction)
+        exact_match, prediction = graded
+        return Score("ok", exact_match, total, int(right.sum()) / len(right), prediction=prediction)
 
     def _require_causal(self, context: Context) -> None:
         """A model that sees the answer before it predicts it would score perfectly."""
         branch = context.branches[0]
         query, answer = branch.query, branch.answer[:1]
         other = [token for token in query if token != answer[0]][:1]
-        rows = [Branch(0, None, None, 0, query, following) for following in (answer, other)]
-        one, two = (logits.float() for logits in passes.whole_rows(self._model, Context(0, [], [], [], []), rows))
+        rows = [Branch(0, None, None, 0, query, following * 2) for following in (answer, other)]
+        one, two = (logits[0].float() for logits in passes.whole_rows(self._model, Context(0, [], [], [], []), rows))
         if (one - two).std() > TOLERANCE.get(self._weight.dtype, 0) * one.std():
             raise UsageError(f"{self.label} is not a causal language model: it sees the tokens that follow.")
 

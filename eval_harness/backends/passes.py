@@ -17,7 +17,8 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ..text.rows import Branch, Context
 
-BRANCH_TOKENS = 512  # in one pass of `Together`, which bounds its mask
+PREFILL_TOKENS = 512  # in one pass that continues a cache, which bounds its mask
+BRANCH_TOKENS = 256  # in one pass of branches side by side, each of which pays for attention to all the others
 Forward = Callable[[Sequence[Branch]], Sequence[Tensor]]  # for each branch, (answer tokens, vocabulary) logits
 Groups = Iterator[tuple[Sequence[Branch], Forward]]
 
@@ -53,8 +54,8 @@ class Together:
         else:
             if surplus:
                 self._cache.crop(-surplus)
-            for start in range(common, len(ids), BRANCH_TOKENS):
-                self._cache = _forward(model, ids[start : start + BRANCH_TOKENS], [], self._cache, use_cache=True)[1]
+            for start in range(common, len(ids), PREFILL_TOKENS):
+                self._cache = _forward(model, ids[start : start + PREFILL_TOKENS], [], self._cache, use_cache=True)[1]
         self._ids = ids
         return self._cache
 
@@ -64,21 +65,42 @@ def _branch_off(model: Any, cache: Any, prefix: int, branches: Sequence[Branch])
         raise ValueError("a recurrent state would run on from one branch into the next")
     size = branches_per_pass(branches[0])
     for first in range(0, len(branches), size):
-        yield branches[first : first + size], functools.partial(_side_by_side, model, cache, prefix)
+        group = branches[first : first + size]
+        yield group, _SideBySide(model, cache, prefix, group)
 
 
-def _side_by_side(model: Any, cache: Any, prefix: int, group: Sequence[Branch]) -> Sequence[Tensor]:
-    width = len(group[0].query) + len(group[0].answer) - 1
-    owner = torch.arange(len(group)).repeat_interleave(width)
-    step = torch.arange(width).repeat(len(group))
-    cuts = torch.tensor([branch.cut for branch in group])[owner]
-    own_past = (owner[:, None] == owner) & (step[:, None] >= step)
-    visible = torch.cat([torch.arange(prefix) < cuts[:, None], own_past], dim=1)
-    mask = torch.where(visible, 0, torch.finfo(model.dtype).min).to(model.dtype)
-    ids = [token for branch in group for token in (branch.query + branch.answer)[:-1]]
-    keep = (step >= len(group[0].query) - 1).nonzero()[:, 0].tolist()
-    inputs = {"attention_mask": mask[None, None], "position_ids": (cuts + step)[None]}
-    return _forward(model, ids, keep, _fork(cache), use_cache=True, **inputs)[0].chunk(len(group))
+class _SideBySide:
+    """The forward pass of one group. The first call is for all of it, and later ones reuse the queries."""
+
+    def __init__(self, model: Any, cache: Any, prefix: int, group: Sequence[Branch]) -> None:
+        self._model, self._cache, self._prefix = model, _fork(cache), prefix
+        self._numbers = {(branch.example, branch.distance): number for number, branch in enumerate(group)}
+        self._cached_for = torch.empty(0, dtype=torch.long)  # for each key past the prefix, the branch that may see it
+        unseen = prefix - max(branch.cut for branch in group)
+        if unseen and not isinstance(cache, tuple):
+            self._cache.crop(-unseen)
+            self._prefix -= unseen
+
+    def __call__(self, branches: Sequence[Branch]) -> Sequence[Tensor]:
+        is_first, tokens = not len(self._cached_for), []
+        for branch in branches:
+            number, ids = self._numbers[branch.example, branch.distance], branch.query + branch.answer
+            last_of_query = len(branch.query) - 1
+            for step in range(0 if is_first else last_of_query, len(ids) - 1):
+                tokens.append((ids[step], number, branch.cut, step, step >= last_of_query))
+        token_ids, owner, cuts, steps, predicts = torch.tensor(tokens).T
+
+        sees_context = torch.arange(self._prefix) < cuts[:, None]
+        sees_query = self._cached_for == owner[:, None]
+        sees_own_past = (owner[:, None] == owner) & (steps[:, None] >= steps)
+        visible, dtype = torch.cat([sees_context, sees_query, sees_own_past], dim=1), self._model.dtype
+        mask = torch.where(visible, 0, torch.finfo(dtype).min).to(dtype)
+        inputs = {"attention_mask": mask[None, None], "position_ids": (cuts + steps)[None]}
+        keep, cache = predicts.nonzero()[:, 0].tolist(), self._cache if is_first else _fork(self._cache)
+        logits, cache = _forward(self._model, token_ids.tolist(), keep, cache, use_cache=True, **inputs)
+        if is_first:
+            self._cache, self._cached_for = cache, torch.where(predicts.bool(), -1, owner)
+        return logits.split([len(branch.answer) for branch in branches])
 
 
 def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
@@ -139,7 +161,7 @@ def whole_rows(model: Any, context: Context, group: Sequence[Branch]) -> Sequenc
     logits = []
     for branch in group:
         end = branch.answer_start + len(branch.answer)
-        row = context.row(branch)[: max(context.row_length, end)]  # a longer answer takes the place of filler
+        row = context.row(branch)[: max(context.row_length, end - 1)]  # a longer answer takes the place of filler
         logits.append(_forward(model, row, range(branch.answer_start - 1, end - 1))[0])
     return logits
 

@@ -17,9 +17,10 @@ from ..corpus.sample import Sample
 from ..corpus.sources import Data
 from ..errors import UsageError
 from ..metrics.histogram import band_of, distances_to_probe, never_seen
+from ..probes.layouts.layout import LAYOUTS
 from ..probes.options import ProbeOptions
 from ..probes.plan import DEFAULT_CONTEXT
-from ..probes.records import RecordLayout, fitting_records
+from ..probes.selection import fitting_records
 from ..progress import progress_bars
 from ..report.audit import draw_audit
 from ..report.excerpts import marked
@@ -153,7 +154,9 @@ def _probe_to_follow(
 ) -> Manifest:
     """The command that tests a model at the distances that the records lack, and the farthest that it could."""
     options, length = ProbeOptions(data=data.source), facts["context_length"]
-    largest = RecordLayout(fitting_records(sample, [tokens], options, length), tokens, options, length).largest
+    selection = fitting_records(sample, [tokens], options, length)
+    layout = LAYOUTS[options.layout].of_records(selection, tokens, options, length)
+    largest = layout.grid_span[-1] if layout.grid_span else layout.largest
     flags = {"data": data.source, "split": data.split, "subset": data.subset}
     flags |= {f"{part}-column": value for part, value in vars(data.columns).items() if isinstance(value, str)}
     flags |= {"context-length": str(length), "audit": str(folder.path) if folder.kept else None}

@@ -42,7 +42,7 @@ _STOCK_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
 )
 _ITEM_KEYS = (
-    *("model", "probe", "context_length", "distance", "example", "context_id"),
+    *("model", "probe", "context_length", "distance", "example", "context_id", "block", "slot"),
     *("control", "status", "exact_match", "logprob", "mistake", "decoy", "decoy_distance"),
     *("sent_tokens", "prompt_tokens", "cached_tokens", "completion_tokens"),
 )

@@ -11,20 +11,23 @@ from distgen_hf.hub.export import (
     RECORD_FILE,
     Plan,
     holds_its_rows,
+    migrate_config,
     parquet_files,
     write_config,
     write_descriptions,
 )
 from distgen_hf.model.options import OptionError
+from distgen_hf.tasks.delay import FILL
 
 from ..errors import UsageError, as_usage_error
 from ..progress import Bars, progress_bars
 from ..storage.atomic import StrPath, make_folder, staged_folder, write_file
-from ..storage.folder import OutputFolder, package_versions
+from ..storage.folder import MANIFEST, OutputFolder, package_versions
 from ..storage.records import differences
 from ..study.expand import Study, load_study
 from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.settings import Overrides
+from ..study.stored_rows import stored_row_settings
 
 MAX_TOKENS = 10**11
 
@@ -41,13 +44,17 @@ def export_dataset(
     `train` gets `train.steps` times `train.batch_size` rows, drawn with the first run's seed. The same call continues
     in the folder, and writes damaged files again.
     """
-    checked = load_study(study, overrides)
+
+    def path_for(name: str) -> Path:
+        return Path("data", name) if out is None else Path(out).expanduser()
+
+    checked = load_study(study, overrides, inherited=lambda name: _stored_rows(path_for(name)))
     plans = _plans(checked)
     if (tokens := sum(plan.rows * plan.task.row_length(plan.band[-1]) for plan in plans.values())) > MAX_TOKENS:
         problem = f"the dataset would have {tokens:,} tokens, past the limit of {MAX_TOKENS:,}"
         raise UsageError(f"{problem}. Lower train.steps.")
 
-    folder = OutputFolder(Path("data", checked.name) if out is None else Path(out).expanduser(), "dataset")
+    folder = OutputFolder(path_for(checked.name), "dataset")
     wanted = {name: plan.describe() for name, plan in plans.items()}
     settings = [run.settings.model_dump() for run in checked.runs]
     with progress_bars(progress) as bars, folder.locked(bars.say):
@@ -62,6 +69,14 @@ def export_dataset(
         described = _describe(folder.path, checked.name, plans, {name: configs[name] for name in plans})
         folder.finish({"versions": package_versions()}, described)
     return folder.path
+
+
+def _stored_rows(folder: Path) -> dict[str, Any]:
+    """A dataset from the Hub has its record, and no manifest."""
+    if (folder / MANIFEST).exists() or not (folder / RECORD_FILE).exists():
+        return stored_row_settings(folder)
+    fills = any(config.get("sources") == FILL for config in _read_configs(folder).values())
+    return {"eval.sources": FILL} if fills else {}
 
 
 def _plans(study: Study) -> dict[str, Plan]:
@@ -131,7 +146,7 @@ def _read_configs(folder: Path) -> dict[str, Any]:
         raise UsageError(f"{folder} is not empty. Choose another --out.") from None
     if record["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{folder} holds a dataset of a newer format. Upgrade distgen-hf, or choose another --out.")
-    return record["configs"]
+    return {name: migrate_config(config) for name, config in record["configs"].items()}
 
 
 def _write_config(path: Path, plan: Plan, bars: Bars) -> dict[str, Any]:

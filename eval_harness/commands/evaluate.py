@@ -46,7 +46,7 @@ def evaluate_model(
     A test that fails does not stop the others. Its error is raised once they are saved.
     """
     ranks = Ranks()
-    name, loaded, runs = open_test(model, parse_overrides(overrides), ranks.device)
+    name, loaded, runs = open_test(model, parse_overrides(overrides), ranks.device, out)
     errors: dict[str, Exception] = {}
     with (
         progress_bars(progress and ranks.leads) as bars,

@@ -9,8 +9,9 @@ import pandas as pd
 
 from distgen_hf.hub.cards import history
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
+from distgen_hf.model.options import OptionError
 
-from ..errors import UsageError
+from ..errors import UsageError, as_usage_error
 from ..progress import progress_bars
 from ..report.attention import draw_inspection
 from ..runtime.ranks import Ranks
@@ -22,7 +23,8 @@ from ..study.retest import describe_test, open_test, refuse_another_test, withou
 from ..study.runs import Run
 from ..study.saved import fingerprint
 from ..study.schema import RunSettings
-from ..study.settings import Overrides, flatten, parse_overrides
+from ..study.settings import Overrides, Setting, flatten, parse_overrides
+from ..study.sources import resolve_sources
 
 EXAMPLES, GRID_POINTS = 32, 32  # by default
 
@@ -58,7 +60,7 @@ def inspect_model(
         progress: Whether to show progress on standard error.
     """
     changes, ranks = parse_overrides(overrides), Ranks()
-    name, loaded, (run, *others) = open_test(model, changes, ranks.device)
+    name, loaded, (run, *others) = open_test(model, changes, ranks.device, out)
     settings, given = run.settings, flatten(changes, "")
     if not isinstance(loaded, DistGenLanguageModel):
         raise UsageError(f"{name} is a {loaded.config.encoding} model. inspect needs one with a distgen encoding.")
@@ -68,8 +70,10 @@ def inspect_model(
         )
     if others or settings.dataset:
         raise UsageError("inspect looks at one setting, on generated rows. Remove the sweep or the dataset.")
-    inspector = Inspector(loaded, settings)
     _check_distances(settings, seen, unseen)
+    if unseen is not None and isinstance(settings.eval.sources, int):
+        settings = _with_room_for(unseen, settings, given.get("eval.sources"))
+    inspector = Inspector(loaded, settings)
     seen = settings.band[len(settings.band) // 2] if seen is None else seen
     grid = settings.tested if "eval.distances" in given else _thinned(settings.tested)
     distances = sorted({*grid, seen, seen if unseen is None else unseen})
@@ -95,6 +99,14 @@ def _check_distances(settings: RunSettings, seen: int | None, unseen: int | None
         raise UsageError(f"--seen {seen}: the model's band is {band}. Choose from that.")
     if unseen is not None and (unseen in settings.band or unseen not in possible):
         raise UsageError(f"--unseen {unseen}: choose from 0-{possible[-1]}, outside {band}.")
+
+
+def _with_room_for(distance: int, settings: RunSettings, given: Setting | None) -> RunSettings:
+    """It may lie past the tested distances, where fewer sources fit."""
+    tested = [max(distance, settings.tested[-1])]
+    with as_usage_error(OptionError):
+        sources = resolve_sources(settings.build_task(), settings.band, tested, given and given.value)
+    return settings.model_copy(update={"eval": settings.eval.model_copy(update={"sources": sources})})
 
 
 def _thinned(distances: Sequence[int]) -> Sequence[int]:

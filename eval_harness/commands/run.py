@@ -23,6 +23,7 @@ from ..study.plugins import MODULE_PREFIX, components
 from ..study.pool import run_side_by_side, worker_environments
 from ..study.runs import Run
 from ..study.settings import Overrides
+from ..study.stored_rows import stored_row_settings
 
 
 def run_study(
@@ -49,12 +50,16 @@ def run_study(
         UsageError: Before anything trains. A run that fails does not raise; see `Results.failed`.
     """
     index, count = parse_shard(shard)
-    checked = load_study(study, overrides)
+
+    def path_for(name: str) -> Path:
+        return Path("results", name) if out is None else Path(out).expanduser()
+
+    checked = load_study(study, overrides, inherited=lambda name: stored_row_settings(path_for(name)))
     ranks = Ranks(sharded=shard is not None)
     check_launch(checked, ranks, jobs)
     if shard is not None:
         check_shard(index, ranks)
-    path = Path("results", checked.name) if out is None else Path(out).expanduser()
+    path = path_for(checked.name)
     folder = OutputFolder(path, "study")
 
     with progress_bars(progress and ranks.leads) as bars:

@@ -26,6 +26,7 @@ from ..study.expand import Study, load_study
 from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.runs import describe
 from ..study.settings import Overrides
+from ..study.stored_rows import stored_row_settings
 from ..study.text import HELD_OUT, split_records, wording_label
 from ..study.tuner import OWN_NAMES, Tuner
 from .run import check_launch
@@ -78,7 +79,8 @@ def tune(
     given |= (
         {"task": task, "sweep": {"task.probe": PROBES}} if data is None else {"task": task | {"data": os.fspath(data)}}
     )
-    study, ranks = load_study(given, overrides, called="distgen tune"), Ranks()
+    study = load_study(given, overrides, called="distgen tune", inherited=lambda _: stored_row_settings(out))
+    ranks = Ranks()
     check_launch(study, ranks, None)
     _require_one_adapter(study)
     runs = [describe(run)["settings"] for run in study.runs]

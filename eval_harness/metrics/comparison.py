@@ -1,4 +1,4 @@
-"""B minus A on paired items, with intervals."""
+"""B minus A on paired items, with intervals: in the level, and apart from that in far minus near."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from .pairing import Paired
+from .scores import block_effect, design_effect
 
 COLUMNS = ["n", "a_score", "b_score", "difference", "ci_low", "ci_high", "gained", "lost"]
+SLOPE_COLUMNS = ["a_slope", "b_slope", "slope_change", "slope_low", "slope_high"]  # a slope is far minus near
 
 
 def comparison_table(pairs: Sequence[Paired]) -> pd.DataFrame:
@@ -19,7 +21,9 @@ def comparison_table(pairs: Sequence[Paired]) -> pd.DataFrame:
     for pair in pairs:
         labels = {"a": pair.a, "b": pair.b, **pair.labels}
         rows += [labels | {axis: point} | difference(items) for point, items in pair.items.groupby(axis)]
-        rows.append(labels | {axis: None} | difference(pair.items))
+        fair = pair.items[~pair.items[axis].isin(pair.exposed)]
+        whole = fair if len(fair) else pair.items
+        rows.append(labels | {axis: None} | difference(whole) | slope_difference(whole))
     return pd.DataFrame(rows).astype({axis: "Int64"})
 
 
@@ -28,7 +32,7 @@ def difference(items: pd.DataFrame) -> dict[str, Any]:
     a, b = (items[f"exact_match_{side}"].to_numpy(float) for side in "ab")
     n, gained, lost = len(items), int((b > a).sum()), int((b < a).sum())
     clusterings = [pd.factorize(items[column])[0] for column in ("example", "context_id_a", "context_id_b")]
-    effect = _design_effect(b - a, *clusterings)
+    effect = design_effect(b - a, *clusterings) * _block_effect(b - a - (b - a).mean(), items)
     size = n / effect + 2
     up, down = (gained / effect + 1) / size, (lost / effect + 1) / size
     freedom = max(min(clusters.max() for clusters in clusterings), 1)
@@ -37,30 +41,42 @@ def difference(items: pd.DataFrame) -> dict[str, Any]:
     return dict(zip(COLUMNS, (n, a.mean(), b.mean(), (gained - lost) / n, *interval, gained, lost), strict=True))
 
 
-def _design_effect(changes: np.ndarray, examples: np.ndarray, *contexts: np.ndarray) -> float:
-    """How many times larger the mean's variance is than that of independent items, and at least 1.
+def slope_difference(items: pd.DataFrame) -> dict[str, Any]:
+    """The `SLOPE_COLUMNS`. Far is the farther half of the distances, and near the nearer half."""
+    axis = items["distance" if "distance" in items else "length"]
+    points = np.sort(axis.unique())
+    if len(points) < 2:
+        return dict.fromkeys(SLOPE_COLUMNS, math.nan)
+    far = (axis >= points[len(points) // 2]).to_numpy(bool)
+    weights = np.where(far, 1 / far.sum(), -1 / (~far).sum())
+    a, b = (items[f"exact_match_{side}"].to_numpy(float) for side in "ab")
+    changes = b - a
+    residuals = weights * (changes - np.where(far, changes[far].mean(), changes[~far].mean()))
 
-    Items of one example are alike, and so are those of one context. Each adds its own excess, as in Cameron, Gelbach
-    and Miller's two-way clustering. Where a context is just an example, it adds nothing more.
-    """
-    residuals = changes - changes.mean()
-    if not (independent := (residuals**2).sum()):
-        return 1.0
+    clusterings = [pd.factorize(items[column])[0] for column in ("example", "context_id_a", "context_id_b")]
+    freedom = min(clusters.max() for clusters in clusterings)
+    variance = max((np.bincount(clusters, residuals) ** 2).sum() for clusters in clusterings)
+    variance = variance * (freedom + 1) / freedom if freedom else 1.0
+    variance += sum(2 / (half.sum() + 2) ** 2 for half in (far, ~far))  # as if one more were gained, and one lost
+    half_width = stdtrit(max(freedom, 1), 0.975) * math.sqrt(variance * _block_effect(residuals, items))
+    change = weights @ changes
+    values = weights @ a, weights @ b, change, max(change - half_width, -2.0), min(change + half_width, 2.0)
+    return dict(zip(SLOPE_COLUMNS, values, strict=True))
 
-    def excess(clusters: np.ndarray) -> float:
-        count = clusters.max() + 1
-        return max((np.bincount(clusters, residuals) ** 2).sum() * count / max(count - 1, 1) / independent - 1, 0)
 
-    others = [excess(clusters) for clusters in contexts if not np.array_equal(clusters, examples)]
-    return 1 + excess(examples) + max(others, default=0)
+def _block_effect(residuals: np.ndarray, items: pd.DataFrame) -> float:
+    return block_effect(residuals, items["example"], items["block_a"]) if "block_a" in items else 1.0
 
 
 def overall(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows for whole curves, with the word for each."""
+    """The rows for whole curves, with a word for the level and one for the slope."""
     rows = table[table[axis_column(table)].isna()]
     words = np.select([rows["ci_low"] > 0, rows["ci_high"] < 0], ["better", "worse"], "no detectable difference")
-    return rows.assign(verdict=words).reset_index(drop=True)
+    changed = (rows["slope_low"] > 0) | (rows["slope_high"] < 0)
+    cases = [rows["slope_change"].isna(), ~changed, rows["b_slope"].abs() < rows["a_slope"].abs()]
+    slope_words = np.select(cases, ["", "no detectable change", "flatter"], "steeper")
+    return rows.assign(verdict=words, slope_verdict=slope_words).reset_index(drop=True)
 
 
 def axis_column(table: pd.DataFrame) -> str:
-    return table.columns[-len(COLUMNS) - 1]
+    return table.columns[table.columns.get_loc(COLUMNS[0]) - 1]

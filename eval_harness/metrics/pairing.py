@@ -15,6 +15,7 @@ from .probes import SCORED, items_of_curve
 _PROBE_SETTINGS = (
     "seed",
     "prompt",
+    "layout",
     "anchor",
     "isolated",
     "filler",
@@ -25,6 +26,7 @@ _PROBE_SETTINGS = (
     "rows_version",
     "wording_sha256",
 )
+_ITEM_COLUMNS = ["example", "context_id", "block", "exact_match"]
 _BY_RECORD = "The rows differ in their tokens, as with another tokenizer, so items are paired by their record."
 _BY_EXAMPLE = (
     "The rows differ in their tokens, as with another tokenizer or other --examples, so items are paired by their "
@@ -43,10 +45,11 @@ class Scored:
     labels: dict[str, Any]  # curves with other labels are never compared
     settings: dict[str, Any]  # must be equal
     rows: str  # the same where the rows are, token for token
-    items: pd.DataFrame  # the axis, example, context_id and exact_match
+    items: pd.DataFrame  # the axis, example, context_id, exact_match, and block where there are blocks
     if_rows_differ: str
     seed: int | None = None  # of a trained model
     notes: tuple[str, ...] = ()
+    exposed: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Paired:
     labels: dict[str, Any]
     items: pd.DataFrame  # the axis first, then example, and context_id and exact_match with _a and _b
     notes: list[str] = field(default_factory=list)
+    exposed: tuple[int, ...] = ()  # on either side. They do not count toward the whole curve
 
 
 def probe_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Scored]:
@@ -66,9 +70,10 @@ def probe_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Score
         if (own["status"].isin(SCORED)).sum() == curve["rows"]:
             labels = {key: curve[key] for key in ("probe", "context_length")}
             settings = {key: curve.get(key) for key in _PROBE_SETTINGS}
-            sourced = own.loc[~own["control"], ["distance", "example", "context_id", "exact_match"]]
+            sourced = own[~own["control"]].filter(["distance", *_ITEM_COLUMNS])
             note = _BY_RECORD if "data" in curve else _BY_EXAMPLE
-            found.append(Scored(curve["model"], labels, settings, curve["inputs_sha256"], sourced, note))
+            rows, exposed = curve["inputs_sha256"], tuple(curve["exposed"])
+            found.append(Scored(curve["model"], labels, settings, rows, sourced, note, exposed=exposed))
     return found
 
 
@@ -78,10 +83,11 @@ def run_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Scored]
     for name, own in items.groupby("run", sort=False):
         run = manifest["runs"][name]["settings"]
         labels = {"task": run["task"]["name"], "context_length": run["task"].get("context_length")}
-        settings = {"task": run["task"], "eval": {"seed": run["eval"]["seed"]}}
-        columns = own[[axis.name, "example", "context_id", "exact_match"]]
+        settings = {"task": run["task"], "eval": {key: run["eval"].get(key) for key in ("seed", "sources")}}
+        columns = own.dropna(axis="columns", how="all").filter([axis.name, *_ITEM_COLUMNS])
+        exposed = tuple(own.loc[own["exposed"].eq(True), axis.name].unique()) if "exposed" in own else ()
         rows = axis.band(run) if run["task"].get("layout") == "packed" else ""
-        found.append(Scored(str(name), labels, settings, rows, columns, _OTHER_BAND, run["seed"], (_ONE_RUN,)))
+        found.append(Scored(str(name), labels, settings, rows, columns, _OTHER_BAND, run["seed"], (_ONE_RUN,), exposed))
     return found
 
 
@@ -121,4 +127,7 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     notes = [*a.notes, *([a.if_rows_differ] if a.rows != b.rows else [])]
     if len(items) < max(len(a.items), len(b.items)):
         notes.append(f"Only the {axis}s and examples that both have are compared.")
-    return Paired(a.name, b.name, a.labels, items, notes)
+    exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))
+    if 0 < len(exposed) < items[axis].nunique():
+        notes.append("Exposed distances are compared one by one, but do not count toward the whole curve.")
+    return Paired(a.name, b.name, a.labels, items, notes, exposed)

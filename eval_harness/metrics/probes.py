@@ -1,24 +1,25 @@
 """From a probe's items to its tables."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from . import usage, verdict
+from . import slots, usage, verdict
 from .scores import TOTALS, tabulate, totals
 
 SCORED = ("ok", "unverified")  # an item with any other status is not counted, and is tried again
 LABELS = ["model", "probe", "context_length"]
 ITEM_COLUMNS = ["example", "context_id", "control", "status", "exact_match", "logprob", "token_accuracy"]
 ANSWER_COLUMNS = ["answer", "prediction", "mistake", "decoy", "decoy_distance"]
-_SETTINGS = ["prompt", "anchor", "filler", "shots", "decoys", "window"]
+_SETTINGS = ["prompt", "layout", "anchor", "filler", "shots", "decoys", "window"]
 _SUMMARY = [
     *("status", "signal", "near_distance", "near", "holds_to", "worst", "worst_distance", "mean", "ci_low", "ci_high"),
     *("floor", "floor_logprob", "chance", "exposed", "rows", "scored", "unverified", "error"),
 ]
 _COUNTS = ["near_distance", "holds_to", "worst_distance", "window", "drop_from", "drop_to", "examples_needed"]
+_COUNTS += ["rise_from", "rise_to"]
 _SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *usage.TOKENS], "Int64") | {"signal": "boolean"}
 
 
@@ -29,6 +30,10 @@ def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.Data
     others = [column for column in table if column not in (*usual, *ANSWER_COLUMNS)]
     table = table.reindex(columns=[*usual, *others, *ANSWER_COLUMNS])
     types = {labels[-1]: "Int64", "control": bool, "exact_match": "boolean", "logprob": float, "token_accuracy": float}
+    for column in table.columns.intersection(["slot", "block"]):
+        types[column] = "Int64"
+    if "exposed" in table:
+        table["exposed"] = table["exposed"].eq(True)
     return table.astype(types | dict.fromkeys(ANSWER_COLUMNS, object) | {"decoy_distance": "Int64"})
 
 
@@ -66,51 +71,72 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
             facts |= {
                 "status": "incomplete",
                 "verdict": "",
+                "shape": "",
+                "matters_more": "",
                 "error": manifest.get("halted", {}).get(curve["model"], first_error),
             }
         summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts | usage.usage(own, curve))
+    columns = [*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]
     generated = any("endpoint" in curve for curve in manifest["curves"])
     return (
         pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, *["unfinished"] * generated]),
-        pd.DataFrame(summary, columns=[*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *usage.COLUMNS]).astype(
-            _SUMMARY_TYPES
-        ),
+        pd.DataFrame(summary, columns=columns).astype(_SUMMARY_TYPES),
     )
 
 
 def items_of_curve(items: pd.DataFrame, curve: Mapping[str, Any]) -> pd.DataFrame:
+    """With a `context_id` that says which of them are alike, and a `block` only if they have one."""
     own = items[(items[LABELS] == [curve[key] for key in LABELS]).all(axis=1)]
-    if "data" in curve:  # a record's rows are alike, though each may have a context of its own
+    if "block" in own and own["block"].isna().all():
+        own = own.drop(columns="block")
+    if "data" in curve or "block" in own:  # an example's rows are alike, though each has a context of its own
         return own.assign(context_id=own["example"])
     return own
+
+
+def without_exposed(items: pd.DataFrame, exposed: Collection[int]) -> pd.DataFrame:
+    """Or all of them, if every distance is exposed."""
+    fair = items[~items["distance"].isin(exposed)]
+    return fair if len(fair) else items
 
 
 def _judge(
     rows: list[dict[str, Any]], items: pd.DataFrame, exposed: list[int], floor: dict[str, Any], chance: float
 ) -> dict[str, Any]:
-    """A score at an exposed distance is no evidence of recall, since a model can get it without reading the key."""
+    """A score at an exposed distance is no evidence of recall, since a model can get it from the source's place."""
 
     def is_signal(scores: dict[str, Any]) -> bool:
         """Above chance, and above the floor by Newcombe's interval for a difference."""
         doubt = math.hypot(scores["exact_match"] - scores["ci_low"], floor["ci_high"] - floor["exact_match"])
         return scores["exact_match"] - floor["exact_match"] > doubt and not scores["ci_low"] <= chance
 
-    fair = [row for row in rows if row["distance"] not in exposed] or rows
-    near, worst = fair[0], min(rows, key=lambda row: row["exact_match"])
-    overall = totals(items[items["distance"].isin([row["distance"] for row in fair])])
-    onward = items[items["distance"] >= near["distance"]].pivot(
-        index="example", columns="distance", values="exact_match"
+    def between(first: int, last: int) -> dict[str, Any]:
+        return totals(fair[fair["distance"].between(first, last)])
+
+    fair = without_exposed(items, exposed)
+    scores = fair.pivot(index="example", columns="distance", values="exact_match")
+    blocks = fair.groupby("example")["block"].first().to_numpy(int) if "block" in fair else None
+    judged = verdict.judge(scores.to_numpy(float), list(scores.columns), blocks)
+    near = next(row for row in rows if row["distance"] == scores.columns[0])
+    worst, overall = min(rows, key=lambda row: row["exact_match"]), totals(fair)
+    stretches = [near, overall]  # in which recall may show
+    if judged["verdict"] == "drop":
+        stretches.append(between(near["distance"], judged["holds_to"]))
+    if judged["shape"] == "rises":
+        stretches.append(between(judged["rise_from"], judged["rise_to"]))
+    signal = any(map(is_signal, stretches))
+    found = judged if signal else {"verdict": "no_signal", "shape": "unclear"}
+    return (
+        found
+        | slots.weigh_axes(fair)
+        | {
+            "signal": signal,
+            "near_distance": near["distance"],
+            "near": near["exact_match"],
+            "worst": worst["exact_match"],
+            "worst_distance": worst["distance"],
+            "mean": overall["exact_match"],
+            "ci_low": overall["ci_low"],
+            "ci_high": overall["ci_high"],
+        }
     )
-    judged = verdict.judge(onward.to_numpy(float), list(onward.columns))
-    before_any_drop = totals(items[items["distance"].between(near["distance"], judged["holds_to"])])
-    signal = is_signal(near) or is_signal(overall) or (judged["verdict"] == "drop" and is_signal(before_any_drop))
-    return (judged if signal else {"verdict": "no_signal"}) | {
-        "signal": signal,
-        "near_distance": near["distance"],
-        "near": near["exact_match"],
-        "worst": worst["exact_match"],
-        "worst_distance": worst["distance"],
-        "mean": overall["exact_match"],
-        "ci_low": overall["ci_low"],
-        "ci_high": overall["ci_high"],
-    }

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 IGNORED = -100
 Z_95 = float(ndtri(0.975))
+# A few blocks say little about how alike a block's examples are, so what they show is averaged with this assumption.
+ASSUMED_CORRELATION, ASSUMED_BLOCKS = 0.2, 4
 TOTALS = ["n", "exact_match", "ci_low", "ci_high", "token_accuracy", "logprob"]
 
 
@@ -30,7 +32,7 @@ def score_answers(guesses: ArrayLike, targets: ArrayLike, logprobs: ArrayLike | 
 def totals(items: pd.DataFrame) -> dict[str, Any]:
     """The `TOTALS` of scored items, whose `context_id` says which of them share a context."""
     exact = items["exact_match"].astype(float)
-    low, high = clustered_interval(exact, items["context_id"])
+    low, high = clustered_interval(exact, items["context_id"], _inflation(items))
     found = {
         "n": len(items),
         "exact_match": float(exact.mean()),
@@ -50,6 +52,20 @@ def tabulate(items: pd.DataFrame, axis: str = "distance") -> list[dict[str, Any]
     return [{axis: int(point), **totals(group)} for point, group in items.groupby(axis)]
 
 
+def _inflation(items: pd.DataFrame) -> float:
+    """What clustering by context leaves out of the variance: shared examples, shared blocks, and that they are few."""
+    if "example" not in items:
+        return 1.0
+    values = items["exact_match"].to_numpy(float)
+    examples, contexts = (pd.factorize(items[column])[0] for column in ("example", "context_id"))
+    inflation = design_effect(values, contexts, examples) / design_effect(values, contexts)
+    if 0 < examples.max() < len(items) - 1:
+        inflation *= (stdtrit(examples.max(), 0.975) / Z_95) ** 2
+    if "block" in items:
+        inflation *= block_effect(values - values.mean(), examples, items["block"])
+    return float(inflation)
+
+
 def _over_tokens(items: pd.DataFrame, share: str) -> float:
     """Over all tokens where the items count theirs, as a task's do. A probe's answers weigh the same."""
     if "answer_tokens" not in items:
@@ -66,15 +82,47 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
     return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
 
 
-def clustered_interval(values: pd.Series, clusters: pd.Series) -> tuple[float, float]:
+def clustered_interval(values: pd.Series, clusters: pd.Series, inflation: float = 1) -> tuple[float, float]:
     """A Wilson interval at the effective sample size: items that share a context are not independent.
 
     The size is p(1 - p) over the cluster-robust variance of the mean, and never more than the number of items.
-    Where all items agree, nothing shows how alike a cluster's are, so each cluster counts as one.
+    Where all items agree, nothing shows how alike a cluster's are, so each cluster counts as one. `inflation` is a
+    factor on the variance.
     """
     n, count, rate = len(values), clusters.nunique(), float(values.mean())
     if count in (1, n) or rate in (0, 1):
-        return wilson(rate, count)
+        return wilson(rate, count / inflation)
     residuals = (values - rate).groupby(clusters).sum()
     variance = (residuals**2).sum() * count / (count - 1) / n**2
-    return wilson(rate, min(rate * (1 - rate) / variance, n) if variance > 0 else n)
+    size = min(rate * (1 - rate) / variance, n) if variance > 0 else n
+    return wilson(rate, size / inflation)
+
+
+def design_effect(values: np.ndarray, examples: np.ndarray, *contexts: np.ndarray) -> float:
+    """How many times larger the mean's variance is than that of independent items, and at least 1.
+
+    Items of one example are alike, and so are those of one context. Each adds its own excess, as in Cameron, Gelbach
+    and Miller's two-way clustering. Where a context is just an example, it adds nothing more.
+    """
+    residuals = values - values.mean()
+    if not (independent := (residuals**2).sum()):
+        return 1.0
+
+    def excess(clusters: np.ndarray) -> float:
+        count = clusters.max() + 1
+        return max((np.bincount(clusters, residuals) ** 2).sum() * count / max(count - 1, 1) / independent - 1, 0)
+
+    others = [excess(clusters) for clusters in contexts if not np.array_equal(clusters, examples)]
+    return 1 + excess(examples) + max(others, default=0)
+
+
+def block_effect(residuals: ArrayLike, examples: ArrayLike, blocks: ArrayLike) -> float:
+    """How many times larger a mean's variance is because the examples of a block share their contexts. At least 1."""
+    weights = np.asarray(residuals, float)
+    by_example, by_block = (np.bincount(pd.factorize(np.asarray(ids))[0], weights) for ids in (examples, blocks))
+    count, freedom = len(by_example), len(by_block) - 1
+    assumed = 1 + (count / len(by_block) - 1) * ASSUMED_CORRELATION
+    measured = 1.0
+    if freedom and by_example.var() > 1e-15:
+        measured = len(by_block) * by_block.var(ddof=1) / (count * by_example.var(ddof=1))
+    return max((freedom * measured + ASSUMED_BLOCKS * assumed) / (freedom + ASSUMED_BLOCKS), 1.0)

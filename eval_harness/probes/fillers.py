@@ -1,8 +1,10 @@
 """What lies between the sources: any exact number of tokens that say nothing about them."""
 
 import functools
+import itertools
 import random
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +14,12 @@ from distgen_hf.model.options import Component, Registry
 from ..errors import UsageError
 from ..storage.text import read_text
 from ..text.tokens import Ids
-from .probe import Probe
+from .probe import Probe, seeded
 from .words import FILLER_WORDS, PAYLOAD_WORDS
 
 MAX_FILE_BYTES = 16 * 2**20
 MIN_FILE_TOKENS = 20
+SAMPLED_UNITS = 4000  # that stretches of an exact length are put together from
 
 
 class Piece(NamedTuple):
@@ -36,8 +39,13 @@ class Filler(Component):
         """For each gap of one context, pieces of exactly so many tokens."""
         return ([Piece(self.take(rng, count))] for count in gaps)
 
-    def unit(self, rng: random.Random) -> Ids:
-        """A word, a sentence or a line."""
+    def stretches(self, rng: random.Random, lengths: Sequence[int]) -> list[list[Piece]]:
+        """Like `fill`, for short stretches that follow each other. By default they are slices of one text."""
+        ids, edges = self.take(rng, sum(lengths)), itertools.accumulate(lengths, initial=0)
+        return [[Piece(ids[start:end])] for start, end in itertools.pairwise(edges)]
+
+    def take(self, rng: random.Random, count: int) -> Ids:
+        """Exactly `count` tokens."""
         raise NotImplementedError
 
     def remnant(self, rng: random.Random, count: int) -> Ids:
@@ -46,6 +54,40 @@ class Filler(Component):
         while len(ids) < count:
             ids += self.tokens.piece(f" {rng.choice(FILLER_WORDS)}")
         return ids[:count]
+
+
+class Generated(Filler):
+    """A filler of whole units."""
+
+    def unit(self, rng: random.Random) -> Ids:
+        """A sentence, or a line."""
+        raise NotImplementedError
+
+    def stretches(self, rng: random.Random, lengths: Sequence[int]) -> list[list[Piece]]:
+        """Each is of whole units, if any come to its length."""
+        reachable = {0}
+        for count in range(1, max(lengths) + 1):
+            if any(count - length in reachable for length in self._units):
+                reachable.add(count)
+        return [[Piece(self._whole_units(rng, count, reachable))] for count in lengths]
+
+    def _whole_units(self, rng: random.Random, count: int, reachable: set[int]) -> Ids:
+        if count not in reachable:
+            return self.take(rng, count)
+        ids: Ids = []
+        while left := count - len(ids):
+            fitting = [units for length, units in self._units.items() if left - length in reachable]
+            (units,) = rng.choices(fitting, weights=[len(units) for units in fitting])
+            ids += rng.choice(units)
+        return ids
+
+    @functools.cached_property
+    def _units(self) -> dict[int, list[Ids]]:
+        """A sample, by length."""
+        rng, units = seeded("units"), defaultdict(list)
+        for unit in filter(None, (self.unit(rng) for _ in range(SAMPLED_UNITS))):
+            units[len(unit)].append(unit)
+        return units
 
     def take(self, rng: random.Random, count: int) -> Ids:
         ids: Ids = []
@@ -66,13 +108,18 @@ _WHY = (
 )
 
 
+def prose_phrases(rng: random.Random) -> list[str]:
+    """Those of one sentence."""
+    return [rng.choice(part.split("|")) for part in (_WHO, _DID, _HOW, _WHEN, _WHY)[: rng.randint(3, 5)]]
+
+
 @FILLERS.register("prose")
-class Prose(Filler):
+class Prose(Generated):
     """Plain generated sentences."""
 
     def unit(self, rng: random.Random) -> Ids:
-        phrases = [rng.choice(part.split("|")) for part in (_WHO, _DID, _HOW, _WHEN, _WHY)[: rng.randint(3, 5)]]
-        return [token for text in (*(f" {phrase}" for phrase in phrases), ".") for token in self.tokens.piece(text)]
+        texts = [*(f" {phrase}" for phrase in prose_phrases(rng)), "."]
+        return [token for text in texts for token in self.tokens.piece(text)]
 
     def remnant(self, rng: random.Random, count: int) -> Ids:
         stop = self.tokens.piece(".")
@@ -82,7 +129,7 @@ class Prose(Filler):
 
 
 @FILLERS.register("code")
-class Code(Filler):
+class Code(Generated):
     """Generated Python statements."""
 
     def unit(self, rng: random.Random) -> Ids:
@@ -106,6 +153,9 @@ class Repeat(Filler):
 @FILLERS.register("words")
 class Words(Filler):
     """Random common words."""
+
+    def stretches(self, rng: random.Random, lengths: Sequence[int]) -> list[list[Piece]]:
+        return list(self.fill(rng, lengths))
 
     def take(self, rng: random.Random, count: int) -> Ids:
         return self.remnant(rng, count)

@@ -50,6 +50,9 @@ class LookAlikes(Filler):
             longer = Counter(rng.choices(range(facts), k=left_over))
             yield [self._fact(rng, ids, longer[number]) for number in range(facts)]
 
+    def stretches(self, rng: random.Random, lengths: Sequence[int]) -> list[list[Piece]]:
+        return list(self.fill(rng, lengths))
+
     def _draw(self, rng: random.Random, facts: int) -> Iterator[str]:
         needed = facts * (1 + self.probe.length)
         size = 2 * needed + PAYLOAD_IDS

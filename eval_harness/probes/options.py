@@ -13,6 +13,7 @@ from ..backends.choice import backend_options
 from ..corpus.columns import Columns
 from ..errors import UsageError
 from ..flags import Flags, flag
+from .layouts.layout import LAYOUTS
 from .payloads import MAX_SHOTS, MAX_SOURCES
 from .probe import PROBES
 from .wording import is_file_name
@@ -37,7 +38,8 @@ class ProbeOptions(Flags):
     plugin: Any = None
     context_length: list[int] | None = None
     distances: Any = None
-    examples: int = Field(default=32, ge=1, le=100_000)
+    examples: int = Field(default=32, ge=1, le=100_000)  # `parse_options` gives the layout's own default
+    layout: str = "block"
     filler: str | None = None
     shots: int | None = Field(default=None, ge=0, le=MAX_SHOTS)
     decoys: int | None = Field(default=None, ge=0, lt=MAX_SOURCES)
@@ -73,6 +75,14 @@ class ProbeOptions(Flags):
         except OptionError as error:
             raise ValueError(f"{error.problem} Or give a YAML file, or a --plugin.") from None
 
+    @field_validator("layout")
+    @classmethod
+    def _name_layout(cls, given: str) -> str:
+        try:
+            return LAYOUTS.find(given).name
+        except OptionError as error:
+            raise ValueError(error.problem) from None
+
     @field_validator("context_length", mode="before")
     @classmethod
     def _read_lengths(cls, given: Any) -> list[int]:
@@ -104,4 +114,7 @@ def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
     for key in options.model_fields_set.intersection(_ONLY_BUILT_IN if options.data else _ONLY_DATA):
         if getattr(options, key) is not False:
             raise UsageError(f"{flag(key)} does nothing {'with' if options.data else 'without'} --data. Remove it.")
-    return options
+    if "examples" in options.model_fields_set:
+        return options
+    layout = LAYOUTS[options.layout]
+    return options.model_copy(update={"examples": (layout.of_records if options.data else layout).default_examples})

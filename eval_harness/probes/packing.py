@@ -21,7 +21,7 @@ def pack(sentences: Sequence[Sentence], count: int, padding: int) -> list[Senten
     """What no choice of the sentences makes up is padded, between two of them where there are two."""
     chosen = choose(sentences, count)
     place = max(len(chosen) - 1, 0)
-    return [*chosen[:place], Sentence([padding] * (count - _length(chosen))), *chosen[place:]]
+    return [*chosen[:place], Sentence([padding] * (count - total_length(chosen))), *chosen[place:]]
 
 
 def choose(sentences: Sequence[Sentence], count: int) -> list[Sentence]:
@@ -38,10 +38,10 @@ def choose(sentences: Sequence[Sentence], count: int) -> list[Sentence]:
     for kept in range(len(taken), max(len(taken) - _RETREATS, 0) - 1, -1):
         if not shortfall:
             break
-        wanted = left + _length(taken[kept:])
+        wanted = left + total_length(taken[kept:])
         ending = _fullest([*taken[kept:], *sentences[place : place + SPARES]], wanted)
-        if wanted - _length(ending) < shortfall:
-            best, shortfall = taken[:kept] + ending, wanted - _length(ending)
+        if wanted - total_length(ending) < shortfall:
+            best, shortfall = taken[:kept] + ending, wanted - total_length(ending)
     return best
 
 
@@ -57,5 +57,5 @@ def _fullest(sentences: Sequence[Sentence], most: int) -> list[Sentence]:
     return by_length[max(by_length)]
 
 
-def _length(sentences: Sequence[Sentence]) -> int:
+def total_length(sentences: Sequence[Sentence]) -> int:
     return sum(len(sentence.ids) for sentence in sentences)

@@ -18,13 +18,11 @@ from ..errors import UsageError
 from ..progress import Bars
 from ..text.rows import Context
 from ..text.tokens import Tokens
-from .layout import Layout
+from .layouts.layout import LAYOUTS, RowBuilder
 from .options import ProbeOptions
-from .records import RecordLayout, fitting_records
-from .rounds import arrange_rounds
+from .selection import fitting_records
 from .wording import find_probes
 
-AnyLayout = Layout | RecordLayout
 DEFAULT_CONTEXT = 1024
 MAX_TOKENS = 10**8  # in all contexts together, which are held in memory
 MAX_ROWS = 10**6
@@ -37,11 +35,12 @@ class Curve:
     backend: Backend
     contexts: list[Context]
     settings: dict[str, Any]  # everything that decides its scores
+    moves_with_distance: list[str]  # the other properties of its rows that do
 
     @property
     def record(self) -> dict[str, Any]:
         """For the manifest."""
-        return {"model": self.backend.label, **self.settings}
+        return {"model": self.backend.label, **self.settings, "moves_with_distance": self.moves_with_distance}
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -62,7 +61,7 @@ def plan_curves(backends: Sequence[Backend], options: ProbeOptions, rounds: list
         distances = _distances(layouts, options, must_fit=length == lengths[-1])
         for backend, layout in zip(backends, layouts, strict=True) if distances else ():
             rows += options.examples * (len(distances) + 1)
-            tokens += 0 if rows > MAX_ROWS else options.examples * layout.contexts_per_example(distances) * length
+            tokens += 0 if rows > MAX_ROWS else layout.count_contexts(distances) * length
             if tokens > MAX_TOKENS or rows > MAX_ROWS:
                 limits = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
                 raise UsageError(f"this probe is past the limit of {limits}. Use fewer examples or distances.")
@@ -72,39 +71,46 @@ def plan_curves(backends: Sequence[Backend], options: ProbeOptions, rounds: list
 
 def _layouts(
     readers: list[Tokens], options: ProbeOptions, lengths: list[int], bars: Bars
-) -> Iterator[tuple[int, Sequence[AnyLayout]]]:
+) -> Iterator[tuple[int, Sequence[RowBuilder]]]:
     """For each probe and context length, a layout for each model."""
+    layout = LAYOUTS[options.layout]
     if options.data is None:
         for kind, length in itertools.product(find_probes(options.probe), lengths):
-            yield length, [Layout(kind(tokens), options, length) for tokens in readers]
+            yield length, [layout(kind(tokens), options, length) for tokens in readers]
         return
     data = Data(options.data, options.columns, options.split, options.subset)
     sample = sample_of(data, options.seed, bars)
     selection = fitting_records(sample, readers, options, lengths[0])
     selection.facts["data"] = data.name
     for length in lengths:
-        yield length, [RecordLayout(selection, tokens, options, length) for tokens in readers]
+        yield length, [layout.of_records(selection, tokens, options, length) for tokens in readers]
 
 
-def default_distances(layouts: Sequence[AnyLayout]) -> list[int]:
-    """A grid that fits all the layouts and shares one context: doubling at first, then in about 8 even steps."""
+def default_distances(layouts: Sequence[RowBuilder]) -> list[int]:
+    """A grid that fits all the layouts: doubling at first, then in about 8 even steps."""
     spacing = 8 * math.ceil(max(layout.spacing for layout in layouts) / 8)
-    largest = min(layout.roomy_largest() for layout in layouts)
+    nearest = max(layout.grid_span.start for layout in layouts)
+    largest = min(layout.grid_span.stop for layout in layouts) - 1
     step = max(2 ** round(math.log2(layouts[0].context_length / 8)), spacing)
-    wanted = [*(2**power for power in range(4, step.bit_length())), *range(step, largest + 1, step), largest // 8 * 8]
+    ends = [16 * math.ceil(nearest / 16), largest // 8 * 8]
+    wanted = [*(2**power for power in range(4, step.bit_length())), *range(step, largest + 1, step), *ends]
     grid: list[int] = []
     for distance in sorted(wanted):
-        if (grid[-1] if grid else 0) + spacing <= distance <= largest:
+        if max((grid[-1] if grid else 0) + spacing, nearest) <= distance <= largest:
             grid.append(distance)
+    if len(grid) > 1:
+        return grid
+    if 0 < nearest < largest:
+        return [nearest, largest]
     tight = min(layout.largest for layout in layouts)
-    return grid if len(grid) > 1 else sorted({0, tight // 2, tight})
+    return sorted({0, tight // 2, tight})
 
 
-def _distances(layouts: Sequence[AnyLayout], options: ProbeOptions, *, must_fit: bool) -> list[int]:
+def _distances(layouts: Sequence[RowBuilder], options: ProbeOptions, *, must_fit: bool) -> list[int]:
     """The same for every model. A shorter context of several takes the distances that fit it."""
     tightest = min(layouts, key=lambda layout: layout.largest)
     length, largest = tightest.context_length, tightest.largest
-    what = f"{tightest.name} in the tokens of {tightest.tokens.name}"
+    what = f"{tightest.probe_name} in the tokens of {tightest.tokens.name}"
     if largest < 0:
         fewer = ", or fewer --shots" if tightest.shots else ""
         raise UsageError(
@@ -122,13 +128,9 @@ def _distances(layouts: Sequence[AnyLayout], options: ProbeOptions, *, must_fit:
     return fitting
 
 
-def _build(backend: Backend, layout: AnyLayout, distances: list[int], rounds: list[int]) -> Curve:
+def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
     options, digest = layout.options, hashlib.sha256()
-    # A record's rows are the same however many others there are, so records need no rounds.
-    if isinstance(layout, Layout) and len(rounds) > 1:
-        arrangement = arrange_rounds(layout, distances, rounds)
-    else:
-        arrangement = layout.arrange(distances)
+    arrangement = layout.arrange_rounds(distances, rounds)
     for context in arrangement.contexts:
         for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
             digest.update(np.array(ids, "<i4").tobytes())
@@ -138,11 +140,12 @@ def _build(backend: Backend, layout: AnyLayout, distances: list[int], rounds: li
     first = arrangement.contexts[0]
     row = first.row(first.branches[0])
     settings = {
-        "probe": layout.name,
+        "probe": layout.probe_name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),
         **layout.facts(distances),
         "prompt": backend.tokens.form,
+        "layout": options.layout,
         "anchor": options.anchor,
         "isolated": options.isolated,
         "filler": layout.filler_name,
@@ -159,4 +162,4 @@ def _build(backend: Backend, layout: AnyLayout, distances: list[int], rounds: li
     }
     if taken := backend.identity.keys() & {"model", *settings}:
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
-    return Curve(backend, arrangement.contexts, settings | backend.identity)
+    return Curve(backend, arrangement.contexts, settings | backend.identity, arrangement.moves_with_distance())

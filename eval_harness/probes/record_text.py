@@ -5,8 +5,9 @@ import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..corpus.mentions import CLOSING_STOPS
 from ..corpus.record import Record
@@ -14,14 +15,19 @@ from ..corpus.sentences import sentences
 from ..corpus.spans import Span, find, find_loosely, names_in
 from ..text.counting import TokenCounter
 from ..text.tokens import Ids, Tokens
-from .options import ProbeOptions
+from .fillers import prose_phrases
 from .packing import SPARES, Sentence
 from .probe import ANSWER_ALONE, seeded
+
+if TYPE_CHECKING:
+    from .options import ProbeOptions
 
 SHOTS = 2
 INTRO = "Answer each question from the text {} it."
 TEXT, QUESTION, CUE = "\nText:", "\nQuestion:", "Answer:"
 _PADDINGS = (" -", "\n", " ")  # the first that is one token is used
+_DECOY_CHOICES = 16  # sentences, of which the shortest become a record's decoys
+_FEWEST_FILLERS, _GENERATED_FILLERS = 16, 256  # sentences. Where the records have too few, prose is generated
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Pieces:
 
 
 class RecordWriter:
-    def __init__(self, tokens: Tokens, pool: Sequence[Record], options: ProbeOptions) -> None:
+    def __init__(self, tokens: Tokens, pool: Sequence[Record], options: "ProbeOptions") -> None:
         self.tokens, self._pool, self._seed = tokens, pool, options.seed
         self.shots = SHOTS if options.shots is None else options.shots
         self.padding = min(filter(None, map(tokens.piece, _PADDINGS)), key=len)[-1]
@@ -83,14 +89,24 @@ class RecordWriter:
 
     def filler(self, record: Record, count: int) -> tuple[list[Sentence], list[Sentence]]:
         """For before the source and after it, each with over `count` tokens. Too few records are repeated."""
-        stream, halves = itertools.cycle(self._others(record)), (list[Sentence](), list[Sentence]())
-        for half in halves:
-            length = 0
-            while length < count:
-                half.append(next(stream))
-                length += min(len(half[-1].ids), count // 4 + 1)  # a long one may have to be passed over
-            half += itertools.islice(stream, SPARES)
-        return halves
+        return _halves(self._others(record), count)
+
+    def filler_without_decoys(self, record: Record, count: int) -> tuple[list[Sentence], list[Sentence]]:
+        """Like `filler`, of sentences that answer no record."""
+        plain = (sentence for sentence in self._others(record) if sentence.value is None)
+        first = list(itertools.islice(plain, _FEWEST_FILLERS))
+        if len(first) == _FEWEST_FILLERS:
+            return _halves(itertools.chain(first, plain), count)
+        rng = seeded(self._seed, "prose", record.number)
+        texts = (f" {' '.join(prose_phrases(rng))}." for _ in range(_GENERATED_FILLERS))
+        prose = [Sentence(self._user_text(text)) for text in texts if not self._interferes(text, record)]
+        return _halves(prose or [Sentence([self.padding])], count)  # an answer of one letter is in every sentence
+
+    def decoys(self, record: Record, count: int) -> list[Sentence]:
+        """Sentences that answer other records. Short ones leave more distances that a whole block fits."""
+        answering = (sentence for sentence in self._others(record) if sentence.value is not None)
+        choices = itertools.islice(answering, _DECOY_CHOICES)
+        return sorted(choices, key=lambda sentence: len(sentence.ids))[:count]
 
     def cut_short(self, tail: Ids, count: int) -> Ids:
         """At most `count` of its tokens, up to a word's end, or a character's in a script without spaces."""
@@ -164,6 +180,17 @@ class RecordWriter:
         touched = [span for span in self._split(record.context) if span[0] < end and span[1] > start]
         text, shift = _excerpt(record.context, touched[0][0], touched[-1][1])
         return text, (start - shift, end - shift)
+
+
+def _halves(sentences: Iterable[Sentence], count: int) -> tuple[list[Sentence], list[Sentence]]:
+    stream, halves = itertools.cycle(sentences), (list[Sentence](), list[Sentence]())
+    for half in halves:
+        length = 0
+        while length < count:
+            half.append(next(stream))
+            length += min(len(half[-1].ids), count // 4 + 1)  # a long one may have to be passed over
+        half += itertools.islice(stream, SPARES)
+    return halves
 
 
 def _excerpt(context: str, start: int, end: int) -> tuple[str, int]:

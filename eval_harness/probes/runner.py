@@ -28,8 +28,8 @@ Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 def run_probe(models: Any, options: Mapping[str, Any], folder: OutputFolder, ranks: Ranks, bars: Bars) -> Results:
     """The arguments are those of `eval_harness.probe`."""
-    settings = parse_options(options)
     held = ranks.by_leader(folder.read_manifest)
+    settings = parse_options({**options, "layout": options.get("layout") or _stored_layout(held)})
     backends = make_backends(models, options, ranks, held)
     facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
     # Rows are planned before the folder is made. `begin` checks it again, under its lock.
@@ -42,6 +42,11 @@ def run_probe(models: Any, options: Mapping[str, Any], folder: OutputFolder, ran
             _score_model(backend, store, ranks, bars)
         ranks.by_leader(store.rewrite)
         return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS, CONTEXTS]))
+
+
+def _stored_layout(manifest: Mapping[str, Any]) -> str | None:
+    """A folder continues with the layout that it has."""
+    return next((curve["layout"] for curve in manifest.get("curves", [])), None)
 
 
 def _audited_band(folder: str, backends: Sequence[Backend]) -> list[int]:

@@ -95,13 +95,18 @@ class Store:
 
     def _line(self, curve: Curve, context: Context, branch: Branch) -> Item:
         inputs = context.inputs(branch) if self.folder.manifest["save_inputs"] else {}
-        known = {"context_id": context.number, "answer": curve.backend.tokens.answer_text(branch.answer)}
+        known: Item = {"context_id": context.number, "answer": curve.backend.tokens.answer_text(branch.answer)}
+        known["slot"] = branch.slot
+        if branch.distance in curve.settings["exposed"]:
+            known["exposed"] = True
+        if context.block is not None:
+            known["block"] = context.block
         return self._items[_key(curve, branch)] | known | inputs
 
     def _refuse_changes(self, kept: list[dict[str, Any]]) -> None:
-        wanted = {curve.key: curve.record for curve in self.curves}
-        smaller = {curve.key: curve.record for curve in self._smaller}
-        for old in kept:
+        wanted = {curve.key: _settings(curve.record) for curve in self.curves}
+        smaller = {curve.key: _settings(curve.record) for curve in self._smaller}
+        for old in map(_settings, kept):
             holds = "{} holds {probe} of {model} at context length {context_length}".format(self.folder.path, **old)
             if (new := wanted.get(_labels(old))) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
@@ -145,6 +150,11 @@ def _keep_stored_names(backends: Sequence[Backend], kept: list[dict[str, Any]]) 
 
 def _unnumbered(label: str) -> str:
     return re.sub(r" \(\d+\)$", "", label)
+
+
+def _settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Without what was only measured in its rows."""
+    return {key: value for key, value in record.items() if key != "moves_with_distance"}
 
 
 def _labels(curve: dict[str, Any]) -> Key:

@@ -8,9 +8,10 @@ import pandas as pd
 
 from ..metrics import axes
 from ..metrics.summary import LEARNED
-from . import tuned
+from . import text_study
 from .content import Grid, number
 from .curves import SEED_LINES, Plot, figures, learning_plots, score_plot
+from .differences import MAX_BASELINES, difference_grids
 from .diversity import diversity_figures, diversity_grids
 from .leaderboard import leaderboard
 from .lengths import LENGTH_NOTES, length_grids
@@ -113,7 +114,8 @@ class DistanceReport(AxisReport):
         }
 
     def grids(self, series: Sequence[Series]) -> list[Grid]:
-        return (diversity_grids(series) or leaderboard(series)) + transfer_grids(series)
+        ranking = diversity_grids(series) or leaderboard(series)
+        return ranking + difference_grids(series, baselines=1) + transfer_grids(series)
 
     def figures(self, series: Sequence[Series]) -> list[Picture]:
         return diversity_figures(series) + transfer_figures(series) + super().figures(series)
@@ -172,7 +174,7 @@ class StreamReport(AxisReport):
 
 
 class TextReport(AxisReport):
-    notes = tuned.NOTES
+    notes = text_study.NOTES
     card_plot = score_plot(
         "distance",
         "exact_match",
@@ -183,7 +185,7 @@ class TextReport(AxisReport):
     plots: ClassVar[list[Plot]] = [card_plot]
 
     def sentence(self, series: Series) -> str:
-        return tuned.describe_series(series)
+        return text_study.describe_series(series)
 
     def standing(self, series: Series, run: Mapping[str, Any]) -> dict[str, str]:
         return {"seed": str(run["seed"]), "tested on": run["wording"] if run["status"] == "done" else run["status"]}
@@ -194,7 +196,7 @@ class TextReport(AxisReport):
         return {"mean": mean, "worst": _worst(run), "floor": number(run["floor"]), "loss on plain text": loss}
 
     def grids(self, series: Sequence[Series]) -> list[Grid]:
-        return tuned.difference_grids(series)
+        return difference_grids(series, MAX_BASELINES)
 
 
 class LengthReport(AxisReport):

@@ -16,6 +16,8 @@ TABLE = "compare.csv"
 _NOTES = [
     "The difference is B's exact match minus A's on the same items. Gained are those that only B gets right, and lost "
     "those that only A does.",
+    "Far minus near is the mean over the farther half of the tested points minus that over the nearer half. A gain "
+    "that is the same everywhere changes the level, and leaves far minus near as it was.",
     "Intervals are 95% intervals for paired scores, and allow for items that share an example or a context. The "
     "verdict is of the whole curve. Among many distances, one in twenty excludes zero by chance.",
 ]
@@ -36,12 +38,25 @@ def within_probe(folders: Sequence[Results]) -> pd.DataFrame:
 
 
 def comparison_verdicts(table: pd.DataFrame) -> list[tuple[str, str]]:
-    return [] if table.empty else [(_title(row), describe_difference(row)) for row in overall(table).to_dict("records")]
+    rows = [] if table.empty else overall(table).to_dict("records")
+    return [finding for row in rows for finding in describe_changes(_title(row), row)]
+
+
+def describe_changes(title: str, row: dict[Any, Any]) -> list[tuple[str, str]]:
+    """The level, and far minus near, of one whole curve."""
+    found = [(title, _describe_level(row))]
+    if row["slope_verdict"]:
+        gaps = f"{row['b_slope']:+.2f} against {row['a_slope']:+.2f}, a change of {_slope_change(row)}"
+        found.append((f"{title}, far minus near", f"{row['slope_verdict']}: {gaps}"))
+    return found
 
 
 def comparison_content(table: pd.DataFrame, notes: list[str]) -> Content:
     axis = axis_column(table)
-    whole = [{"B against A": _title(row)} | _cells(row) for row in overall(table).to_dict("records")]
+    whole = [
+        {"B against A": _title(row)} | _cells(row) | {"change in far minus near": _slope_change(row)}
+        for row in overall(table).to_dict("records")
+    ]
     grids = [
         Grid(title, [{axis: str(row[axis])} | _cells(row) for row in rows.to_dict("records")], "", long=True)
         for title, rows in _curves(table)
@@ -77,7 +92,7 @@ def _title(row: Any) -> str:
     return f"{row['b']} against {row['a']}, {row['probe'] if 'probe' in row else row['task']}{context}"
 
 
-def describe_difference(row: dict[Any, Any]) -> str:
+def _describe_level(row: dict[Any, Any]) -> str:
     scores = f"{row['b_score']:.2f} against {row['a_score']:.2f}"
     counts = f"of {row['n']:,} items it gained {row['gained']:,} and lost {row['lost']:,}"
     return f"{row['verdict']}: {scores}, a difference of {with_interval(row)}; {counts}"
@@ -86,6 +101,12 @@ def describe_difference(row: dict[Any, Any]) -> str:
 def _cells(row: dict[Any, Any]) -> dict[str, str]:
     scores = {"A": number(row["a_score"]), "B": number(row["b_score"]), "difference": with_interval(row)}
     return scores | {key: f"{row[key]:,}" for key in ("n", "gained", "lost")}
+
+
+def _slope_change(row: dict[Any, Any]) -> str:
+    if not row["slope_verdict"]:
+        return ""
+    return f"{row['slope_change']:+.2f} ({row['slope_low']:+.2f} to {row['slope_high']:+.2f})"
 
 
 def with_interval(row: dict[Any, Any]) -> str:

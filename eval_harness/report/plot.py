@@ -55,6 +55,7 @@ class Panel:
     lines: list[Line] = field(default_factory=list)
     guides: list[Guide] = field(default_factory=list)
     shades: list[Shade] = field(default_factory=list)
+    xlabel: str = ""  # in place of the figure's
 
 
 def plot(
@@ -68,16 +69,20 @@ def plot(
     share_y: bool = True,
     log_x: bool = False,
     heading: str = "",
+    columns: int = 0,
 ) -> bytes:
     """A PNG. `labels` fix the order of the colours. With more labels than colours, give each label its own panel."""
     labels = list(dict.fromkeys([*labels, *(line.label for panel in contents for line in panel.lines)]))
     coloured = len(labels) <= len(COLOURS)
     pens = {label: number if coloured else 0 for number, label in enumerate(labels)}
     with house_style():
-        figure, grid = panels([panel.title for panel in contents], xlabel, ylabel, share_x=share_x, share_y=share_y)
+        titles = [panel.title for panel in contents]
+        figure, grid = panels(titles, xlabel, ylabel, share_x=share_x, share_y=share_y, columns=columns)
         explained: dict[str, Any] = {}
         for axes, panel in zip(grid, contents, strict=True):
             explained |= _draw(axes, panel, pens)
+            if panel.xlabel:
+                axes.set_xlabel(panel.xlabel)
             if limits:
                 axes.set_ylim(limits)
             if log_x:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..results import Results
-from . import verdict
+from . import slots, verdict
 from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
 from .mistakes import failed_rows, mistake_sentences
@@ -14,17 +14,22 @@ from .series import folder_prefixes
 from .servers import server_caveats
 
 _ANCHORS = {
-    "query": "The query is anchored: it ends every row, so the tokens attended to are equally many at every distance. "
-    "A larger distance is also an earlier position of the source; --anchor source gives the other cut.",
+    "query": "The query is anchored: it keeps its position, so the tokens attended to are equally many at every "
+    "distance. A farther source is then also nearer to the row's start; --anchor source is the control for that.",
     "source": "The source is anchored: it keeps its position and the query moves, with filler after the answer. A "
     "causal model never sees that filler, so a larger distance also means more tokens attended to.",
 }
+_TRY_THE_OTHER_ANCHOR = (
+    "A farther source is also nearer to the row's start. To tell that place from the distance, add --anchor source."
+)
 _NOTES = [
     "The distance is the number of tokens between the end of the source and the start of the query. Exact match is "
-    "the share of answers that are right in every token. Intervals are 95% Wilson intervals, clustered by context.",
+    "the share of answers that are right in every token. Intervals are 95% Wilson intervals, which allow for items "
+    "that share an example or a context.",
     "The floor is the score when the source is not in the context. Decoys are the other sources that a query faces, "
     "and chance is the score of picking any source's value. A signal is a score above both, with 95% confidence.",
     verdict.NOTE,
+    slots.NOTE,
 ]
 
 
@@ -38,16 +43,22 @@ def probe_tables(folders: Sequence[Results]) -> tuple[pd.DataFrame, pd.DataFrame
 
 def probe_content(folders: Sequence[Results]) -> Content:
     results, summary = probe_tables(folders)
-    farthest = results.groupby(["model", "probe", "context_length"])["distance"].max()
-    verdicts, table, notes = [], [], list(_NOTES)
+    tested = results.groupby(["model", "probe", "context_length"])["distance"].agg(list)
+    by_slot = slots.slot_curves(folders)
+    verdicts, slot_findings, hints, table, notes = [], [], [], [], list(_NOTES)
     for row in summary.to_dict("records"):
         key = row["model"], row["probe"], row["context_length"]
-        verdicts.append(("{}, {}, context {}".format(*key), verdict.describe_verdict(row, farthest.get(key))))
+        title = "{}, {}, context {}".format(*key)
+        verdicts.append((title, verdict.describe_verdict(row, tested.get(key, []))))
+        if row["shape"] in ("falls", "dips", "rises") and row["anchor"] == "query":
+            hints.append(_TRY_THE_OTHER_ANCHOR)
+        if of_slots := slots.describe_slots(row, by_slot.get(key)):
+            slot_findings.append((f"{title}, slots", of_slots))
         table.append(_cells(row))
         notes += [_ANCHORS[row["anchor"]], _setting(row)]
         if not pd.isna(row["window"]) and row["window"] < row["context_length"]:
             notes.append(f"Some layers of {row['model']} see only the last {row['window']:.0f} tokens (dash-dotted).")
-    verdicts += comparison_verdicts(within_probe(folders))
+    verdicts += slot_findings + comparison_verdicts(within_probe(folders))
     for manifest in (each.manifest for each in folders):
         notes += [note for curve in manifest["curves"] if "data" in curve for note in _data_notes(curve)]
         if band := manifest.get("band"):
@@ -64,7 +75,11 @@ def probe_content(folders: Sequence[Results]) -> Content:
             labels = [label for label, used in manifest["scoring"].items() if used == method]
             which = "" if len(labels) == len(manifest["scoring"]) else f": {'; '.join(labels)}"
             notes.append(f"Scored by {method}{which}.")
-    caveats = server_caveats(summary, [each.manifest for each in folders])
+    moves = (slots.describe_what_moves(curve) for each in folders for curve in each.manifest["curves"])
+    caveats = [
+        *dict.fromkeys(filter(None, [*moves, *hints])),
+        *server_caveats(summary, [each.manifest for each in folders]),
+    ]
     return Content(
         list(dict.fromkeys(verdicts)),
         without_constant(table, ["model", "probe", "context"]),
@@ -78,7 +93,7 @@ def probe_content(folders: Sequence[Results]) -> Content:
 def _data_notes(curve: dict[str, Any]) -> list[str]:
     notes = [
         f"data: {curve['examples']} of the {curve['records']:,} records of {curve['data']}, drawn at random. The floor "
-        "is what the model knew anyway. Intervals are clustered by record, and near is the smallest distance."
+        "is what the model knew anyway. Intervals are clustered by record."
     ]
     if "reading" in curve:
         notes.append(f"It was read as {curve['reading']}. Its decoys are other records' answers, in the median row.")
@@ -90,7 +105,8 @@ def _data_notes(curve: dict[str, Any]) -> list[str]:
 
 
 def _setting(row: dict[Any, Any]) -> str:
-    return f"{row['probe']}: {row['prompt']} prompt, {row['shots']} worked examples, filler {row['filler']}."
+    rows = f"layout {row['layout']}, {row['prompt']} prompt, {row['shots']} worked examples, filler {row['filler']}"
+    return f"{row['probe']}: {rows}."
 
 
 def _cells(row: dict[Any, Any]) -> dict[str, str]:
@@ -101,6 +117,7 @@ def _cells(row: dict[Any, Any]) -> dict[str, str]:
         "context": str(row["context_length"]),
         "near": f"{row['near']:.2f} at {row['near_distance']:.0f}" if done else row["status"],
         "verdict": row["verdict"].replace("_", " "),
+        "shape": row["shape"],
         "holds to": number(row["holds_to"], 0),
         "worst": f"{row['worst']:.2f} at {row['worst_distance']:.0f}" if done else "",
         "mean": f"{row['mean']:.2f} ({row['ci_low']:.2f}-{row['ci_high']:.2f})" if done else "",

@@ -10,13 +10,17 @@ from matplotlib.figure import Figure
 from ..results import Results
 from .comparison import comparison_figures, within_probe
 from .mistakes import mistake_figures
-from .plot import SHARE, Guide, Line, Panel, Shade, plot
+from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
 from .probe import probe_tables
 from .servers import distance_label
+from .slots import slot_curves
 from .style import COLOURS, Picture, finish, house_style, wrapped
 
 _KEY = ["model", "probe", "context_length"]
 _CHANCE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
+_EXPOSED = Stroke(
+    "exposed", {"linestyle": "", "marker": "o", "markersize": 7, "markerfacecolor": "white", "markevery": 1}
+)
 _WINDOW: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
 
 
@@ -30,36 +34,50 @@ def probe_figures(folders: Sequence[Results]) -> list[Picture]:
         "logprob": "The answer's log-probability, which still shows recall where exact match is near 0 or 1.",
     }
     with house_style():
-        pictures = [Picture("distance", _curves(results, summary, bands, "exact_match"), captions["exact_match"])]
+        by_slot = slot_curves(folders)
+        caption = captions["exact_match"] + (" Beside it, the same items against the source's slot." if by_slot else "")
+        pictures = [Picture("distance", _curves(results, summary, bands, "exact_match", by_slot), caption)]
         if results["context_length"].nunique() > 1:
             caption = "Exact match by context length and distance. A blank cell was not tested."
             pictures.append(Picture("heatmap", _heat_maps(results, distance_label(summary)), caption))
         if results["logprob"].notna().any():
-            pictures.append(Picture("logprob", _curves(results, summary, bands, "logprob"), captions["logprob"]))
+            pictures.append(Picture("logprob", _curves(results, summary, bands, "logprob", {}), captions["logprob"]))
     return pictures + comparison_figures(within_probe(folders)) + mistake_figures(folders)
 
 
-def _curves(results: pd.DataFrame, summary: pd.DataFrame, bands: list[tuple[int, int]], column: str) -> bytes:
+def _curves(
+    results: pd.DataFrame,
+    summary: pd.DataFrame,
+    bands: list[tuple[int, int]],
+    column: str,
+    by_slot: dict[tuple[Any, ...], pd.DataFrame],
+) -> bytes:
     models, exact = list(results["model"].unique()), column == "exact_match"
     facts = summary.set_index(_KEY).to_dict("index")
     contents = []
     for (*names, context_length), group in results.groupby(
         _KEY if len(models) > len(COLOURS) else _KEY[1:], sort=False
     ):
-        panel = Panel(", ".join([*names, f"context length {context_length}"]))
+        panel = Panel(", ".join([*names, f"context length {context_length}"]), xlabel=distance_label(summary))
+        beside = Panel("the same items, by slot", xlabel="slot (1 is the earliest)")
         if len(bands) == 1:  # of several audits, no one band is true of every curve
             panel.shades.append(Shade("the data's band", bands))
         for key, curve in group.set_index("distance").groupby(_KEY, sort=False):
             panel.lines.append(Line(key[0], curve[column], (curve["ci_low"], curve["ci_high"]) if exact else None))
             panel.guides += _guides(key[0], context_length, facts[key], exact)
-        contents.append(panel)
+            if exposed := curve.index.intersection(list(map(int, facts[key]["exposed"].split()))).tolist():
+                panel.lines.append(Line(key[0], curve.loc[exposed, column], stroke=_EXPOSED))
+            if (slots := by_slot.get(key)) is not None:
+                beside.lines.append(Line(key[0], slots[column], (slots["ci_low"], slots["ci_high"])))
+        contents += [panel, beside] if by_slot else [panel]
     return plot(
         contents,
         distance_label(summary),
         "exact match" if exact else "log-probability",
         limits=SHARE if exact else None,
         labels=models,
-        share_x=results["context_length"].nunique() == 1,
+        share_x=results["context_length"].nunique() == 1 and not by_slot,
+        columns=(2 if len(contents) <= 6 else 4) if by_slot else 0,
     )
 
 

@@ -9,6 +9,13 @@ from .content import Content, number, without_constant
 from .series import Series, folder_prefixes, gather_series
 from .style import Picture
 
+_SOURCES = {
+    1: "show 1 source at every distance, so nothing tests whether a model takes the latest. Nearer eval.distances "
+    "leave room for more",
+    "fill": "show as many sources as fit (eval.sources: fill), so a farther source also has fewer rivals",
+}
+_SCATTERED = "have the layout scattered, in which a farther source also has more decoys between it and the query"
+
 
 def study_figures(folders: Sequence[Results]) -> list[Picture]:
     series = gather_series(folders)
@@ -31,7 +38,23 @@ def study_content(folders: Sequence[Results]) -> Content:
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
         seen += [prefix + note for note in results.manifest.get("history", [])]
     table = without_constant(table, ["task", "context", "band"])
-    return Content(verdicts, table, report.notes + seen, report.grids(series))
+    caveats = _test_rows(series)
+    return Content(verdicts, table, caveats + report.notes + seen, report.grids(series), caveats=caveats)
+
+
+def _test_rows(series: Sequence[Series]) -> list[str]:
+    """How many sources a test row shows, or for text, what its layout lets move with the distance."""
+    groups: dict[str, list[str]] = {}
+    for each in series:
+        sources = each.settings.get("eval", {}).get("sources")
+        if sources is not None:
+            words = _SOURCES.get(sources, f"show {sources} sources at every distance, of which the last is asked for")
+            groups.setdefault(words, []).append(each.label)
+        elif each.settings.get("task", {}).get("layout") == "scattered":
+            groups.setdefault(_SCATTERED, []).append(each.label)
+    if len(groups) == 1 and len(*groups.values()) == len(series):
+        return [f"Test rows {words}." for words in groups]
+    return [f"The test rows of {'; '.join(dict.fromkeys(labels))} {words}." for words, labels in groups.items()]
 
 
 def _histories(series: Sequence[Series]) -> list[str]:

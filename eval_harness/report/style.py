@@ -58,11 +58,11 @@ def pen(number: int, points: int) -> dict[str, Any]:
 
 
 def panels(
-    titles: Sequence[str], xlabel: str, ylabel: str, *, share_x: bool = True, share_y: bool = True
+    titles: Sequence[str], xlabel: str, ylabel: str, *, share_x: bool = True, share_y: bool = True, columns: int = 0
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title: one large, or a grid of small ones."""
     count = len(titles)
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count in (5, 6, 9) else 4
+    columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count in (5, 6, 9) else 4)
     rows = math.ceil(count / columns)
     width, height = {1: (7.0, 3.6), 2: (4.4, 3.0), 3: (3.3, 2.5), 4: (2.6, 1.9)}[columns]
     figure = Figure(figsize=(width * columns, height * rows + 0.6), layout="constrained")

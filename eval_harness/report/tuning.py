@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..metrics.comparison import overall
 from ..results import Results
-from .comparison import comparison_content, comparison_figures, describe_difference
+from .comparison import comparison_content, comparison_figures, describe_changes
 from .content import Content
 from .plot import SHARE, Line, Panel, Stroke, plot
 from .style import Picture
@@ -26,14 +26,26 @@ def judge_tuning(manifest: Mapping[str, Any], table: pd.DataFrame) -> tuple[str,
         return "harms", f"does harm: {', and '.join(harms)}. Try fewer train.steps, or a lower train.learning_rate"
     if not better:
         return "no better", "is no better than the model, as far as these examples can show"
-    if unchanged := [probe for probe in rows["probe"] if probe not in better]:
-        return "helps", f"helps on {', '.join(better)}, but not detectably on {', '.join(unchanged)}"
-    return "helps", f"helps on {', '.join(better)}, and no curve is worse as a whole"
+    unchanged = [probe for probe in rows["probe"] if probe not in better]
+    others = f", but not detectably on {', '.join(unchanged)}" if unchanged else ""
+    return "helps", f"raises the level on {', '.join(better)}{others}. {_describe_gaps(rows)}"
+
+
+def _describe_gaps(rows: pd.DataFrame) -> str:
+    """A higher level alone is no repair of distance."""
+    clauses = []
+    for word, verb in {"flatter": "narrows", "steeper": "widens"}.items():
+        if probes := list(rows["probe"][rows["slope_verdict"] == word]):
+            clauses.append(f"{verb} the gap between near and far on {', '.join(probes)}")
+    if clauses:
+        return f"It {', and '.join(clauses)}"
+    return "It does not detectably change the gap between near and far, so this is no evidence of a repair of distance"
 
 
 def findings(manifest: Mapping[str, Any], table: pd.DataFrame) -> list[tuple[str, str]]:
     before, after = manifest["plain_loss"]
-    curves = [(_title(manifest, row["probe"]), describe_difference(row)) for row in overall(table).to_dict("records")]
+    rows = overall(table).to_dict("records")
+    curves = [finding for row in rows for finding in describe_changes(_title(manifest, row["probe"]), row)]
     loss = f"{before:.3f} before and {after:.3f} after, a change of {_rise(manifest):+.1%}"
     return [("The adapter", judge_tuning(manifest, table)[1]), *curves, ("Loss on plain text", loss)]
 
@@ -42,7 +54,7 @@ def tuning_content(manifest: Mapping[str, Any], table: pd.DataFrame) -> Content:
     compared = comparison_content(table, [])
     rows = [
         {"probe": probe, "tested on": manifest["wordings"][probe], "before": row["A"], "after": row["B"]}
-        | {key: row[key] for key in ("difference", "n", "gained", "lost")}
+        | {key: row[key] for key in ("difference", "n", "gained", "lost", "change in far minus near")}
         for probe, row in zip(overall(table)["probe"], compared.table, strict=True)
     ]
     train = manifest["runs"][0]["train"]

@@ -4,18 +4,18 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.verdict import FALSE_ALARMS, MARGIN
+from ..metrics.verdict import FALSE_ALARMS, FALSE_RISES, MARGIN
 
 Row = dict[Any, Any]  # of the summary
 NOTE = (
-    "The verdict is a permutation test of every stretch of distances against all nearer ones, from the near distance "
-    f"on: the smallest with a decoy after its source. It calls at most {FALSE_ALARMS:.1%} of flat curves a drop. No "
-    f"drop means that one of {MARGIN} over the far half is ruled out too. A drop's stretch is picked for being low, so "
-    "its size leans high."
+    "The verdict is a permutation test of every stretch of distances against all nearer ones, leaving out those that "
+    f"are exposed. It calls at most {FALSE_ALARMS:.1%} of flat curves a drop, and {FALSE_RISES:.1%} a rise. No drop "
+    f"means that a fall of {MARGIN} over the far half would have been found. The stretch of a drop or a rise is picked "
+    "for standing out, so its size leans high."
 )
 
 
-def describe_verdict(row: Row, farthest: int | None) -> str:
+def describe_verdict(row: Row, tested: list[int]) -> str:
     if row["status"] != "done":
         why = f" ({row['error']})" if row["error"] else ""
         if unfinished := row.get("unfinished"):
@@ -23,13 +23,23 @@ def describe_verdict(row: Row, farthest: int | None) -> str:
             why += f"; of the unfinished rows, distance {', '.join(counts)}"
         return f"incomplete, with {row['scored']} of {row['rows']} rows scored{why}. The same command continues it"
     level = f"{row['mean']:.2f} ({row['ci_low']:.2f} to {row['ci_high']:.2f})"
-    words = _SENTENCES[row["verdict"]](row, level, farthest)
-    if exposed := row["exposed"].split():
-        shown = ", ".join(exposed) if len(exposed) <= 4 else f"{exposed[0]} and {len(exposed) - 1} others"
-        words += f"; at distance {shown} the source is always the first or last one, and can be found without its key"
+    exposed = list(map(int, row["exposed"].split()))
+    fair = [distance for distance in tested if distance not in exposed]
+    words = _SENTENCES[row["verdict"]](row, level, max(fair or tested))
+    if row["shape"] == "rises":
+        where = _stretch(row["rise_from"], row["rise_to"])
+        words = f"it rises, from {row['before_rise']:.2f} to {row['in_rise']:.2f} at {where}; {words}"
+    if exposed:
+        shown = ", ".join(map(str, exposed)) if len(exposed) <= 4 else f"{exposed[0]} and {len(exposed) - 1} others"
+        words += f"; distance {shown} is exposed, since it leaves no room for the usual neighbours of its source"
+        words += ", and does not count" if fair else ". Give other --distances, or fewer --decoys"
     if row["unverified"]:
         words += f"; the server counted no tokens for {row['unverified']} rows, so their length is unverified"
     return words
+
+
+def _stretch(first: int, last: int) -> str:
+    return f"distance {first:.0f}" if first == last else f"distances {first:.0f} to {last:.0f}"
 
 
 def _no_drop(row: Row, level: str, farthest: int | None) -> str:
@@ -39,7 +49,7 @@ def _no_drop(row: Row, level: str, farthest: int | None) -> str:
 
 def _drop(row: Row, level: str, farthest: int | None) -> str:
     first, last = row["drop_from"], row["drop_to"]
-    where = f"distance {first:.0f}" if first == last else f"distances {first:.0f} to {last:.0f}"
+    where = _stretch(first, last)
     size = f"by {row['before_drop'] - row['in_drop']:.2f}, interval {row['drop_low']:.2f} to {row['drop_high']:.2f}"
     words = f"a drop after distance {row['holds_to']:.0f}, from {row['before_drop']:.2f} to {row['in_drop']:.2f}"
     if not pd.isna(row["after_drop"]):

@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import UsageError
 from .atomic import StrPath, make_folder
+from .migrate import migrate
 from .records import checksum, has_checksum, read_record, write_record
 
 MANIFEST = "manifest.json"
@@ -85,7 +86,7 @@ class OutputFolder:
 
     def read_manifest(self) -> Manifest:
         if (self.path / MANIFEST).is_file():
-            manifest = read_record(self.path / MANIFEST)
+            manifest = load_manifest(self.path)
             if (kind := manifest.get("kind")) != self.kind:
                 raise UsageError(f"{self.path} holds {kind} results, not {self.kind} results. Choose another --out.")
             return manifest
@@ -93,6 +94,10 @@ class OutputFolder:
             if (self.path / name).exists():
                 raise UsageError(f"{self.path} holds a {name} that would be overwritten. Choose another --out.")
         return {}
+
+
+def load_manifest(folder: Path) -> Manifest:
+    return migrate(read_record(folder / MANIFEST))
 
 
 @contextlib.contextmanager

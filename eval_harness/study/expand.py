@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ MAX_RUNS = 10_000
 MAX_STUDY_BYTES = 2**20
 # These defaults follow from other settings. Spelt out, they would stop following when those are overridden.
 _DERIVED = (
+    "eval.sources",
     "model.attention",
     "model.intermediate_size",
     "model.max_position_embeddings",
@@ -55,10 +56,12 @@ def load_study(
     *,
     called: str = "study",
     labelled: tuple[str, ...] = (),
+    inherited: Callable[[str], Mapping[str, Any]] = lambda name: {},
 ) -> Study:
     """Read a file, a shipped study or a mapping, and check every run.
 
     Messages know a mapping as `called`. An override of a key that starts with one of `labelled` shows in the labels.
+    `inherited` gives, for the study's name, the settings that its output folder has in place of the defaults.
     """
     name, place, folder, document = ("study", called, Path(), study) if isinstance(study, Mapping) else _open(study)
     overridden = parse_overrides(overrides)
@@ -68,6 +71,8 @@ def load_study(
         override(layers, read_layers(read_size(document, size, place), place, folder), ())
         name = f"{name}-{size}"
     override(layers, read_layers(overridden, COMMAND_LINE, Path()), labelled)
+    kept = flatten(inherited(name), "the output folder")
+    layers.base = {key: setting for key, setting in kept.items() if key not in layers.sweep} | layers.base
     for plugin in layers.plugins:
         load_plugin(plugin)
 
@@ -75,7 +80,7 @@ def load_study(
     count = sum(math.prod(len(setting.value) for setting in sweep.values()) for _, sweep in variants.values())
     if count > MAX_RUNS:
         raise UsageError(f"{place}: expands to {count:,} runs, past the limit of {MAX_RUNS:,}. Split the sweep.")
-    runs, inherited = [], []
+    runs, resolved = [], []
     plan = [(name, changes, point) for name, (changes, sweep) in variants.items() for point in _points(sweep)]
     swept = [key for key in dict.fromkeys(key for _, _, point in plan for key in point) if key != "seed"]
     for variant, changes, point in plan:
@@ -85,12 +90,12 @@ def load_study(
         with located(given, place, variant if len(variants) > 1 else ""):
             settings = resolve(nest(given))
         runs.append(name_run(variant, settings, {key: point[key].value if key in point else None for key in swept}))
-        inherited.append(_defaults(settings, given))
+        resolved.append(_defaults(settings, given))
     _refuse_repeats(runs, place)
     if len(kinds := {run.settings.axis.kind: run.settings.task["name"] for run in runs}) > 1:
         tasks = " and ".join(kinds.values())
         raise UsageError(f"{place}: has tasks of different kinds ({tasks}), whose tables differ. Make two studies.")
-    return Study(name, runs, layers.plugins, _document(layers, inherited))
+    return Study(name, runs, layers.plugins, _document(layers, resolved))
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from ..errors import UsageError
 from ..report.page import publish_results
 from ..results import Results
 from ..storage.atomic import make_folder, write_file
-from ..storage.folder import MANIFEST, OutputFolder
-from ..storage.records import differences, read_record
+from ..storage.folder import OutputFolder, load_manifest
+from ..storage.records import differences
 from ..storage.runs import Outcome, RunFolder
 from ..storage.yaml_text import dump_yaml
 from .expand import Study
@@ -63,7 +63,7 @@ def adopt_runs(
 
 def still_wanted(out: Path, run: Run) -> bool:
     """False if another command has since given this run's name to other settings."""
-    held = read_record(out / MANIFEST)["runs"].get(run.name)
+    held = load_manifest(out)["runs"].get(run.name)
     return held is not None and not _gaps(held, describe(run))
 
 

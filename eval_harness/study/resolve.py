@@ -15,6 +15,7 @@ from distgen_hf.tasks.task import TASKS, Task
 from .kinds.kind import KINDS, kind_of
 from .kinds.own import MODEL_KEYS
 from .schema import Eval, RunSettings, Train, section
+from .sources import resolve_sources, testable_points
 from .text import resolve_text
 
 Section = TypeVar("Section", Train, Eval)
@@ -56,17 +57,26 @@ def _resolve_task(settings: RunSettings) -> RunSettings:
             raise OptionError("context_length", error.problem) from None
         train = fitted(settings.train, trained, task.default_band, trained.points)
         train = train.model_copy(update={"mix": _resolve_mix(settings, trained)})
-    with section("eval"):
-        everything = parse_distances(stored.record["tested"]) if stored else task.points
-        tests = fitted(settings.eval, task, "all" if stored else task.default_tests, everything)
-        tests = tests.model_copy(update={"tuned_on": _resolve_tuned_on(tests.tuned_on, task)})
-    settings = settings.model_copy(update={"train": train, "eval": tests})
     if train.context_length:  # a test row has earlier episodes at the band's distances
         with section("train"):
             fitted(train, task, task.default_band, task.points)
+    settings = settings.model_copy(update={"train": train})
+    with section("eval"):
+        settings = settings.model_copy(update={"eval": resolve_tests(settings, task, stored and stored.record)})
     if stored:
         _check_dataset(settings, stored.record)
     return settings
+
+
+def resolve_tests(settings: RunSettings, task: Task, dataset: dict[str, Any] | None) -> Eval:
+    band, sources = settings.band, settings.eval.sources
+    if dataset:
+        tests = fitted(settings.eval, task, "all", parse_distances(dataset["tested"]))
+        sources = sources or dataset.get("sources")
+    else:
+        tests = fitted(settings.eval, task, task.default_tests, testable_points(task, band, sources))
+    sources = resolve_sources(task, band, parse_distances(getattr(tests, task.axis.key)), sources)
+    return tests.model_copy(update={"sources": sources, "tuned_on": _resolve_tuned_on(tests.tuned_on, task)})
 
 
 def fitted(part: Section, task: Task, default: str, everything: Sequence[int]) -> Section:
@@ -123,6 +133,7 @@ def _check_dataset(settings: RunSettings, record: dict[str, Any]) -> None:
     pairs[f"train.{settings.axis.key}"] = format_distances(settings.band), record["band"]
     pairs["train.mix"] = settings.train.mix, record.get("mix", {})
     pairs["eval.seed"] = settings.eval.seed, record["eval_seed"]
+    pairs["eval.sources"] = settings.eval.sources, record.get("sources")
     for key, (here, there) in pairs.items():
         require(here == there, key, here, f"{there!r}, as in the dataset")
     examples, stored = settings.eval.examples, record["examples"]

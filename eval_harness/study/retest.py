@@ -9,6 +9,7 @@ import torch
 from distgen_hf import DistGenConfig
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError
+from distgen_hf.tasks.delay import FILL
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 from distgen_hf.training.stock import StockConfig, Trainee
@@ -22,15 +23,16 @@ from .expand import load_study, located
 from .kinds.own import section_of
 from .memory import check_rows_fit
 from .plugins import find_plugins, load_plugin
-from .resolve import fitted
+from .resolve import fitted, resolve_tests
 from .runs import Run, describe, name_run
 from .saved import load_trained, model_name
-from .schema import Train, is_text, section
+from .schema import RunSettings, Train, is_text, section
 from .settings import Setting, flatten
+from .stored_rows import stored_row_settings
 
 
 def open_test(
-    model: StrPath | DistGenLanguageModel, changes: dict[str, Any], device: torch.device
+    model: StrPath | DistGenLanguageModel, changes: dict[str, Any], device: torch.device, out: StrPath | None
 ) -> tuple[str, Trainee, list[Run]]:
     """The model's name, a copy of it in fp32, and the checked settings to test it on."""
     for plugin in find_plugins(Setting(changes.get("plugins"), COMMAND_LINE), Path()):
@@ -42,7 +44,7 @@ def open_test(
         name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
     if is_text((loaded.config.trained_on or {}).get("task", {})):
         raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
-    return name, loaded, _plan(loaded.config, changes)
+    return name, loaded, _plan(loaded.config, changes, out)
 
 
 def describe_test(run: Run, config: DistGenConfig | StockConfig) -> dict[str, Any]:
@@ -63,7 +65,7 @@ def _with_recipe(described: dict[str, Any], recipe: dict[str, Any]) -> dict[str,
     return described | {"settings": settings | {"train": recipe | band}}
 
 
-def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any]) -> list[Run]:
+def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any], out: StrPath | None) -> list[Run]:
     trained = config.trained_on or {}
     keys = [key.removeprefix("sweep.") for key in flatten(changes, COMMAND_LINE)]
     bands = ["train.distances", "train.lengths"]
@@ -81,13 +83,18 @@ def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any]) -> list[
         "task": trained.get("task", context),
         "model": {"attention": config.attention},
         "train": band,
-        "eval": {key: value for key, value in trained.get("eval", {}).items() if key != "distances"},
+        "eval": {key: value for key, value in trained.get("eval", {}).items() if key not in ("distances", "sources")},
         "seed": trained.get("seed", 0),
     }
     # The study is checked with the default model. Labels and limits come from the real one.
     labels = section_of(config) if isinstance(config, DistGenConfig) else _stock_section(config)
-    checked = load_study(study, changes, called="the model's settings", labelled=("task.",)).runs
+    checked = load_study(
+        study, changes, called="the model's settings", labelled=("task.",), inherited=lambda _: stored_row_settings(out)
+    ).runs
     settings = [run.settings.model_copy(update={"model": labels, "train": _band(run, trained)}) for run in checked]
+    if "mix" in trained.get("train", {}) and "dataset" not in keys:
+        with located(flatten(changes, COMMAND_LINE), "the model's settings"):
+            settings = [_tested_for_its_band(each, changes, keys) for each in settings]
     runs = [name_run("", each, run.swept) for each, run in zip(settings, checked, strict=True)]
     for run in runs:
         task = run.settings.build_task()
@@ -119,6 +126,21 @@ def _band(run: Run, trained: dict[str, Any]) -> Train:
         return run.settings.train
     own = train["mix"].get(run.settings.task["name"], train["distances"])
     return run.settings.train.model_copy(update={"distances": own})
+
+
+def _tested_for_its_band(settings: RunSettings, changes: dict[str, Any], keys: list[str]) -> RunSettings:
+    """The test rows follow from the band, which was not known when a mixed task's settings were checked."""
+    task, written = settings.build_task(), flatten(changes, COMMAND_LINE).get("eval.distances")
+    with section("train"):
+        fitted(settings.train, task, task.default_band, task.points)
+    given = {}
+    if written or "eval.distances" not in keys:  # and so not swept
+        given["distances"] = written and written.value
+    if "eval.sources" not in keys and settings.eval.sources != FILL:
+        given["sources"] = None
+    settings = settings.model_copy(update={"eval": settings.eval.model_copy(update=given)})
+    with section("eval"):
+        return settings.model_copy(update={"eval": resolve_tests(settings, task, None)})
 
 
 def _check_fit(config: DistGenConfig | StockConfig, task: Task, row_length: int) -> None:

@@ -6,8 +6,7 @@ from typing import Any
 from distgen_hf.tasks.task import TASKS, Task
 
 from ..errors import UsageError
-from ..storage.folder import MANIFEST
-from ..storage.records import read_record
+from ..storage.folder import load_manifest
 from ..storage.runs import RunFolder
 from .saved import is_stock, load_model, read_stock_record
 from .schema import is_text
@@ -15,7 +14,7 @@ from .schema import is_text
 
 def already_trained(out: Path, name: str) -> RunFolder | None:
     """A run whose training is the one that this run would repeat. That is itself, if only its items are damaged."""
-    trainings = {other: training_of(run["settings"]) for other, run in read_record(out / MANIFEST)["runs"].items()}
+    trainings = {other: training_of(run["settings"]) for other, run in load_manifest(out)["runs"].items()}
     alike = [name, *(other for other, training in trainings.items() if training == trainings[name])]
     return next(filter(_has_its_weights, (RunFolder.of(out, other) for other in alike)), None)
 
@@ -37,7 +36,7 @@ def _has_its_weights(run: RunFolder) -> bool:
 def training_of(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide the weights."""
     if is_text(settings["task"]):  # generated rows are the same whichever probe is tested
-        task = settings["task"]
+        task = {key: value for key, value in settings["task"].items() if key != "layout"}
         return settings | {"task": task if "data" in task else task["chat"], "eval": None}
     kind, train = TASKS.get(settings["task"]["name"], Task), dict(settings["train"])
     task = {key: value for key, value in settings["task"].items() if key not in kind.test_options}

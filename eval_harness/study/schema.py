@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
 from distgen_hf import DistGenConfig, get_task
 from distgen_hf.model.options import OptionError, checked
 from distgen_hf.tasks.axes import TEXT, Axis
-from distgen_hf.tasks.delay import Filler
+from distgen_hf.tasks.delay import DelayTask, Filler
 from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH, parse_distances
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
@@ -55,6 +55,7 @@ class Eval(BaseModel):
     tuned_on: Points = None  # the distances that the settings were chosen on; the others count as held out
     examples: int = Field(default=256, ge=1, le=10**8)  # at each distance or length
     seed: int = Field(default=0, ge=0)
+    sources: Omissible[Annotated[int, Field(ge=1)] | Literal["fill"]] = None  # in every packed test row
     text: Omissible[str] = None  # a file to measure a pretrained model's loss on, in place of the shipped text
 
 
@@ -78,6 +79,8 @@ class RunSettings(BaseModel):
             raise OptionError(
                 "model.attention", f"a {attention} model would see the answers of {task.name}. Remove it."
             )
+        if isinstance(task, DelayTask) and self.eval.sources:
+            task.test_sources = self.eval.sources
         return task
 
     def mixture(self) -> list[tuple[Task, list[int]]]:

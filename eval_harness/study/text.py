@@ -32,7 +32,7 @@ from .origin import open_origin
 from .schema import RunSettings, blamed_on
 
 HELD_OUT = "held_out.jsonl"
-EXAMPLES, ROW_LENGTH = 32, 512  # by default. A generated row has a chat template's tokens besides
+ROW_LENGTH = 512  # by default. A generated row has a chat template's tokens besides
 _SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin")
 TASK_KEYS = ("name", "chat", *(key for key in ProbeOptions.model_fields if key not in _SET_ELSEWHERE))
 _ONLY_OF_TASKS = (
@@ -42,6 +42,7 @@ _ONLY_OF_TASKS = (
     "train.mix",
     "train.filler",
     "eval.lengths",
+    "eval.sources",
     "eval.tuned_on",
 )
 
@@ -59,7 +60,8 @@ def resolve_text(settings: RunSettings) -> RunSettings:
         text_rows(settings)(range(len(wordings)))
     with blamed_on("eval.text"):
         plain_text_rows(settings)
-    examples = settings.eval.examples if "examples" in settings.eval.model_fields_set else EXAMPLES
+    usual = parse_options(_own_options(settings.task)).examples
+    examples = settings.eval.examples if "examples" in settings.eval.model_fields_set else usual
     settings = settings.model_copy(update={"eval": settings.eval.model_copy(update={"examples": examples})})
     with blamed_on("task"), tempfile.TemporaryDirectory() as scratch:
         curve = plan_test(settings, Path(scratch))
@@ -149,9 +151,10 @@ def _resolve_task(settings: RunSettings) -> dict[str, Any]:
     require(task["context_length"] > 0, "task.context_length", task["context_length"], "above 0")
     require(has_template or not task["chat"], "task.chat", True, "false for a model without a chat template")
     with blamed_on("task"):
-        probes = parse_options(_own_options(task)).probe
-    require(len(probes) == 1, "task.probe", task.get("probe"), "one probe. For several, sweep it")
-    return task
+        options = parse_options(_own_options(task))
+    require(len(options.probe) == 1, "task.probe", task.get("probe"), "one probe. For several, sweep it")
+    task.pop("layout", None)  # so that it has one place in the record, wherever it came from
+    return task | {"layout": options.layout}
 
 
 def _resolve_rows(settings: RunSettings) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Rows that share a context: what the layout makes, and what a back end scores."""
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .tokens import Ids
@@ -20,6 +20,7 @@ class Branch:
     query: Ids
     answer: Ids
     other_answers: tuple[Ids, ...] = ()  # that are right too
+    slot: int | None = None  # the source's place among its decoys, from 1 for the earliest
 
     @property
     def answer_start(self) -> int:
@@ -34,6 +35,7 @@ class Context:
     candidates: list[Ids]  # the answers to all the sources in it, in order
     spans: list[Span]  # where each of those sources lies
     shares_start: bool = False  # neighbouring contexts often begin with the same long stretch
+    block: int | None = None  # contexts of one block hold the same facts and filler, and several examples
 
     @property
     def row_length(self) -> int:
@@ -42,6 +44,18 @@ class Context:
     def visible(self, branch: Branch) -> int:
         """How many of the sources lie before the branch's query."""
         return bisect.bisect_right(self.spans, branch.cut, key=lambda span: span[1])
+
+    def decoys_between(self, branch: Branch) -> int:
+        """How many of them lie between the branch's source and its query."""
+        return self.visible(branch) - self._rank(branch)
+
+    def with_slot(self, branch: Branch) -> Branch:
+        """Where all the other sources are its decoys."""
+        return replace(branch, slot=self._rank(branch)) if branch.source_span else branch
+
+    def _rank(self, branch: Branch) -> int:
+        assert branch.source_span
+        return bisect.bisect_right(self.spans, branch.source_span)
 
     def row(self, branch: Branch) -> Ids:
         return self.ids[: branch.cut] + branch.query + branch.answer + self.ids[branch.cut :]

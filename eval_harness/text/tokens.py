@@ -39,6 +39,12 @@ class Tokens:
         """Of a prompt, as tables name it."""
         return "raw" if not self.chat else "chat" if self.begins_reply else "message"
 
+    @functools.cached_property
+    def special_ids(self) -> frozenset[int]:
+        """With those that only a chat template uses, such as the end of a turn."""
+        added = getattr(self.tokenizer, "added_tokens_decoder", {})
+        return frozenset([*self.tokenizer.all_special_ids, *(index for index, token in added.items() if token.special)])
+
     def opening(self, text: str) -> Ids:
         """The start of a row: its special tokens or chat header, then `text`."""
         return self._encode(self._head + text) if self.chat else self.automatic + self._encode(text)

@@ -14,8 +14,9 @@ from eval_harness import UsageError, audit, probe
 from eval_harness.backends.grading import grade
 from eval_harness.corpus.sample import Sample
 from eval_harness.corpus.sources import Data
+from eval_harness.probes.layouts.layout import LAYOUTS
 from eval_harness.probes.options import ProbeOptions
-from eval_harness.probes.records import RecordLayout, fitting_records
+from eval_harness.probes.selection import fitting_records
 from eval_harness.text.tokens import Tokens
 
 RECORDS = [json.loads(line) for line in (ROOT / "examples/records.jsonl").read_text().splitlines()][:8]
@@ -35,7 +36,7 @@ def test_rows_have_their_length_distance_and_one_answer(style, chat, anchor, tmp
     data = write(tmp_path, [*RECORDS, RECORDS[3] | {"answer": "nowhere"}])
     options = {"context_length": 640, "distances": [0, 40, 300], "chat": chat, "anchor": anchor, "save_inputs": True}
     results = probe(model, tokenizer=words, data=data, out=tmp_path / "out", progress=False, **options)
-    assert list(results.manifest["scoring"].values()) == ["one prefill of the start that a record's rows share"]
+    assert list(results.manifest["scoring"].values()) == ["one prefill of what contexts share, queries side by side"]
     items = read_items(tmp_path / "out")
     assert sorted(item["example"] for item in items) == sorted([*range(8)] * 4)
     for item in items:
@@ -162,17 +163,20 @@ def laid_out(records, folder, words, length, **options):
     for record in Data(str(write(folder, records))).records():
         sample.add(record)
     tokens = Tokens(words, chat=False, name="tiny")
-    return RecordLayout(fitting_records(sample, [tokens], options, length), tokens, options, length)
+    selection = fitting_records(sample, [tokens], options, length)
+    return LAYOUTS[options.layout].of_records(selection, tokens, options, length)
 
 
 @pytest.mark.parametrize("anchor", ["query", "source"])
 @pytest.mark.parametrize("style", ["bytes", "pieces"])
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_rows_are_exact_and_made_of_whole_sentences(script, style, anchor, tmp_path):
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_rows_are_exact_and_made_of_whole_sentences(layout, script, style, anchor, tmp_path):
     rng = random.Random(script + style + anchor)
     (records, known), length = invented(script, rng), rng.randint(900, 1100)
     words = trained_on(records, style)
-    decode, made = words.decode, laid_out(records, tmp_path, words, length, examples=4, shots=1, anchor=anchor)
+    options = {"examples": 4, "shots": 1, "anchor": anchor, "layout": layout}
+    decode, made = words.decode, laid_out(records, tmp_path, words, length, **options)
     distances = sorted({0, 1, 2, 7, made.largest, *rng.sample(range(made.largest), 4)})
     padding = 0
     for context in made.arrange(distances).contexts:
@@ -244,6 +248,7 @@ def test_every_listed_answer_is_right_and_another_records_is_a_decoy(tmp_path):
             return tokenizer().encode(f" {choose(prompt)}\n".removeprefix(said) or "\n")[0]
 
         options = {"context_length": 128, "distances": [40], "examples": 2, "shots": 0, "progress": False}
+        options["layout"] = "scattered"
         return probe(Scripted(rule), tokenizer=tokenizer(), data=write(tmp_path, records), **options)
 
     other = saying(lambda prompt: "some old thing")

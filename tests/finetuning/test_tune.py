@@ -68,7 +68,7 @@ print(all(weight.any() for name, weight in model.named_parameters() if "lora_B" 
 @pytest.mark.parametrize(
     ("intervals", "loss", "verdict", "words"),
     [
-        ([(0.1, 0.3), (0.1, 0.3)], 2.01, "helps", "no curve is worse as a whole"),
+        ([(0.1, 0.3), (0.1, 0.3)], 2.01, "helps", "no evidence of a repair of distance"),
         ([(0.1, 0.3), (-0.1, 0.3)], 2.0, "helps", "but not detectably on code"),
         ([(-0.1, 0.1), (-0.1, 0.3)], 1.9, "no better", "is no better"),
         ([(0.1, 0.3), (-0.3, -0.1)], 2.0, "harms", "detectably worse on code"),
@@ -85,7 +85,7 @@ def test_the_verdict(intervals, loss, verdict, words, tuned):
 
 def test_with_data_it_tests_on_held_out_contexts(distgen, llm, tmp_path):
     records = ROOT / "examples" / "records.jsonl"
-    words = ["train.steps=2", "eval.examples=4", "eval.distances=[20,60]", "task.shots=0"]
+    words = ["train.steps=2", "eval.examples=4", "eval.distances=[70,110]", "task.shots=0"]
     status, output, _ = distgen("tune", llm, *words, "--data", records, "--context-length", 300, "--out", "out")
     assert status == 0
     assert "data (held-out contexts)" in output

@@ -138,7 +138,8 @@ def test_with_its_tokenizer_rows_are_exact_and_right_answers_have_logprobs(style
     with api(lambda path, request: open_weights(path, request, lambda: tokenizer(style))) as (url, requests):
         results = run(url, tokenizer=tokenizer(style))
     assert results.results[["exact_match", "logprob"]].values.tolist() == [[1, -0.5]] * 2
-    assert results.items["prompt_tokens"].tolist() == [198] * 9
+    assert results.items["prompt_tokens"].tolist() == results.items["sent_tokens"].tolist()
+    assert (len(results.items), results.items["prompt_tokens"].max()) == (9, 198)
     assert (results.summary["approximate"][0], results.summary["floor_logprob"].isna()[0]) == (False, True)
     encode, rows = tokenizer(style).encode, [each["messages"][0]["content"] for each in requests[-9:]]
     gaps = [re.search(r"Code (\w+) = [ \w]+\.(.*) What is code \1\?", text) for text in rows]

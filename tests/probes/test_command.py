@@ -34,8 +34,8 @@ def test_with_no_flags_it_picks_a_context_and_distances(distgen, model, tmp_path
         "model, probe, context_length, distance, in_band, n, exact_match, ci_low, ci_high, token_accuracy, logprob"
     )
     assert set(table["context_length"]) == {256}
-    assert table["distance"].min() < 32 < 180 < table["distance"].max()
-    assert len({item["context_id"] for item in read_items(folder)}) == 32
+    assert table["distance"].min() < 64 < 150 < table["distance"].max()
+    assert set(table["n"]) == {64}
     assert str(tmp_path) not in "".join(path.read_text() for path in folder.iterdir() if path.suffix != ".png")
 
 

@@ -13,7 +13,8 @@ from test_endpoint import server, solved
 from eval_harness import UsageError, compare, evaluate_model, load_results, probe, run_study
 from eval_harness.report.page import content_of
 
-ROWS = {"context_length": 256, "distances": [16, 48, 120, 150], "examples": 16, "progress": False}
+ROWS = {"context_length": 256, "distances": [16, 48, 120, 150], "examples": 16, "layout": "scattered"}
+ROWS |= {"progress": False}
 
 
 def forgetful(prompt, _):
@@ -56,7 +57,8 @@ def test_the_table_and_the_gate(distgen, folders):
     assert "bad: served against good: served, key_value, context 256: worse: 0.50 against 1.00" in output
     table = pd.read_csv("out/compare.csv")
     assert ", ".join(table) == (
-        "a, b, probe, context_length, distance, n, a_score, b_score, difference, ci_low, ci_high, gained, lost"
+        "a, b, probe, context_length, distance, n, a_score, b_score, difference, ci_low, ci_high, gained, lost, "
+        "a_slope, b_slope, slope_change, slope_low, slope_high"
     )
     assert table[["n", "difference", "lost"]].values.tolist() == [[16, 0, 0]] * 2 + [[16, -1, 16]] * 2 + [
         [64, -0.5, 32]
@@ -118,8 +120,9 @@ def test_a_probe_of_several_models_compares_them(tmp_path):
     assert re.match("worse", dict(content_of([results]).verdicts)["second against first, key_value, context 256"])
 
 
+@pytest.mark.parametrize("layout", ["block", "scattered"])
 @pytest.mark.parametrize("rows", [{}, {"data": ROOT / "examples/records.jsonl", "context_length": 512, "shots": 0}])
-def test_raising_the_examples_scores_only_the_new_ones(tmp_path, rows):
+def test_raising_the_examples_scores_only_the_new_ones(tmp_path, rows, layout):
     def answer(prompt, _):
         return 200, {"choices": [{"text": str(len(prompt))}]}
 
@@ -127,7 +130,7 @@ def test_raising_the_examples_scores_only_the_new_ones(tmp_path, rows):
         return [item | {"context_id": None} for item in items]
 
     with server(answer) as (url, requests):
-        options = ROWS | {"endpoint": url, "tokenizer": tokenizer(), "out": tmp_path} | rows
+        options = ROWS | {"endpoint": url, "tokenizer": tokenizer(), "out": tmp_path, "layout": layout} | rows
         probe("served", **options | {"examples": 5})
         before = without_context(read_items(tmp_path))
         requests.clear()

@@ -92,7 +92,7 @@ def test_guessers_stay_at_the_reported_chance(name, filler):
         context_length=700,
         distances=[40, 200, 330],
         progress=False,
-        **options | {"examples": 1},
+        **options | {"examples": 8},
     )
     rows, chance = list(prompts(name, **options)), tested.summary["chance"][0]
     assert 0 < chance <= 1 / 3
@@ -129,7 +129,10 @@ def test_a_yaml_file_and_a_plugin_give_the_same_exact_rows(tmp_path, codec, monk
         ids, decode = item["input_ids"], tokenizer().decode
         assert len(ids) == 200
         assert item["query_span"][0] - item["source_span"][1] == item["distance"]
-        assert decode(ids[slice(*item["source_span"])]) == decode(ids[item["query_span"][0] :]) + "."
+        assert (
+            decode(ids[slice(*item["source_span"])])
+            == decode(ids[item["query_span"][0] : item["answer_span"][1]]) + "."
+        )
 
 
 def test_an_edited_wording_does_not_continue_a_folder(tmp_path):

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 from language import tokenizer
 
-from eval_harness.probes.layout import Layout
+from eval_harness.probes.layouts.layout import LAYOUTS
 from eval_harness.probes.options import parse_options
 from eval_harness.probes.plan import default_distances
 from eval_harness.probes.probe import PROBES
@@ -17,7 +17,8 @@ NAMES = list(PROBES)
 
 def layout(name="key_value", context=400, style="bytes", **options):
     tokens = Tokens(tokenizer(style), chat=options.get("chat", False), name="tiny")
-    return Layout(PROBES[name](tokens), parse_options(options), context)
+    settings = parse_options(options)
+    return LAYOUTS[settings.layout](PROBES[name](tokens), settings, context)
 
 
 def branches(arrangement):
@@ -32,12 +33,18 @@ def in_order(wanted, among):
 @pytest.mark.parametrize("chat", [False, True])
 @pytest.mark.parametrize("style", ["bytes", "pieces"])
 @pytest.mark.parametrize("name", NAMES)
-def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
+@pytest.mark.parametrize("kind", LAYOUTS)
+def test_every_row_has_exactly_its_length_and_distance(kind, name, style, chat):
     rng, words = random.Random(f"{name}{style}{chat}"), tokenizer(style)
     for trial in range(8):
         length, examples = rng.randint(400, 560), rng.randint(1, 9)
         options = {"anchor": ["query", "source"][trial % 2], "isolated": trial in (2, 3), "examples": examples}
-        options |= {"filler": [None, "prose", "repeat", "words"][trial // 2], "seed": trial, "chat": chat}
+        options |= {
+            "filler": [None, "prose", "repeat", "words"][trial // 2],
+            "seed": trial,
+            "chat": chat,
+            "layout": kind,
+        }
         made = layout(name, length, style, **options)
         distances = sorted({0, made.largest, *rng.sample(range(made.largest), rng.randint(0, 8))})
         arrangement, seen = made.arrange(distances), defaultdict(list)
@@ -46,7 +53,8 @@ def test_every_row_has_exactly_its_length_and_distance(name, style, chat):
             ids, (asked, answered) = inputs["input_ids"], inputs["query_span"]
             answer = ids[slice(*inputs["answer_span"])]
             assert len(ids) == length
-            assert options["anchor"] == "source" or inputs["answer_span"][1] == length
+            last_queries = arrangement.decoys * made.source_length if kind == "block" else 0
+            assert options["anchor"] == "source" or inputs["answer_span"][1] >= length - last_queries
             assert ids.count(0) == ids[:1].count(0) == (chat or style == "pieces")
             facts = (arrangement.decoys + 1) * (1 + made.probe.earlier_values)
             assert len(context.candidates) == facts == len({c[0] for c in context.candidates})
@@ -83,24 +91,25 @@ def test_rows_are_the_tokens_of_their_own_text(name, style, chat):
 
 @pytest.mark.parametrize("options", [{}, {"isolated": True}, {"anchor": "source"}, {"decoys": 1}])
 @pytest.mark.parametrize("examples", [5, 70])
-def test_an_example_is_the_same_payload_at_every_distance_and_in_every_mode(options, examples):
+def test_a_scattered_example_is_the_same_payload_at_every_distance_and_in_every_mode(options, examples):
     def payloads(**more):
-        made = layout(examples=examples, **more).arrange([0, 3, 40, 41, 200])
+        made = layout(layout="scattered", examples=examples, **more).arrange([0, 3, 40, 41, 200])
         return {(b.example, tuple(b.query), tuple(b.answer)) for _, b in branches(made) if b.distance is not None}
 
     assert len(payloads(**options)) == examples
     assert payloads(**options) == payloads()
 
 
-def test_distances_share_a_context_unless_they_are_too_close():
-    assert len(layout(examples=4).arrange([20, 60, 100, 300]).contexts) == 4
-    assert len(layout(examples=4).arrange([20, 21, 22, 300]).contexts) == 12
-    assert len(layout(examples=4, isolated=True).arrange([20, 60]).contexts) == 8
+def test_scattered_distances_share_a_context_unless_they_are_too_close():
+    assert len(layout(layout="scattered", examples=4).arrange([20, 60, 100, 300]).contexts) == 4
+    assert len(layout(layout="scattered", examples=4).arrange([20, 21, 22, 300]).contexts) == 12
+    assert len(layout(layout="scattered", examples=4, isolated=True).arrange([20, 60]).contexts) == 8
 
 
 def test_an_anchored_source_never_moves():
-    made = layout(anchor="source").arrange([0, 50, 300])
-    assert len({branch.source_span for _, branch in branches(made)} - {None}) == 1
+    for kind, distances in {"scattered": [0, 50, 300], "block": [50, 51, 200]}.items():
+        made = layout(layout=kind, anchor="source", examples=8).arrange(distances)
+        assert len({(b.example, b.source_span) for _, b in branches(made) if b.source_span}) == 8
 
 
 def test_a_template_cannot_read_the_clock():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from language import language_model, read_items, tokenizer
+from support import learned_task
 from test_scoring import run, scripted
 
 from distgen_hf import DistGenForCausalLM, get_task
@@ -143,7 +144,7 @@ def test_failed_rows_open_in_a_real_browser(failed, tmp_path):
 def test_a_studys_prediction_is_the_start_of_what_generate_writes(trained, trained_model):
     model, task = (
         DistGenForCausalLM.from_pretrained(trained_model),
-        get_task("full_copy", context_length=32, copy_length=2),
+        learned_task(),
     )
     items = trained.items.query("distance in (3, 6, 9)")
     assert {"decoy", "other"} <= set(items["mistake"].dropna())

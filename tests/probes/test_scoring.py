@@ -12,8 +12,8 @@ from eval_harness.metrics.scores import clustered_interval, wilson
 from eval_harness.report.page import content_of
 
 WAYS = {
-    "llama": "one prefill, queries side by side",
-    "gpt2": "one prefill, queries side by side",
+    "llama": "one prefill of what contexts share, queries side by side",
+    "gpt2": "one prefill of what contexts share, queries side by side",
     "windowed": "one prefill, queries in turn",
     "local": "one prefill, queries in turn",
     "alibi": "one prefill, queries in turn",
@@ -61,8 +61,8 @@ def test_at_4096_tokens_one_prefill_serves_all_and_the_head_sees_only_answers():
     model, fed, projected = language_model(), [], []
     model.model.embed_tokens.register_forward_hook(lambda module, args, output: fed.append(args[0].shape))
     model.lm_head.register_forward_hook(lambda module, args, output: projected.append(output.shape[1]))
-    run(model, context_length=4096, distances="100-3850:250", examples=2)
-    assert max(projected) == 17 * 2
+    run(model, context_length=4096, distances="100-3850:250", examples=2, layout="scattered")
+    assert max(projected) == 17 * 3  # two words, and what follows them
     assert {shape[0] for shape in fed} == {1}
     assert sum(shape[1] > 4000 for shape in fed) == 2 + 1  # the examples, and the check's plain pass
 
@@ -109,7 +109,9 @@ def reader(choose):
 
 
 def scripted(choose, **options):
-    return run(reader(choose), context_length=256, shots=0, **{"distances": "20-180:40", "examples": 12} | options)
+    """In the scattered layout. test_block.py has the other."""
+    rows = {"layout": "scattered", "distances": "20-180:40", "examples": 12}
+    return run(reader(choose), context_length=256, shots=0, **rows | options)
 
 
 def test_a_perfect_copier_scores_one_and_its_floor_is_zero():
@@ -146,7 +148,7 @@ def test_guessers_stay_at_chance(guess, options):
     assert (results.results["ci_low"][1:] <= results.summary["chance"][0]).all()
     verdict = content_of([results]).verdicts[0][1]
     assert verdict.startswith("no signal above the floor")
-    assert "at distance 0 the source is always the first or last one" in verdict
+    assert "distance 0 is exposed" in verdict
 
 
 def test_one_lucky_hit_is_no_signal():

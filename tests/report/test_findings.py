@@ -7,6 +7,7 @@ from eval_harness import load_results
 from eval_harness.report.page import content_of
 from eval_harness.study.expand import load_study
 from eval_harness.study.runs import describe
+from eval_harness.study.stored_rows import stored_row_settings
 
 GRIDS = {
     "encodings": "Leaderboard",
@@ -19,17 +20,23 @@ GRIDS = {
 }
 
 
+def shipped_runs(study, stored):
+    """On the kind of test rows that the folder has."""
+    runs = load_study(study, inherited=lambda _: stored_row_settings(stored.folder)).runs
+    return {run.name: describe(run) for run in runs}
+
+
 @pytest.mark.parametrize("study", GRIDS)
 def test_the_stored_tables_are_of_the_shipped_study(study):
     stored = load_results(ROOT / "docs" / "measured" / study)
-    assert stored.manifest["runs"] == {run.name: describe(run) for run in load_study(study).runs}
+    assert stored.manifest["runs"] == shipped_runs(study, stored)
     assert GRIDS[study] in [grid.title for grid in content_of([stored]).grids]
 
 
 @pytest.mark.parametrize("study", ["cure-repeats", "cure-streams"])
 def test_the_stored_tables_of_one_seed_are_of_the_shipped_study(study):
     stored = load_results(ROOT / "docs" / "measured" / study)
-    assert stored.manifest["runs"] == {run.name: describe(run) for run in load_study(study).runs}
+    assert stored.manifest["runs"] == shipped_runs(study, stored)
 
 
 def test_a_model_that_fails_only_in_longer_rows_is_not_said_to_have_learned_nothing():

@@ -19,13 +19,14 @@ def scores(curve, examples=64):
     return np.random.default_rng(1).permuted(table, axis=0).astype(float)
 
 
-@pytest.mark.parametrize("effects", [False, True])
-def test_error_rates(effects):
-    rng, called_a_drop, covers = np.random.default_rng(0), SIMULATION["called_a_drop"], SIMULATION["covers"]
-    trials = [setting for setting in SETTINGS for _ in range(100)]
-    assert np.mean([called_a_drop(rng, np.full(count, level), n, effects) for level, count, n in trials]) <= 0.05
-    assert np.mean([called_a_drop(rng, np.repeat([0.9, 0.5], 4), 32, effects) for _ in range(50)]) >= 0.9
-    covered = [covers(rng, level, level - 0.2, n, count, effects) for level, count, n in trials]
+@pytest.mark.parametrize("layout", ["block", "scattered"])
+def test_error_rates(layout):
+    rng, setting, shape_of = np.random.default_rng(0), SIMULATION["Setting"], SIMULATION["shape_of"]
+    trials = [(setting(layout, n, count, effects=True), level) for level, count, n in SETTINGS for _ in range(100)]
+    assert np.mean([shape_of(rng, *trial) not in ("flat", "unclear") for trial in trials]) <= 0.05
+    for shape, curve in {"falls": np.repeat([0.9, 0.5], 4), "rises": np.repeat([0.5, 0.9], 4)}.items():
+        assert np.mean([shape_of(rng, setting(layout, 32, 8, True), curve) == shape for _ in range(100)]) >= 0.9
+    covered = [SIMULATION["covers"](rng, rows, level, level - 0.2) for rows, level in trials]
     assert np.mean(covered, axis=0).min() >= 0.93
 
 
@@ -48,10 +49,10 @@ def test_the_p_value_is_that_of_trying_every_shuffle():
             [1, 1, 1, 0.5, 0.5, 0.5],
             {"holds_to": 20, "drop_from": 30, "drop_to": 50, "in_drop": 0.5, "after_drop": None},
         ),
-        ([1, 1, 0.25, 0.25, 1, 1], {"holds_to": 10, "drop_from": 20, "drop_to": 30, "after_drop": 1}),
+        ([1, 1, 0.25, 0.25, 1, 1], {"holds_to": 10, "drop_from": 20, "drop_to": 30, "after_drop": 1, "shape": "dips"}),
         ([1, 0.75, 0.75, 0.25, 0, 0], {"holds_to": 0, "drop_from": 10, "before_drop": 1}),
-        ([0.25, 0.25, 0.5, 0.5, 1, 1], {"verdict": "no_drop", "holds_to": 50}),
-        ([1] * 6, {"verdict": "no_drop", "holds_to": 50}),
+        ([0.25, 0.25, 0.5, 0.5, 1, 1], {"verdict": "no_drop", "shape": "rises", "holds_to": 50}),
+        ([1] * 6, {"verdict": "no_drop", "shape": "flat", "holds_to": 50}),
     ],
     ids=["a cliff", "lost in the middle", "gradual", "rising", "perfect"],
 )

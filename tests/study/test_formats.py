@@ -30,6 +30,7 @@ def test_a_study_keeps_its_finished_run_and_continues_from_its_checkpoint(stored
 @pytest.mark.parametrize("from_dataset", [False, True])
 def test_a_model_gives_its_stored_scores(stored, from_dataset):
     overrides = {"dataset": str(stored / "dataset")} if from_dataset else {"eval.distances": [0, 3, 9]}
+    overrides["eval.sources"] = "fill"
     again = evaluate_model(stored / "study" / "runs" / "rope_seed0" / "model", overrides, progress=False)
     columns = ["distance", "n", "token_accuracy", "logprob"]
     pd.testing.assert_frame_equal(again.results[columns], load_results(stored / "study").results[columns], atol=1e-4)

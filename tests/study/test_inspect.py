@@ -1,8 +1,8 @@
 import pytest
 import torch
+from support import learned_task
 from transformers import AutoModelForCausalLM
 
-from distgen_hf import get_task
 from eval_harness import UsageError, inspect_model
 
 
@@ -13,9 +13,7 @@ def test_shares_are_the_models_own_attention(trained, trained_model):
     assert (found.seen, scores[found.unseen]) == (3, scores.min())
 
     model, total = AutoModelForCausalLM.from_pretrained(trained_model), 0
-    for ids in (
-        get_task("full_copy", context_length=32, copy_length=2).test_rows(9, range(24), band=[2, 3, 4]).input_ids
-    ):
+    for ids in learned_task().test_rows(9, range(24), band=[2, 3, 4]).input_ids:
         opening, cue = (max(place for place, token in enumerate(ids) if token == mark) for mark in (17, 19))
         weights = model(torch.from_numpy(ids)[None], output_attentions=True).attentions[1][0, 0].detach()
         total += weights[cue, opening + 1 :][:4] + weights[cue + 1, opening + 2 :][:4]

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 import torch
 from language import language_model, tokenizer
-from support import ROOT
+from support import ROOT, learned_task
 
-from distgen_hf import DistGenForCausalLM, get_task
+from distgen_hf import DistGenForCausalLM
 from eval_harness import evaluate_model, load_results, probe
 
 SHARED = {"context_length", "distance", "example", "context_id", "control", "status", "exact_match", "logprob"}
@@ -14,8 +14,8 @@ SHARED = {"context_length", "distance", "example", "context_id", "control", "sta
 
 def test_an_item_is_what_greedy_decoding_gives(trained, trained_model):
     model, items = DistGenForCausalLM.from_pretrained(trained_model), trained.items.set_index(["distance", "example"])
-    task, found = get_task("full_copy", context_length=32, copy_length=2), []
-    for distance, example in [(3, 0), (3, 23), (5, 1), (5, 2), (20, 7)]:
+    task, found = learned_task(), []
+    for distance, example in [(3, 0), (3, 23), (5, 1), (5, 2), (13, 7)]:
         rows = task.test_rows(distance, [example], band=[2, 3, 4])
         (start, _), answer = (rows.labels[0] >= 0).nonzero()[0], rows.labels[rows.labels >= 0].tolist()
         written = model.generate(torch.tensor(rows.input_ids[:, :start]), max_new_tokens=2, do_sample=False)

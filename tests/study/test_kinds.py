@@ -1,6 +1,7 @@
 """What every kind of model must do in a study."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -177,7 +178,7 @@ def test_a_study_on_text_sets_variants_beside_the_base_and_trains_twins_once(llm
     assert results.summary["plain_loss"].round(5).nunique() == 2
     first, second = sorted(tmp_path.glob("out/runs/*/model/adapter_model.safetensors"))
     assert first.read_bytes() == second.read_bytes()
-    assert "minus base" in (tmp_path / "out" / "report.html").read_text()
+    assert re.search(r">decoys</td>\s*<td[^>]*>base<", (tmp_path / "out" / "report.html").read_text())
     assert "runs/RUN/probe" in distgen("show", tmp_path / "out")[1]
     runs = (tmp_path / "out" / "runs" / f"{name}_probe=code_seed0" for name in variants)
     assert "decoys_probe=code_seed0 against base_probe=code_seed0" in distgen("compare", *runs)[1]

@@ -116,6 +116,6 @@ def test_a_variant_may_sweep_for_itself():
     study = TINY | {"variants": {"a": {}, "b": {"sweep": {"seed": [7]}}}, "sweep": {"seed": [0, 1]}}
     loaded = load_study(study, {"eval.distances": "3,largest"})
     assert [run.name for run in loaded.runs] == ["a_seed0", "a_seed1", "b_seed7"]
-    assert loaded.runs[0].settings.tested == [3, 24]
+    assert loaded.runs[0].settings.tested == [3, 13]
     assert load_study(loaded.document).runs == loaded.runs
     assert [run.name for run in load_study(study, ["seed=3"]).runs] == ["a_seed3", "b_seed3"]

@@ -3,10 +3,9 @@ import json
 import pandas as pd
 import pytest
 import torch
-from support import TINY, weights, write_study
+from support import TINY, learned_task, weights, write_study
 from transformers import AutoModelForCausalLM
 
-from distgen_hf import get_task
 from eval_harness import UsageError, load_results, run_study
 
 PLUGIN = """
@@ -34,7 +33,7 @@ class SortedCopy(DelayTask):
 def test_exact_match_agrees_with_generate(trained, trained_model):
     model, task = (
         AutoModelForCausalLM.from_pretrained(trained_model),
-        get_task("full_copy", context_length=32, copy_length=2),
+        learned_task(),
     )
     table = pd.read_csv(trained.folder / "results.csv").set_index("distance")
     assert table["exact_match"].between(0.1, 0.9).any()  # or the comparison would be too easy

@@ -1,4 +1,4 @@
-"""Rows of exactly the context length, with sources at exactly the distances. Nothing is ever truncated.
+"""The scattered layout: one context holds a source for each distance, so a farther source has an earlier slot too.
 
     anchor query:   opening .. decoy .. source .. source .. source .. decoy .. | query answer
     anchor source:  opening decoy source decoy .. | query answer .. | query answer ..
@@ -9,19 +9,21 @@ source anchored there is one, and each query cuts in at its own distance from it
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import UsageError
-from ..text.rows import Branch, Context
-from ..text.tokens import Ids
-from .arrangement import Arrangement
-from .fillers import Piece, make_filler
-from .options import ProbeOptions
-from .payloads import Payloads
-from .probe import Payload, Probe, seeded
-from .wording import check_joins, wording_facts
+from ...errors import UsageError
+from ...text.rows import Branch, Context
+from ..fillers import Piece
+from ..probe import Payload, Probe, seeded
+from .arrangement import Arrangement, count_look_alikes, sourced_rows
+from .layout import Layout, register_layout, write_pieces
+from .record_scattered import ScatteredRecords
+
+if TYPE_CHECKING:
+    from ..options import ProbeOptions
 
 GUARDS = 2  # decoys that no query asks for, one before all sources and one after, where there is room
 
@@ -33,49 +35,46 @@ class Query(NamedTuple):
     source_start: int | None  # None for a control
 
 
-class Layout:
-    """One probe, in one model's tokens, at one context length."""
+@register_layout("scattered")
+class Scattered(Layout):
+    """Facts are spread through the context, one at each distance."""
 
-    def __init__(self, probe: Probe, options: ProbeOptions, context_length: int) -> None:
-        self.probe, self.options, self.context_length = probe, options, context_length
-        self.name, self.tokens, self.filler_name = probe.name, probe.tokens, Path(options.filler or probe.filler).name
-        self.shots = probe.shots if options.shots is None else options.shots
-        self._filler = make_filler(options.filler or probe.filler, probe)
-        words, sources = self._filler.payload_words(), (options.decoys or 0) + 1
-        self._payloads = Payloads(probe, words, shots=self.shots, seed=options.seed, sources=sources)
-        self._opening = probe.tokens.opening(probe.intro.strip()) + probe.worked_examples(self._payloads.shots)
+    of_records = ScatteredRecords
+    default_examples = 32
 
-        (sample,) = self._payloads.ring(1)
-        check_joins(probe, sample)
-        self.source_length = self.spacing = len(probe.source_ids(sample))
+    def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int) -> None:
+        super().__init__(probe, options, context_length, sources=(options.decoys or 0) + 1)
         self._capacity = self._most_sources()
         # Sources and their filler lie from `_start` to `_end`.
         self._start = len(self._opening) + self._capacity * probe.earlier_values * self.source_length
-        query = probe.query_ids(sample, self._others(sample, [], "sample"))
-        self._end = context_length - len(query) - len(probe.answer_ids(sample))
-        self._room = self._end - self._start
+        room = self._end - self._start
         reserved = self._anchored_decoys() if options.anchor == "source" else 0
-        self.largest = self._room - self.source_length * (1 + reserved)
+        self.largest = room - self.source_length * (1 + reserved)
+        self.grid_span = range(min(self.largest, room - 2 * self.source_length) + 1)  # a decoy fits before each
 
-    def roomy_largest(self) -> int:
-        """The largest distance that leaves room for a decoy before its source."""
-        return min(self.largest, self._room - 2 * self.source_length)
-
-    def contexts_per_example(self, distances: Sequence[int]) -> int:
-        return len(
-            self._by_room_for_a_decoy(distances) if self.options.anchor == "source" else self._share(distances)[0]
-        )
+    def count_contexts(self, distances: Sequence[int]) -> int:
+        anchored = self.options.anchor == "source"
+        groups = self._by_room_for_a_decoy(distances) if anchored else self._share(distances)[0]
+        return self.options.examples * len(groups)
 
     def arrange(self, distances: Sequence[int]) -> Arrangement:
-        """`distances` are sorted, and at most `largest`."""
         return self._anchor_source(distances) if self.options.anchor == "source" else self._anchor_query(distances)
+
+    def arrange_rounds(self, distances: Sequence[int], rounds: Sequence[int]) -> Arrangement:
+        """An example's neighbours depend on how many there are, so each later round is laid out with its own seed."""
+        contexts, parts = list[Context](), list[Arrangement]()
+        for number, size in enumerate(rounds):
+            seed = f"{self.options.seed}+{number}" if number else self.options.seed
+            options = self.options.model_copy(update={"examples": size, "seed": seed})
+            parts.append(Scattered(self.probe, options, self.context_length).arrange(distances))
+            for context in parts[-1].contexts:
+                branches = [replace(each, example=each.example + sum(rounds[:number])) for each in context.branches]
+                contexts.append(replace(context, number=len(contexts), branches=branches))
+        return _arrangement(contexts, parts[0].decoys, paired=all(part.paired for part in parts))
 
     def facts(self, distances: Sequence[int]) -> dict[str, Any]:
         sources = self._anchored_decoys() + 1 if self.options.anchor == "source" else self._share(distances)[1]
-        choices = self.probe.choices(sources)
-        return {"examples": self.options.examples, **({"choices": choices} if choices else {})} | wording_facts(
-            self.probe
-        )
+        return self._facts(self.probe.choices(sources))
 
     def _most_sources(self) -> int:
         """In one context. Where keys have earlier values, those of all sources take about an eighth of the row."""
@@ -116,7 +115,7 @@ class Layout:
                     decoy_starts = decoy_starts[1:2] + decoy_starts[:1]
                 placed = dict(zip(source_starts + decoy_starts, shown + decoys, strict=False))
                 contexts.append(self._context(len(contexts), placed, queries))
-        return Arrangement(contexts, sources - 1, paired)
+        return _arrangement(contexts, sources - 1, paired=paired)
 
     def _anchor_source(self, distances: Sequence[int]) -> Arrangement:
         size, count = self.source_length, self._anchored_decoys()
@@ -134,7 +133,7 @@ class Layout:
                 places = [start, *before[1:], start + size] if follows else [start, *before]
                 placed = dict(zip(places, [payload, *decoys], strict=True))
                 contexts.append(self._context(len(contexts), placed, queries))
-        return Arrangement(contexts, count, paired=True)
+        return _arrangement(contexts, count, paired=True)
 
     def _by_room_for_a_decoy(self, distances: Sequence[int]) -> list[list[int]]:
         """A query nearer than a source's length would cut into the decoy after it, so it needs a context without."""
@@ -181,61 +180,41 @@ class Layout:
     def _context(self, number: int, placed: dict[int, Payload], queries: list[Query]) -> Context:
         """Filler runs up to each source and each cut, so that a query never interrupts a sentence."""
         shown, asked = list(placed.values()), [query.payload for query in queries]
-        placed = self._earlier_values(number, shown, asked) | placed
+        slots = {start: slot for slot, start in enumerate(sorted(placed), 1)}
+        earlier_starts = itertools.count(len(self._opening), self.source_length)
+        placed = dict(zip(earlier_starts, self._earlier_values(number, shown, asked), strict=False)) | placed
         stops = sorted({*placed, *(query.cut for query in queries), self._end})
-        resumes = [len(self._opening), *(stop + self.source_length * (stop in placed) for stop in stops)]
+        resumes = [len(self._opening), *(stop + self.source_length if stop in placed else stop for stop in stops)]
         gaps = [stop - resume for resume, stop in zip(resumes, stops, strict=False)]
+        fillers = self._filler.fill(seeded(self.options.seed, "filler", number), gaps)
         pieces = [Piece(self._opening)]
-        for stop, filler in zip(
-            stops, self._filler.fill(seeded(self.options.seed, "filler", number), gaps), strict=True
-        ):
+        for stop, filler in zip(stops, fillers, strict=True):
             pieces += filler
             if stop in placed:
                 pieces.append(self._source(placed[stop]))
 
         context = Context(number, [], [], [], [])
-        for ids, value in pieces:
-            if value is not None:
-                context.candidates.append(value)
-                context.spans.append((len(context.ids), len(context.ids) + len(ids)))
-            context.ids.extend(ids)
-        context.branches.extend(self._branch(query, context, shown) for query in queries)
+        write_pieces(context, pieces)
+        for payload, example, cut, start in queries:
+            query, answer = self._query_and_answer(payload, shown, f"others {number}")
+            if start is None:
+                context.branches.append(Branch(example, None, None, cut, query, answer))
+            else:
+                span = start, start + self.source_length
+                context.branches.append(Branch(example, cut - span[1], span, cut, query, answer, slot=slots[start]))
         return context
-
-    def _earlier_values(self, number: int, shown: list[Payload], asked: list[Payload]) -> dict[int, Payload]:
-        """By where they start. They come before every source, so that only a key's latest value moves."""
-        keys = [payload.key for payload in shown] * self.probe.earlier_values
-        seeded(self.options.seed, "earlier", number).shuffle(keys)
-        values = self._payloads.others([*shown, *asked], len(keys), f"earlier {number}")
-        starts = itertools.count(len(self._opening), self.source_length)
-        return {start: Payload(key, value.words) for start, key, value in zip(starts, keys, values, strict=False)}
-
-    def _others(self, payload: Payload, shown: list[Payload], purpose: str) -> Iterator[Payload]:
-        others = [each for each in shown if each != payload]
-        seeded(self.options.seed, purpose, payload).shuffle(others)
-        yield from others
-        while True:
-            others += self._payloads.others([payload, *others], 1, f"{purpose} {payload} {len(others)}")
-            yield others[-1]
-
-    def _source(self, payload: Payload) -> Piece:
-        ids = self.probe.source_ids(payload)
-        self._require_length("sources", ids, self.source_length)
-        return Piece(ids, self.probe.answer_ids(payload))
-
-    def _branch(self, query: Query, context: Context, shown: list[Payload]) -> Branch:
-        payload, example, cut, start = query
-        span = None if start is None else (start, start + self.source_length)
-        ids = self.probe.query_ids(payload, self._others(payload, shown, f"others {context.number}"))
-        answer = self.probe.answer_ids(payload)
-        self._require_length("queries with their answers", ids + answer, self.context_length - len(context.ids))
-        return Branch(example, None if span is None else cut - span[1], span, cut, ids, answer)
-
-    def _require_length(self, what: str, ids: Ids, expected: int) -> None:
-        if len(ids) != expected:
-            problem = f"one has {len(ids)} tokens of {self.tokens.name} and another {expected}"
-            raise UsageError(f"--probe {self.name}: its {what} must be equally long, but {problem}.")
 
     def _too_many_decoys(self, most: int) -> UsageError:
         where = f"{self.probe.name} at context length {self.context_length}"
         return UsageError(f"--decoys {self.options.decoys}: at most {most} fit {where}, with these distances.")
+
+
+def _arrangement(contexts: list[Context], decoys: int, *, paired: bool) -> Arrangement:
+    """A distance is exposed if its source is always the first or always the last, and so is found without its key."""
+    places = defaultdict(set)
+    for context, branch in sourced_rows(contexts):
+        if (last := context.visible(branch) - 1) and branch.distance is not None:
+            ends = {context.spans[0]: "first", context.spans[last]: "last"}
+            places[branch.distance].add(branch.source_span and ends.get(branch.source_span))
+    exposed = sorted(distance for distance, seen in places.items() if seen in ({"first"}, {"last"}))
+    return Arrangement(contexts, decoys, count_look_alikes(contexts, decoys), exposed, paired)

@@ -1,0 +1,125 @@
+"""What all layouts share. A row has exactly the context length, and its source lies at exactly the distance."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from distgen_hf.model.options import Component, Registry
+
+from ...errors import UsageError
+from ...text.rows import Context
+from ...text.tokens import Ids, Tokens
+from ..fillers import Piece, make_filler
+from ..payloads import Payloads
+from ..probe import Payload, Probe, seeded
+from ..wording import check_joins, wording_facts
+from .arrangement import Arrangement
+
+if TYPE_CHECKING:
+    from ..options import ProbeOptions
+    from .record_layout import RecordLayout
+
+
+class RowBuilder:
+    """Builds the rows of one probe, or of a user's records, in one model's tokens and at one context length."""
+
+    probe_name: str
+    filler_name: str
+    tokens: Tokens
+    options: "ProbeOptions"
+    context_length: int
+    shots: int
+    largest: int  # the largest distance that fits at all
+    grid_span: range  # where a default grid may lie
+    spacing: int  # the least step of a default grid
+
+    def count_contexts(self, distances: Sequence[int]) -> int:
+        """About as many as `arrange` would build, so that a probe that is too large is refused first."""
+        raise NotImplementedError
+
+    def arrange(self, distances: Sequence[int]) -> Arrangement:
+        """`distances` are sorted, and at most `largest`."""
+        raise NotImplementedError
+
+    def arrange_rounds(self, distances: Sequence[int], rounds: Sequence[int]) -> Arrangement:
+        """For a folder whose examples were raised in these steps. Rows that it holds must stay as they are."""
+        return self.arrange(distances)
+
+    def facts(self, distances: Sequence[int]) -> dict[str, Any]:
+        """What the manifest records of these rows, besides their options."""
+        raise NotImplementedError
+
+
+class Layout(RowBuilder, Component):
+    """A way to place a probe's facts. `of_records` places a user's records in the same way."""
+
+    of_records: ClassVar[type["RecordLayout"]]
+    default_examples: ClassVar[int]
+
+    def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int, *, sources: int) -> None:
+        """`sources` is the most that one context may need keys for."""
+        self.probe, self.options, self.context_length = probe, options, context_length
+        self.probe_name, self.tokens = probe.name, probe.tokens
+        self.filler_name = Path(options.filler or probe.filler).name
+        self.shots = probe.shots if options.shots is None else options.shots
+        self._filler = make_filler(options.filler or probe.filler, probe)
+        words = self._filler.payload_words()
+        self._payloads = Payloads(probe, words, shots=self.shots, seed=options.seed, sources=sources)
+        self._opening = probe.tokens.opening(probe.intro.strip()) + probe.worked_examples(self._payloads.shots)
+
+        (sample,) = self._payloads.ring(1)
+        check_joins(probe, sample)
+        self.source_length = self.spacing = len(probe.source_ids(sample))
+        query = probe.query_ids(sample, self._others(sample, [], "sample"))
+        self._end = context_length - len(query) - len(probe.answer_ids(sample))  # the last place for a query
+
+    def _facts(self, choices: float | None) -> dict[str, Any]:
+        """`choices` are the values that a model can guess among, if those are not all in the row."""
+        facts: dict[str, Any] = {"examples": self.options.examples}
+        if choices:
+            facts["choices"] = choices
+        return facts | wording_facts(self.probe)
+
+    def _source(self, payload: Payload) -> Piece:
+        ids = self.probe.source_ids(payload)
+        self._require_length("sources", ids, self.source_length)
+        return Piece(ids, self.probe.answer_ids(payload))
+
+    def _query_and_answer(self, payload: Payload, shown: list[Payload], purpose: str) -> tuple[Ids, Ids]:
+        query = self.probe.query_ids(payload, self._others(payload, shown, purpose))
+        answer = self.probe.answer_ids(payload)
+        self._require_length("queries with their answers", query + answer, self.context_length - self._end)
+        return query, answer
+
+    def _earlier_values(self, number: int, shown: list[Payload], asked: list[Payload]) -> list[Payload]:
+        """What the keys of the `shown` facts were set to first, in a random order."""
+        keys = [payload.key for payload in shown] * self.probe.earlier_values
+        seeded(self.options.seed, "earlier", number).shuffle(keys)
+        values = self._payloads.others([*shown, *asked], len(keys), f"earlier {number}")
+        return [Payload(key, value.words) for key, value in zip(keys, values, strict=True)]
+
+    def _others(self, payload: Payload, shown: list[Payload], purpose: str) -> Iterator[Payload]:
+        others = [each for each in shown if each != payload]
+        seeded(self.options.seed, purpose, payload).shuffle(others)
+        yield from others
+        while True:
+            others += self._payloads.others([payload, *others], 1, f"{purpose} {payload} {len(others)}")
+            yield others[-1]
+
+    def _require_length(self, what: str, ids: Ids, expected: int) -> None:
+        if len(ids) != expected:
+            problem = f"one has {len(ids)} tokens of {self.tokens.name} and another {expected}"
+            raise UsageError(f"--probe {self.probe_name}: its {what} must be equally long, but {problem}.")
+
+
+LAYOUTS = Registry("layout", Layout)
+register_layout = LAYOUTS.register
+
+
+def write_pieces(context: Context, pieces: Iterable[Piece]) -> None:
+    """Append them to the context, which learns where the facts among them lie."""
+    for ids, value in pieces:
+        if value is not None:
+            context.candidates.append(value)
+            context.spans.append((len(context.ids), len(context.ids) + len(ids)))
+        context.ids.extend(ids)

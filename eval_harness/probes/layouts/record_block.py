@@ -1,0 +1,81 @@
+"""The block layout for a user's records. Decoys are sentences that answer other records, and the filler has none.
+
+    opening, worked examples .. filler .. [decoy, the source's sentence, decoy, decoy] .. filler .. | question answer
+
+Records take turns in the slots, and each keeps its slot and its decoys at every distance. A distance that has no room
+for all of some record's block leaves out the decoys that do not fit, and is exposed.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...corpus.record import Record
+from ...text.tokens import Tokens
+from ..packing import Sentence, pack, total_length
+from ..record_text import Pieces
+from ..selection import Selection
+from .record_layout import Draft, RecordLayout, branch_of
+
+if TYPE_CHECKING:
+    from ..options import ProbeOptions
+
+MOST_DECOYS = 3
+TOKENS_PER_DECOY = 128  # of the context, so that a short one gets fewer
+
+
+class Decoys(NamedTuple):
+    before: list[Sentence]
+    after: list[Sentence]
+
+
+class RecordBlock(RecordLayout):
+    def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
+        super().__init__(selection, tokens, options, context_length)
+        count = 0 if options.isolated else min(MOST_DECOYS, max(context_length // TOKENS_PER_DECOY, 1))
+        self._decoys: dict[int, Decoys] = {}  # by the record's number
+        for turn, record in enumerate(selection.examples):
+            decoys = _leading(self._writer.decoys(record, count), context_length // 4)
+            slot = turn % (len(decoys) + 1)
+            self._decoys[record.number] = Decoys(decoys[:slot], decoys[slot:])
+        nearest, farthest = 0, self.largest
+        for record, pieces in self._examples:
+            before, after = self._decoys[record.number]
+            nearest = max(nearest, len(pieces.tail) + total_length(after))
+            farthest = min(farthest, context_length - pieces.length - total_length(before))
+        self.grid_span = range(nearest, farthest + 1)
+
+    def count_contexts(self, distances: Sequence[int]) -> int:
+        return len(self._examples) * (len(distances) + 1)
+
+    def _exposed(self, distances: Sequence[int]) -> list[int]:
+        return [distance for distance in distances if distance not in self.grid_span]
+
+    def _drafts(self, record: Record, pieces: Pieces, distances: Sequence[int]) -> Iterator[Draft]:
+        room, padding = self.context_length - pieces.length, self._writer.padding  # for filler, decoys and the tail
+        own = len(pieces.lead + pieces.source)
+        filler_before, filler_after = self._writer.filler_without_decoys(record, room + own)
+        opening, decoys = Sentence(pieces.opening), self._decoys[record.number]
+
+        # The control has the decoys, and filler in place of the source and its sentence.
+        all_decoys = decoys.before + decoys.after
+        filler = pack(filler_before, own + room - total_length(all_decoys), padding)
+        yield [opening, *filler, *all_decoys], [branch_of(record, pieces, len(pieces.opening) + own + room, None)]
+
+        for distance in distances:
+            source = self._source(pieces, distance)
+            earlier = _leading(decoys.before, room - distance)
+            later = _leading(decoys.after, distance - len(pieces.tail))
+            count = room - distance - total_length(earlier) if self.options.anchor == "query" else 0
+            up_to_source = [opening, *pack(filler_before, count, padding), *earlier]
+            gap = distance - (len(source.ids) - own) - total_length(later)
+            rest = pack(filler_after if distance >= len(pieces.tail) else [], gap, padding)
+            end = total_length(up_to_source) + own
+            branch = branch_of(record, pieces, end + distance, (end - len(pieces.source), end))
+            yield [*up_to_source, source, *later, *rest], [branch]
+
+
+def _leading(sentences: list[Sentence], most: int) -> list[Sentence]:
+    """The first of them, as far as they come to at most so many tokens."""
+    while sentences and total_length(sentences) > most:
+        sentences = sentences[:-1]
+    return sentences

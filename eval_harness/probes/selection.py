@@ -1,0 +1,64 @@
+"""Which of a user's records are probed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..corpus.record import Record
+from ..corpus.sample import Sample
+from ..errors import UsageError
+from ..text.tokens import Tokens
+from .record_text import RecordWriter
+
+if TYPE_CHECKING:
+    from .options import ProbeOptions
+
+ROWS_VERSION = 2  # in 1, filler was cut anywhere to make up the count
+_TOO_LONG = "need more than half of the context"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The same records for every model and context length."""
+
+    examples: list[Record]
+    pool: list[Record]  # what filler and worked examples come from
+    facts: dict[str, Any]  # how many records there are, and why some were left out
+
+
+def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOptions", length: int) -> Selection:
+    """The first records of the sample that leave half of the context free, in every model's tokens."""
+    pool, chosen = sample.records, list[Record]()
+    writers = [RecordWriter(tokens, pool, options) for tokens in readers]
+    total, usable = sample.statuses.total(), sample.statuses["ok"] + sample.statuses["repeated"]
+    unfit = Counter({"have no source": total - usable})
+    for record in pool:
+        if len(chosen) == options.examples:
+            break
+        if why := _why_unfit(record, writers, length):
+            unfit[why] += 1
+        else:
+            chosen.append(record)
+    left_out = dict(+unfit)
+    if not chosen:
+        reasons = ", ".join(f"{count:,} {why}" for why, count in left_out.items())
+        fix = (
+            "Raise --context-length, or lower --shots"
+            if unfit[_TOO_LONG]
+            else "Give more varied records, with their sources"
+        )
+        raise UsageError(f"none of the {total:,} records can be probed at context length {length}: {reasons}. {fix}.")
+    facts = {"records": total, "left_out": left_out, "examples": len(chosen), "rows_version": ROWS_VERSION}
+    return Selection(chosen, pool, facts | {"reading": str(chosen[0].reading)})
+
+
+def _why_unfit(record: Record, writers: Sequence[RecordWriter], length: int) -> str | None:
+    if record.has_parts:
+        return "need several answers at once"
+    found = [pieces for writer in writers if (pieces := writer.pieces(record))]
+    if len(found) < len(writers):
+        return "share their answer or question with too many other records"
+    if not all(pieces.source and pieces.answer for pieces in found):
+        return "have a source that the tokenizer drops"
+    return _TOO_LONG if any(pieces.length > length // 2 for pieces in found) else None

@@ -1,0 +1,67 @@
+"""What a probe's report says and shows of the other axis, the source's slot, and of what moves with distance."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ..metrics.probes import LABELS, SCORED, items_of_curve, without_exposed
+from ..metrics.scores import tabulate
+from ..metrics.slots import slots_are_crossed
+from ..results import Results
+from .series import folder_prefixes
+
+NOTE = (
+    "A source's slot is its place among its decoys, from 1 for the earliest. An earlier slot has more decoys between "
+    "it and its query. A spread is the standard deviation of exact match along one axis, with the noise taken out."
+)
+_MOVES = {
+    "slot": "an earlier slot",
+    "decoys_between": "more look-alikes between it and the query",
+    "query_position": "a later query, which attends to more tokens",
+}
+_WHICH = {
+    "slot": "the slot matters more than the distance",
+    "distance": "the distance matters more than the slot",
+    "neither": "neither the slot nor the distance detectably matters",
+    "unclear": "it is not clear whether the slot or the distance matters more",
+}
+
+
+def slot_curves(folders: Sequence[Results]) -> dict[tuple[Any, ...], pd.DataFrame]:
+    """Totals by slot, under the labels of each curve in which slots and distances are crossed."""
+    return {
+        key: pd.DataFrame(tabulate(items, "slot")).set_index("slot")
+        for key, items in _curves(folders)
+        if slots_are_crossed(items)
+    }
+
+
+def describe_slots(row: Mapping[Any, Any], by_slot: pd.DataFrame | None) -> str | None:
+    """`row` is of the summary."""
+    if not row.get("matters_more") or by_slot is None:
+        return None
+    scores = by_slot["exact_match"]
+    words = _WHICH[row["matters_more"]]
+    if not pd.isna(row["slot_spread"] + row["distance_spread"]):
+        words += f" (spreads of {row['slot_spread']:.2f} over slots and {row['distance_spread']:.2f} over distances)"
+    if scores.nunique() > 1:
+        words += f"; slot {scores.idxmax()} scores {scores.max():.2f} and slot {scores.idxmin()} {scores.min():.2f}"
+    return words
+
+
+def describe_what_moves(curve: Mapping[str, Any]) -> str | None:
+    """`curve` is as the manifest records it."""
+    if not (moves := [_MOVES[name] for name in curve["moves_with_distance"]]):
+        return None
+    rows = f"layout {curve['layout']}, anchor {curve['anchor']}, filler {curve['filler']}"
+    return f"In these rows ({rows}) a farther source also has {' and '.join(moves)}. The curve mixes their effects."
+
+
+def _curves(folders: Sequence[Results]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
+    for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
+        for curve in results.manifest["curves"]:
+            items = items_of_curve(results.items, curve)
+            sourced = items[items["status"].isin(SCORED) & ~items["control"]]
+            model, *labels = (curve[label] for label in LABELS)
+            yield (prefix + model, *labels), without_exposed(sourced, curve["exposed"])
