@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
+from .terminal import inert
+
 
 class Bars:
     """A bar for each job in progress. Where there is no terminal, only the lines passed to `say` appear."""
@@ -17,15 +19,15 @@ class Bars:
     def show(self, name: str, stage: str, done: int, total: int, detail: str = "") -> None:
         if name not in self._bars or self._bars[name][1] != stage:
             self.drop(name)
-            self._bars[name] = self._progress.add_task(f"{name}: {stage}", completed=done, detail=""), stage
-        self._progress.update(self._bars[name][0], completed=done, total=total, detail=detail)
+            self._bars[name] = self._progress.add_task(inert(f"{name}: {stage}"), completed=done, detail=""), stage
+        self._progress.update(self._bars[name][0], completed=done, total=total, detail=inert(detail))
 
     def drop(self, name: str) -> None:
         if name in self._bars:
             self._progress.remove_task(self._bars.pop(name)[0])
 
     def say(self, line: str) -> None:
-        self._progress.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._progress.console.print(inert(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class RelayedBars(Bars):

@@ -13,11 +13,11 @@ from .metrics.axes import axis_of
 from .metrics.bands import band_points
 from .metrics.runs import tabulate_runs
 from .storage.atomic import StrPath
-from .storage.folder import MANIFEST, Manifest, load_manifest
+from .storage.folder import MANIFEST, Manifest, OutputFolder, load_manifest
 from .storage.items import ITEMS, read_items
 from .storage.records import has_checksum
 from .storage.runs import Outcome, RunFolder
-from .storage.tables import read_table, write_table
+from .storage.tables import as_csv, read_table
 
 KINDS = ("study", "test", "probe")
 
@@ -89,6 +89,8 @@ def read_manifest(folder: Path) -> Manifest:
 def read_tables(folder: Path, manifest: Manifest) -> Results:
     """The stored tables. Raises `Damaged` unless they are whole and up to date."""
     checksums = manifest.get("checksums")
+    if not manifest.get("finished", True):
+        raise Damaged(folder / "results.csv")
 
     def read(name: str, needs: list[str]) -> pd.DataFrame:
         path = folder / name
@@ -106,6 +108,15 @@ def read_tables(folder: Path, manifest: Manifest) -> Results:
     return Results(folder, manifest, results, summary, training, functools.partial(_items, folder, manifest))
 
 
+def intact_tables(folder: Path, manifest: Manifest) -> list[str]:
+    """The names of all its tables, or of none if one is damaged."""
+    try:
+        read_tables(folder, manifest)
+    except Damaged:
+        return []
+    return [name for name in ("results.csv", "summary.csv", "training.csv") if (folder / name).is_file()]
+
+
 def tabulate_folder(folder: Path, manifest: Manifest, outcomes: Mapping[str, Outcome] | None = None) -> Results:
     """The tables, from a probe's items or from the runs' outcomes."""
     items = functools.partial(_items, folder, manifest)
@@ -115,14 +126,11 @@ def tabulate_folder(folder: Path, manifest: Manifest, outcomes: Mapping[str, Out
     return Results(folder, manifest, *tabulate_runs(manifest["runs"], outcomes), items)
 
 
-def write_tables(results: Results, folder: Path) -> list[str]:
-    """Returns the files' names."""
-    tables = {"results.csv": results.results, "summary.csv": results.summary}
+def write_tables(results: Results, folder: OutputFolder) -> None:
+    folder.write("results.csv", as_csv(results.results))
+    folder.write("summary.csv", as_csv(results.summary))
     if not results.training.empty:
-        tables["training.csv"] = results.training
-    for name, table in tables.items():
-        write_table(folder / name, table)
-    return list(tables)
+        folder.write("training.csv", as_csv(results.training))
 
 
 def in_memory(results: Results) -> Results:

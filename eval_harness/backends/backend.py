@@ -62,6 +62,7 @@ class Backend(Component):
     chosen_by: ClassVar[str | None] = None  # the option that selects this back end; None for the default one
     pace_options: ClassVar[tuple[str, ...]] = ()  # those that cannot change a score, and so may change in a folder
     gives_logprobs: ClassVar[bool] = False
+    sees_weights: ClassVar[bool] = True  # False if the model may change while its `identity` stays the same
 
     class Options(Flags):
         """Each is a keyword of `eval_harness.probe`, and needs a flag in cli/probe.py. A subclass adds its own."""

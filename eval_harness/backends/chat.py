@@ -9,16 +9,17 @@ from ..errors import UsageError
 from ..runtime.loading import load_tokenizer
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
-from .backend import Halted, register_backend
-from .client import CHAT, Refused, Reply
+from .backend import Halted, Scores, Work, register_backend
+from .client import CHAT, Refused, Reply, RequestFailed
 from .endpoint import Endpoint, is_unfinished
 from .grading import after_thinking
-from .routes import own_tokenizer
+from .routes import TRIAL_TEXT, TRIAL_TOKENS, own_tokenizer
 
 STAND_IN = "openai-community/gpt2"  # small, public, and close to hosted models' counts of English
 THINKING_TOKENS = (8192, 2048, 512)  # the first that the server has room for
 _JOIN_TOKENS = 2  # that a message may lose where it meets the template
 _LEAST_SHARE = 0.6  # of a stand-in's count of plain English. A server that counts less has cut the prompt
+_HALVING_TOKENS = 8  # by which the counts of a message's halves may exceed that of the whole
 
 
 @register_backend("chat")
@@ -76,6 +77,29 @@ class Chat(Endpoint):
             self._thinking_tokens = budget
             break
         return reply
+
+    def score(self, work: Work) -> Scores:
+        """A stand-in's counts cannot show that a server cuts a little. So the first miss has that looked into."""
+        rows = {(each.number, index): (each, each.branches[index]) for each, indices in work for index in indices}
+        is_checked = not self.stand_in
+        for batch in super().score(work):
+            missed = (rows[number, index] for number, index, score in batch if score.exact_match is False)
+            if not is_checked and any(branch.source_span for _, branch in missed):
+                is_checked = self._require_whole(self.prompt(*max(rows.values(), key=lambda row: row[1].answer_start)))
+            yield batch
+
+    def _require_whole(self, message: str) -> bool:
+        """By the server's own counts, a message is as long as its two halves. False if a request failed."""
+        middle = len(message) // 2
+        try:
+            texts = (message, message[:middle], message[middle:], TRIAL_TEXT)
+            whole, first, second, template = (self.send(text, TRIAL_TOKENS).prompt_tokens or 0 for text in texts)
+        except RequestFailed:
+            return False
+        if whole < first + second - template - _HALVING_TOKENS:
+            counts = f"{whole} prompt tokens in a row, and {first + second - template} in its two halves"
+            raise Halted(f"the server counted {counts}, so it truncates. Check the server's context size")
+        return True
 
     def check_count(self, counted: int, context: Context, branch: Branch) -> None:
         """The server's template may differ from ours by a few tokens, which shift no distance."""

@@ -38,7 +38,8 @@ def make_backends(
 def short_name(source: Any) -> str:
     """A Hub id, or the last part of a path."""
     name = source if isinstance(source, str) else getattr(source, "name_or_path", "") or type(source).__name__
-    name = Path(name).resolve().name if os.path.isdir(name) or os.path.isabs(name) else name
+    is_path = os.path.isdir(name) or os.path.isabs(name) or name.startswith(("../", "..\\"))
+    name = Path(name).resolve().name if is_path else name
     return "+".join([name, *adapters.active_names(source)])
 
 

@@ -1,14 +1,12 @@
 """Requests to an OpenAI-compatible server. `openai` is optional and slow to import, so it is imported on use."""
 
 import importlib.util
-import os
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from ..errors import UsageError
+from .credentials import Credentials
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
 _NO_ANSWER = ("error", "abort", "content_filter")  # as a finish_reason
 
@@ -49,29 +47,19 @@ def require_openai() -> None:
         raise UsageError("--endpoint needs the openai package. Run: pip install openai")
 
 
-def public_url(url: str) -> str:
-    """The base URL without any credentials. A bare host gets the usual `/v1`."""
-    try:
-        parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound:
-        raise UsageError("--endpoint must be a URL such as http://localhost:8000/v1.")
-    if parts.username or parts.query:
-        raise UsageError(
-            f"--endpoint must hold no password or query, since it is saved. Put the key in {KEY_VARIABLE}."
-        )
-    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
-    return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
-
-
 class Client:
-    def __init__(self, url: str, *, retries: int, timeout: float) -> None:
+    def __init__(self, url: str, options: Any) -> None:
+        """`options` are an `Endpoint`'s."""
         import openai
 
-        self._url, self._key = url, os.environ.get(KEY_VARIABLE)
-        self._openai = openai.OpenAI(base_url=url, api_key=self._key or "none", max_retries=retries, timeout=timeout)
+        self._url, self._credentials = url, Credentials(url, options.api_key_env)
+        self._openai = openai.OpenAI(
+            base_url=url,
+            api_key=self._credentials.key or "none",
+            max_retries=options.retries,
+            timeout=options.timeout,
+            http_client=openai.DefaultHttpxClient(event_hooks={"request": [self._credentials.restrict]}),
+        )
 
     def close(self) -> None:
         self._openai.close()
@@ -100,8 +88,7 @@ class Client:
             case openai.BadRequestError() | openai.UnprocessableEntityError():
                 return Refused(words)
             case openai.AuthenticationError() | openai.PermissionDeniedError():
-                problem = f"{self._url} did not accept the key"
-                return Misconfigured(words, f"{problem}. Set {KEY_VARIABLE} to one that it does.")
+                return Misconfigured(words, f"{self._url} {self._credentials.advice()}")
             case openai.APIStatusError(status_code=404 | 405 | 501):
                 problem = f"{self._url}{route} does not serve {model} ({words})"
                 return NotServed(words, f"{problem}. Check the URL and the model's name.")
@@ -111,9 +98,7 @@ class Client:
         return RequestFailed(words)
 
     def _one_line(self, message: str) -> str:
-        """Some servers echo the key."""
-        message = " ".join(message.split())
-        return (message.replace(self._key, "[key]") if self._key else message)[:300]
+        return self._credentials.hide(" ".join(message.split()))[:300]
 
 
 def _read(body: Any) -> Reply:

@@ -15,7 +15,8 @@ from ..errors import UsageError
 from ..text.rows import Branch, Context
 from . import configs
 from .backend import BACKENDS, Backend, Halted, Score, Scores, Work
-from .client import Client, Misconfigured, Refused, Reply, RequestFailed, public_url, require_openai
+from .client import Client, Misconfigured, Refused, Reply, RequestFailed, require_openai
+from .credentials import Credentials, public_url
 from .grading import after_thinking, grade
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
 
@@ -25,7 +26,8 @@ Rows = Iterator[tuple[Context, int]]
 
 class Endpoint(Backend):
     chosen_by = "endpoint"
-    pace_options = ("concurrency", "retries", "timeout")
+    pace_options = ("api_key_env", "concurrency", "retries", "timeout")
+    sees_weights = False
     route: ClassVar[str]
     spare_tokens: ClassVar[int]  # generated past the answer's length
     limit_names: ClassVar[tuple[str, ...]] = ("max_tokens",)  # what servers call the limit on new tokens
@@ -40,6 +42,7 @@ class Endpoint(Backend):
 
     class Options(Backend.Options):
         endpoint: str
+        api_key_env: str | None = None
         api: Literal["completions", "chat"] | None = None
         concurrency: int = Field(default=4, ge=1, le=256)
         retries: int = Field(default=4, ge=0, le=20)
@@ -53,6 +56,8 @@ class Endpoint(Backend):
         if not isinstance(source, str):
             raise UsageError("with an endpoint, name the model as the server does.")
         url = public_url(options.endpoint)
+        if not offline:
+            Credentials(url, options.api_key_env)  # a variable that is not set is refused before any work
         used = [curve.get("api", "completions") for curve in held.get("curves", []) if curve.get("endpoint") == url]
         if options.api or (used and held["scoring"]):
             return BACKENDS[options.api or used[0]]
@@ -91,7 +96,7 @@ class Endpoint(Backend):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        self._client = Client(self._url, retries=self.options.retries, timeout=self.options.timeout)
+        self._client = Client(self._url, self.options)
         with contextlib.closing(self._client):
             yield
 

@@ -18,7 +18,7 @@ def answering_route(url: str, model: str, options: Any, *, offline: bool) -> str
     tokenizer is taken for a hosted one."""
     if offline:
         return "completions" if options.tokenizer is not None or own_tokenizer(model, options) else "chat"
-    with contextlib.closing(Client(url, retries=options.retries, timeout=options.timeout)) as client:
+    with contextlib.closing(Client(url, options)) as client:
         try:
             reply = client.post(COMPLETIONS, {"model": model, "prompt": TRIAL_TEXT, "max_tokens": 1})
             if (reply.prompt_tokens or 0) <= _MOST_COUNTED:

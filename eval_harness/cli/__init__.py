@@ -7,7 +7,10 @@ from types import FrameType
 
 from ..errors import UsageError
 from ..startup import collect_less_garbage
+from ..terminal import inert
 from .commands import app
+
+_CONTINUING = ("run", "eval", "probe", "tune", "spread", "dataset")  # the others save nothing until they end
 
 
 def main() -> None:
@@ -18,11 +21,12 @@ def main() -> None:
         app(prog_name="distgen")
     except (UsageError, OSError) as error:
         rank = os.environ.get("RANK", "0")  # every rank speaks, since the error may be its own
-        print(f"error: {error}" if rank == "0" else f"error on rank {rank}: {error}", file=sys.stderr)
+        print(inert(f"error: {error}" if rank == "0" else f"error on rank {rank}: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
     """Unwind, so that workers are stopped and locks released."""
-    os.write(2, b"\nStopped. The same command continues from what was saved.\n")
+    continues = sys.argv[1:2] and sys.argv[1] in _CONTINUING and "--dry-run" not in sys.argv
+    os.write(2, b"\nStopped. The same command continues from what was saved.\n" if continues else b"\nStopped.\n")
     sys.exit(128 + number)

@@ -10,14 +10,14 @@ from typer import Argument, Option
 import eval_harness
 
 from .options import Out
-from .output import print_content, say
+from .output import print_content
 
 
 def compare(
     a: Annotated[Path, Argument(metavar="A", help="A results folder, or one run's folder: the baseline.")],
     b: Annotated[Path, Argument(metavar="B", help="Another, on the same rows.")],
     max_drop: Annotated[
-        float | None, Option(metavar="X", help="Exit 1 if B is detectably worse, by more than X.")
+        float | None, Option(metavar="X", help="Exit 1 unless a drop of more than X is ruled out at every distance.")
     ] = None,
     out: Out = None,
 ) -> None:
@@ -26,7 +26,5 @@ def compare(
 
     digest = hashlib.sha256(repr([str(a.resolve()), str(b.resolve())]).encode()).hexdigest()[:6]
     found = eval_harness.compare(a, b, max_drop=max_drop, out=out or Path("results", f"compare-{digest}"))
-    print_content(comparison_content(found.table, found.notes), found.folder)
-    if max_drop is not None:
-        say(f"B is {'' if found.failed else 'not '}detectably worse by more than --max-drop {max_drop:g}.")
+    print_content(comparison_content(found.table, found.notes, max_drop, found.gate_failures), found.folder)
     raise typer.Exit(int(found.failed))

@@ -1,7 +1,6 @@
 """What the commands print when they end."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,6 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..terminal import inert
+
 if TYPE_CHECKING:
     from ..commands.dry_run import StudyCost
     from ..commands.probe_cost import ProbeCost
@@ -19,11 +20,10 @@ if TYPE_CHECKING:
     from ..results import Results
 
 _STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def console() -> Console:
-    """Users' text is printed as it is, by one process of a launch. A log file gets lines of any length."""
+    """It reads no markup, and prints in one process of a launch. A log file gets lines of any length."""
     printer = Console(markup=False, highlight=False, emoji=False, quiet=os.environ.get("RANK", "0") != "0")
     if not printer.is_terminal:
         printer.width = 200
@@ -31,12 +31,7 @@ def console() -> Console:
 
 
 def say(line: str) -> None:
-    console().print(line, soft_wrap=True)
-
-
-def inert(text: str) -> str:
-    """With control characters spelt out, so that nobody's text can steer the terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    console().print(inert(line), soft_wrap=True)
 
 
 def marked_text(parts: Iterable[tuple[str, str]]) -> Text:
@@ -98,7 +93,7 @@ def print_cost(study: "StudyCost") -> None:
 
 
 def print_probe_cost(cost: "ProbeCost") -> None:
-    say(f"One prompt:\n{inert(cost.sample)}\n")
+    say(f"One prompt:\n{cost.sample}\n")
     what = f"requests on the {cost.backend} route" if cost.new_tokens else "rows"
     counted = f", as {cost.stand_in} counts them" if cost.stand_in else ""
     say(f"{cost.rows:,} {what}, with {cost.prompt_tokens:,} prompt tokens{counted}.")
@@ -120,15 +115,15 @@ def duration(seconds: float) -> str:
 def _print_table(rows: list[dict[str, str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, heading in enumerate(rows[0]):
-        table.add_column(heading, justify="right" if number else "left", overflow="fold")
+        table.add_column(inert(heading), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row.values())
+        table.add_row(*map(inert, row.values()))
     console().print(table)
 
 
 def print_list(title: str, rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, show_header=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(inert, row))
     console().print(title, style="bold")
     console().print(table, "")

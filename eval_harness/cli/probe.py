@@ -43,7 +43,10 @@ def probe(
     device_map: Annotated[Text, Option(help="As in transformers, such as auto.")] = None,
     attn_implementation: Annotated[Text, Option(metavar="NAME", help="As in transformers, such as eager.")] = None,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
-    endpoint: Annotated[Text, Option(metavar="URL", help="An OpenAI-compatible server; key in OPENAI_API_KEY.")] = None,
+    endpoint: Annotated[Text, Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
+    api_key_env: Annotated[
+        Text, Option(metavar="NAME", help="The variable that holds its key. OPENAI_API_KEY goes only to OpenAI.")
+    ] = None,
     api: Annotated[Text, Option(help="Its route: completions or chat. By default the first that answers.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the requests, the tokens and a prompt. Send nothing.")

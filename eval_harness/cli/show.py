@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from rich.text import Text
 from typer import Argument, Option
 
-from .output import console, inert, marked_text, say
+from ..terminal import inert
+from .output import console, marked_text, say
 
 if TYPE_CHECKING:
     from ..report.excerpts import Excerpt

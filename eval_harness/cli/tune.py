@@ -37,6 +37,7 @@ def tune(
     tuning = eval_harness.tune(progress=not quiet, **options)
     print_content(tuning_content(tuning.manifest, tuning.table), tuning.folder)
     say(f"Adapter: {tuning.folder}/adapter" + f"\nMerged model: {tuning.folder}/model" * merge)
+    raise typer.Exit(int(tuning.verdict == "harms"))
 
 
 def spread(
@@ -58,7 +59,7 @@ def spread(
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write your records as a training set with the source at every distance."""
+    """Write your records as a training set with the source at every distance. Repeat it to continue."""
     options = {key: value for key, value in context.params.items() if key != "quiet"}
     written = eval_harness.spread(progress=not quiet, **options)
     say(f"Wrote {written.examples:,} examples to {written.path}.")

@@ -28,7 +28,7 @@ from ..runtime.loading import load_tokenizer, tokenizer_names
 from ..storage.atomic import StrPath
 from ..storage.folder import Manifest, OutputFolder, output_folder, package_versions
 from ..storage.records import differences
-from ..storage.tables import write_table
+from ..storage.tables import as_csv
 from ..text.counting import TokenCounter
 from ..text.tokens import Tokens
 
@@ -118,13 +118,11 @@ def audit(
 
         problems = pd.DataFrame([row for each in found for row in each.problems], columns=_PROBLEM_COLUMNS)
         tables = dict(zip(("distances.csv", "against.csv"), (each.table() for each in found), strict=False))
-        files = []
         if folder.kept:
             for file, table in (tables | {"problems.csv": problems}).items():
-                write_table(folder.path / file, table)
-                files.append(file)
-            files += draw_audit(folder.manifest | facts, [each.counts for each in found], problems, folder.path)
-        folder.finish(facts, files)
+                folder.write(file, as_csv(table))
+            draw_audit(folder.manifest | facts, [each.counts for each in found], problems, folder)
+        folder.finish(facts)
     path = folder.path if folder.kept else None
     return Audit(path, folder.manifest, tables["distances.csv"], tables.get("against.csv"), problems)
 

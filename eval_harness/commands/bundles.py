@@ -5,11 +5,9 @@ Each kind names its files, so nothing else that lies in the folder can leave the
 
 import contextlib
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import AutoTokenizer
@@ -24,27 +22,18 @@ from ..backends import adapters
 from ..errors import UsageError
 from ..metrics import METRIC_SCRIPT, metric_path
 from ..metrics.axes import axis_of
-from ..report.page import content_of, save_results
-from ..results import KINDS, is_probe, load_results
+from ..report.page import content_of
+from ..results import KINDS, load_results
 from ..runtime.loading import quiet_libraries
-from ..storage.folder import MANIFEST, OutputFolder
-from ..storage.items import ITEMS, read_items, write_items
-from ..storage.text import read_text
-from ..storage.yaml_text import dump_yaml, parse_yaml, plain
-from ..study.expand import MAX_STUDY_BYTES
+from ..storage.folder import MANIFEST
+from ..storage.items import ITEMS
 from ..study.saved import load_model, read_stock_record
+from .public_results import write_public_copy
 
-# An absolute path, or one that climbs out of its folder, that is not part of a URL or of a word.
-_LOCAL_PATH = re.compile(r"""(?<![\w./:<>~+-])(?:~|[A-Z]:|\.\.)?(?:[/\\][^\s/\\"',;:()<>]+)+[/\\](?=[\w.])""")
 _STOCK_FILES = (
     *("README.md", CURVE_FILE, STOCK_RECORD, adapters.CONFIG, adapters.WEIGHTS),
     *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
-)
-_ITEM_KEYS = (
-    *("model", "probe", "context_length", "distance", "example", "context_id", "block", "slot"),
-    *("control", "status", "exact_match", "logprob", "mistake", "decoy", "decoy_distance"),
-    *("sent_tokens", "prompt_tokens", "cached_tokens", "completion_tokens"),
 )
 
 
@@ -183,49 +172,23 @@ def _earlier_metric(repository: Repository) -> list[str] | None:
 
 
 def _results(folder: Path, repo_id: str, scratch: Path) -> Bundle:
-    """The tables and the report. Models are pushed one by one, and a probe's inputs may hold a user's own text."""
-    results = load_results(folder)
-    manifest = _without_paths(results.manifest)
-    for curve in manifest.get("curves", []):
-        curve.pop("endpoint", None)  # the address of someone's own server
-    summary = results.summary.assign(error=results.summary["error"].map(_without_paths))
-    copied = []
-    if (study := folder / "study.yaml").is_file():
-        document = plain(parse_yaml(read_text(study, max_bytes=MAX_STUDY_BYTES), str(study)), str(study))
-        (scratch / study.name).write_text(dump_yaml(_without_paths(document)), "utf-8")
-        copied.append(study.name)
-    if is_probe(manifest) and (folder / ITEMS).is_file() and len(results.items):  # reading them checks them
-        write_items(
-            scratch / ITEMS, ({key: item.get(key) for key in _ITEM_KEYS} for item in read_items(folder / ITEMS))
-        )
-        copied.append(ITEMS)
-    staged = OutputFolder(scratch, manifest["kind"])
-    staged.begin(manifest)
-    cleaned = save_results(replace(results, folder=scratch, manifest=manifest, summary=summary), staged, copied)
-
+    """The tables and the report. Models are pushed one by one."""
+    public = write_public_copy(load_results(folder), scratch)
+    manifest = public.manifest
     axis = axis_of(manifest).name
     card = render(
         "results.md",
         name=manifest["name"],
         axis=axis,
-        verdicts=content_of([cleaned]).verdicts,
+        verdicts=content_of([public]).verdicts,
         figure=(scratch / f"{axis}.png").is_file(),
         tables=[name for name in ("results", "summary", "training") if (scratch / f"{name}.csv").is_file()],
     )
     (scratch / "README.md").write_text(card, "utf-8")
-    return Bundle("results", "dataset", _files(scratch, ["*"]) | _files(folder, ["plugins/*.py"]), _earlier_results)
+    return Bundle("results", "dataset", _files(scratch, ["*", "plugins/*"]), _earlier_results)
 
 
 def _earlier_results(repository: Repository) -> list[str] | None:
     if (manifest := repository.record(MANIFEST)).get("kind") not in KINDS:
         return None
     return [*manifest.get("checksums", []), ITEMS, "training.csv", "study.yaml", "heatmap.png"]
-
-
-def _without_paths(value: Any) -> Any:
-    """The value with each path in it cut down to its last part."""
-    if isinstance(value, dict):
-        return {key: _without_paths(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_paths(inner) for inner in value]
-    return _LOCAL_PATH.sub("", value) if isinstance(value, str) else value

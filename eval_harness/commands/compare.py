@@ -11,11 +11,13 @@ from ..metrics.comparison import comparison_table, overall
 from ..metrics.pairing import Scored, pair_curves, probe_curves, run_curves
 from ..progress import progress_bars
 from ..report.comparison import TABLE, comparison_content, comparison_figures
+from ..report.content import Content
+from ..report.gate import gate_failures
 from ..report.page import write_page
 from ..results import Results, is_probe, load_results, run_in_study
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder, package_versions
-from ..storage.tables import write_table
+from ..storage.tables import as_csv
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +26,11 @@ class Comparison:
     table: pd.DataFrame  # compare.csv: a row per curve and distance, and one with no distance for each whole curve
     summary: pd.DataFrame  # those last rows, with `verdict`: better, worse or no detectable difference
     notes: list[str]  # how the items were paired, where that needs saying
-    failed: bool  # whether B is detectably worse on some curve, by more than `max_drop`
+    gate_failures: list[str]  # where a drop of more than `max_drop` is not ruled out, and what would settle it
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.gate_failures)
 
     def __repr__(self) -> str:
         return f"Comparison({str(self.folder)!r}, {', '.join(self.summary['verdict'])})"
@@ -38,7 +44,7 @@ def compare(
     Args:
         a: A results folder, one run's folder (`OUT/runs/RUN`), or `Results`.
         b: The same, on the same rows.
-        max_drop: `failed` is then true if, for some curve, the whole interval lies below minus this.
+        max_drop: `failed` is then true unless a larger drop is ruled out at every distance of every curve of A.
         out: Where to write the table and the report. By default nothing is written.
     """
     if max_drop is not None and not 0 <= max_drop < 1:
@@ -47,6 +53,7 @@ def compare(
     if len({is_probe(side.results.manifest) for side in sides}) > 1:
         raise UsageError("one side is a probe and the other a study, which have no rows in common.")
     pairs = pair_curves(*(side.curves for side in sides))
+    failures = [] if max_drop is None else gate_failures(sides[0].curves, pairs, max_drop)
     folders = [side.name for side in sides] if sides[0].name != sides[1].name else ["A", "B"]
     pairs = [  # where both have one name, their folders tell them apart
         replace(pair, a=f"{folders[0]}: {pair.a}", b=f"{folders[1]}: {pair.b}") if pair.a == pair.b else pair
@@ -58,11 +65,11 @@ def compare(
         if left_out := [curve.labels for curve in side.curves if curve.labels not in compared]:
             notes.append(f"Only {side.letter} has {', '.join(map(str, left_out[0].values()))}, so that is left out.")
 
-    folder = None if out is None else _save(OutputFolder(Path(out).expanduser(), "comparison"), sides, table, notes)
-    summary = overall(table)
-    return Comparison(
-        folder, table, summary, notes, max_drop is not None and bool((summary["ci_high"] < -max_drop).any())
-    )
+    folder = None
+    if out is not None:
+        content = comparison_content(table, notes, max_drop, failures)
+        folder = _save(OutputFolder(Path(out).expanduser(), "comparison"), sides, table, content)
+    return Comparison(folder, table, overall(table), notes, failures)
 
 
 class _Side:
@@ -93,7 +100,7 @@ class _Side:
         return curves
 
 
-def _save(folder: OutputFolder, sides: list[_Side], table: pd.DataFrame, notes: list[str]) -> Path:
+def _save(folder: OutputFolder, sides: list[_Side], table: pd.DataFrame, content: Content) -> Path:
     """A comparison replaces only an earlier one of the same folders."""
     places = [str(side.path and side.path.resolve()) for side in sides]
     manifest = {"name": f"{sides[1].name} against {sides[0].name}"}
@@ -104,8 +111,8 @@ def _save(folder: OutputFolder, sides: list[_Side], table: pd.DataFrame, notes: 
                 f"{folder.path} holds another comparison ({folder.manifest['name']}). Choose another --out."
             )
         folder.begin(manifest)
-        write_table(folder.path / TABLE, table)
+        folder.write(TABLE, as_csv(table))
         pictures = comparison_figures(table, with_scores=True)
-        drawn = write_page(folder.path, manifest["name"], comparison_content(table, notes), pictures, [])
-        folder.finish({"versions": package_versions()}, [TABLE, *drawn])
+        write_page(folder, manifest["name"], content, pictures, [])
+        folder.finish({"versions": package_versions()})
     return folder.path

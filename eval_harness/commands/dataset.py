@@ -21,8 +21,9 @@ from distgen_hf.tasks.delay import FILL
 
 from ..errors import UsageError, as_usage_error
 from ..progress import Bars, progress_bars
-from ..storage.atomic import StrPath, make_folder, staged_folder, write_file
+from ..storage.atomic import StrPath
 from ..storage.folder import MANIFEST, OutputFolder, package_versions
+from ..storage.keeping import staged_folder
 from ..storage.records import differences
 from ..study.expand import Study, load_study
 from ..study.plugins import plugins_used, refuse_edited_plugins
@@ -66,8 +67,8 @@ def export_dataset(
             for name in (name for name in plans if name not in configs):
                 configs[name] = _write_config(folder.path / name, plans[name], bars)
                 folder.note({"configs": configs}, parquet_files({name: configs[name]}))
-        described = _describe(folder.path, checked.name, plans, {name: configs[name] for name in plans})
-        folder.finish({"versions": package_versions()}, described)
+        _describe(folder, checked.name, plans, {name: configs[name] for name in plans})
+        folder.finish({"versions": package_versions()})
     return folder.path
 
 
@@ -156,16 +157,14 @@ def _write_config(path: Path, plan: Plan, bars: Bars) -> dict[str, Any]:
     return record
 
 
-def _describe(folder: Path, name: str, plans: dict[str, Plan], configs: dict[str, Any]) -> list[str]:
-    """Write the record, the card and the tasks, and return their names. A card that its owner has edited stays."""
+def _describe(folder: OutputFolder, name: str, plans: dict[str, Plan], configs: dict[str, Any]) -> None:
+    """Write the record, the card and the tasks. A card that its owner has edited stays."""
     with tempfile.TemporaryDirectory() as scratch:
         write_descriptions(Path(scratch), name, plans, configs)
         paths = filter(Path.is_file, Path(scratch).rglob("*"))
         files = {path.relative_to(scratch).as_posix(): path.read_bytes() for path in sorted(paths)}
-    card = folder / "README.md"
+    card = folder.path / "README.md"
     if card.is_file() and not files[card.name].startswith(card.read_bytes().rstrip(b"\0")):
         del files[card.name]
     for file, content in files.items():
-        make_folder((folder / file).parent)
-        write_file(folder / file, content)
-    return list(files)
+        folder.write(file, content)

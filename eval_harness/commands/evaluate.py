@@ -61,7 +61,7 @@ def evaluate_model(
                 errors[run.name] = error
                 run_folder.fail(describe_failure(error))
         failures = {run: describe_failure(error).partition("\n")[0] for run, error in errors.items()}
-        results = ranks.by_leader(lambda: publish_runs(folder, failures, []))
+        results = ranks.by_leader(lambda: publish_runs(folder, failures))
     with as_usage_error(FloatingPointError):
         for failure in errors.values():
             raise failure

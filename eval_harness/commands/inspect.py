@@ -17,7 +17,7 @@ from ..report.attention import draw_inspection
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder, output_folder, package_versions
-from ..storage.tables import write_table
+from ..storage.tables import as_csv
 from ..study.attention import Inspector
 from ..study.retest import describe_test, open_test, refuse_another_test, without_recipe
 from ..study.runs import Run
@@ -87,9 +87,9 @@ def inspect_model(
         unseen = _worst_unseen(shares) if unseen is None else unseen
         if folder.kept:
             maps = [inspector.map(distance) for distance in (seen, unseen) if distance is not None]
-            write_table(folder.path / "attention.csv", shares)
-            drawn = draw_inspection(name, shares, maps, settings.train.distances, history(loaded.config), folder.path)
-            folder.finish({"versions": package_versions()}, ["attention.csv", *drawn])
+            folder.write("attention.csv", as_csv(shares))
+            draw_inspection(name, shares, maps, settings.train.distances, history(loaded.config), folder)
+            folder.finish({"versions": package_versions()})
     return Inspection(folder.path if folder.kept else None, shares, seen, unseen)
 
 

@@ -76,7 +76,7 @@ def run_study(
                 ending = f"failed: {failures[run.name]}" if failure else "done"
                 bars.say(f"[{number}/{len(pending)}] {run.name} {ending}")
         with ranks.on_leader(folder.locked(bars.say)):
-            return ranks.by_leader(lambda: publish_runs(folder, failures, ["study.yaml"]))
+            return ranks.by_leader(lambda: publish_runs(folder, failures))
 
 
 def _execute_all(

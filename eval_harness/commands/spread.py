@@ -1,10 +1,10 @@
 """A user's records as a training set in which the source lies at every distance."""
 
+import itertools
 import json
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,16 @@ from ..finetuning.prompts import FORMATS, as_example
 from ..finetuning.spreading import Spreader
 from ..progress import Bars, progress_bars
 from ..runtime.loading import load_tokenizer, tokenizer_names
-from ..storage.atomic import StrPath, write_file
+from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder, package_versions
+from ..storage.growing import GrowingFile, growing_file
 from ..storage.records import differences
 from ..text.counting import TokenCounter
 from ..text.tokens import Tokens
 
 EXAMPLES = "train.jsonl"
 MAX_COPIES = 1000
+ROWS_VERSION = 2  # in 1, an example could lack what its answer needs, so such a folder is written again
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def spread(
         data: As in `audit`. It is read twice, and never held whole.
         tokenizer: A Hub id, a folder or a tokenizer.
         context_length: The most tokens in an example, with its answer and any chat template.
-        out: The folder, which gets `train.jsonl`.
+        out: The folder, which gets `train.jsonl`. The same call continues there.
         format: `prompt` for a prompt and a completion, or `messages` for a chat.
         copies: Of each record, each at another distance.
         seed: Of the filler.
@@ -90,39 +92,39 @@ def spread(
 
     folder = OutputFolder(Path(out).expanduser(), "spread")
     with progress_bars(progress) as bars, folder.locked(bars.say):
-        if not folder.manifest and EXAMPLES in folder.contents():
-            raise UsageError(f"{folder.path} holds a {EXAMPLES} that would be overwritten. Choose another --out.")
         if gaps := differences(folder.manifest.get("settings", settings), settings):
             raise UsageError(f"{folder.path} holds other examples ({gaps[0]}). Choose another --out, or delete it.")
-        if not folder.is_intact(EXAMPLES):
-            counts = Counter[str]()
-            with folder.attempt({"name": records.name, "tokenizer": name, "settings": settings}):
+        held = folder.manifest if folder.manifest.get("rows_version") == ROWS_VERSION else {}
+        if not (held.get("finished") and folder.is_intact(EXAMPLES)):
+            manifest = {"name": records.name, "tokenizer": name, "settings": settings, "rows_version": ROWS_VERSION}
+            with folder.attempt(manifest | {"saved": held.get("saved")}), growing_file(folder, EXAMPLES) as file:
                 spreader = Spreader(tokens, sample_of(records, seed, bars).records, context_length, seed)
-                write_file(folder.path / EXAMPLES, _lines(records, spreader, counter, settings, counts, bars))
-            facts = {"examples": counts.pop("written"), "left_out": counts, "versions": package_versions()}
-            folder.finish(facts, [EXAMPLES])
+                counts = _write_examples(file, records, spreader, counter, settings, bars)
+            folder.finish({"examples": counts.pop("written"), "left_out": counts, "versions": package_versions()})
     path = folder.path / EXAMPLES
     command = ["distgen", "audit", str(path), "--tokenizer", origin or "NAME", "--context-length", str(context_length)]
     return Spread(path, folder.manifest["examples"], folder.manifest["left_out"], shlex.join(command))
 
 
-def _lines(
-    data: Data, spreader: Spreader, counter: TokenCounter, settings: dict[str, Any], counts: Counter[str], bars: Bars
-) -> Iterator[bytes]:
-    """`counts` gets how many were written, and why the others were not."""
-    for record in data.records():
+def _write_examples(
+    file: GrowingFile, data: Data, spreader: Spreader, counter: TokenCounter, settings: dict[str, Any], bars: Bars
+) -> Counter[str]:
+    """After those that the file has. Returns how many are written, and why the others are not."""
+    counts = Counter[str](file.state)
+    copies = (record for record in data.records() for _ in range(settings["copies"]))
+    for record in itertools.islice(copies, counts.total(), None):
         bars.show(data.name, "spreading", int(100 * data.share), 100, f"{counts['written']:,} examples")
-        for _ in range(settings["copies"]):
-            if record.source is None or record.has_parts:
-                counts["have no single source"] += 1
-            elif (moved := spreader.spread(record, counts["written"])) is None:
-                counts["do not fit, or share their context, question or answer with all others"] += 1
-            else:
-                assert moved.source
-                (distance,) = counter.distances([moved.context], [moved.source[1]])
-                counts["written"] += 1
-                example = as_example(moved, settings["format"]) | {"record": record.number, "distance": distance}
-                yield json.dumps(example, ensure_ascii=False).encode() + b"\n"
+        if record.source is None or record.has_parts:
+            counts["have no single source"] += 1
+        elif (moved := spreader.spread(record, counts["written"])) is None:
+            counts["do not fit with all that their answer needs, or have no harmless filler"] += 1
+        else:
+            assert moved.source
+            (distance,) = counter.distances([moved.context], [moved.source[1]])
+            counts["written"] += 1
+            example = as_example(moved, settings["format"]) | {"record": record.number, "distance": distance}
+            file.append(json.dumps(example, ensure_ascii=False).encode() + b"\n", counts)
     if not counts["written"]:
         reasons = ", ".join(f"{count:,} {why}" for why, count in counts.items())
         raise UsageError(f"no record of {data.source} can be spread: {reasons}. `distgen audit` shows how it is read.")
+    return counts

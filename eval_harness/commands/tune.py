@@ -21,14 +21,14 @@ from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder, package_versions
 from ..storage.records import differences
-from ..storage.tables import write_table
+from ..storage.tables import as_csv
 from ..study.expand import Study, load_study
 from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.runs import describe
 from ..study.settings import Overrides
 from ..study.stored_rows import stored_row_settings
-from ..study.text import HELD_OUT, split_records, wording_label
-from ..study.tuner import OWN_NAMES, Tuner
+from ..study.text import HELD_OUT, count_trained_records, wording_label
+from ..study.tuner import Tuner
 from .run import check_launch
 
 PROBES, RANK = ["key_value", "code"], 8  # by default. Training never sees the wording of the second
@@ -96,6 +96,8 @@ def tune(
         bars.say("Step 3 of 3: probing the model with the adapter.")
         after = tuner.probe_after(merge=merge)
         table = _compare(before, after)
+        if "data" in study.runs[0].settings.task:
+            ranks.by_leader(lambda: folder.note({"records": _count_records(study, before)}))
         manifest = ranks.by_leader(lambda: _publish(folder, tuner, table, before, after))
     return Tuning(folder.path, manifest, before, after, table, overall(table), judge_tuning(manifest, table)[0])
 
@@ -117,16 +119,19 @@ def _default_folder(runs: list[dict[str, Any]]) -> Path:
 
 def _begin(folder: OutputFolder, study: Study, runs: list[dict[str, Any]]) -> None:
     held = folder.manifest
-    for name in () if held else sorted(set(folder.contents()) & {*OWN_NAMES, HELD_OUT}):
-        raise UsageError(f"{folder.path} holds a {name} that would be overwritten. Choose another --out.")
     if held and (gaps := differences(*({run["task"]["name"]: run for run in each} for each in (held["runs"], runs)))):
         raise UsageError(f"{folder.path} holds another tuning ({gaps[0][:200]}). Choose another --out, or delete it.")
     refuse_edited_plugins(folder.path, held.get("plugins", {}), runs)
     wordings = {run.settings.task["name"]: wording_label(run.settings) for run in study.runs}
-    if "data" in (settings := study.runs[0].settings).task:
-        held = held | {"records": [len(part) for part in split_records(settings)]}
     name = f"{runs[0]['model']['pretrained']}, tuned"
     folder.begin(held | {"name": name, "runs": runs, "wordings": wordings, "plugins": plugins_used(runs)})
+
+
+def _count_records(study: Study, before: Results) -> dict[str, Any]:
+    trained, too_long = count_trained_records(study.runs[0].settings)
+    (curve,) = before.manifest["curves"]
+    counts = {"trained": trained, "too_long": too_long, "held_out": curve["records"], "tested": curve["examples"]}
+    return counts | {"left_out": curve["left_out"]}
 
 
 def _compare(before: Results, after: Results) -> pd.DataFrame:
@@ -140,10 +145,10 @@ def _publish(
     manifest = folder.manifest
     pictures = tuning_figures(manifest, table, before, after)
     tuner.write_cards(findings(manifest, table), pictures[0].png)
-    write_table(folder.path / TABLE, table)
+    folder.write(TABLE, as_csv(table))
     seconds = before.manifest["seconds"] + manifest["training"]["seconds"] + after.manifest["seconds"]
     facts = {"seconds": round(seconds, 1), "versions": package_versions()}
     facts |= {key: after.manifest[key] for key in ("device", "dtype")}
-    drawn = write_page(folder.path, manifest["name"], tuning_content(manifest, table), pictures, [manifest | facts])
-    folder.finish(facts, [TABLE, *drawn, *[HELD_OUT] * (folder.path / HELD_OUT).is_file()])
+    write_page(folder, manifest["name"], tuning_content(manifest, table), pictures, [manifest | facts])
+    folder.finish(facts, [HELD_OUT] if "records" in manifest else [])
     return folder.manifest

@@ -48,7 +48,7 @@ def locate_answer(passages: Passages, answer: Mention) -> list[Span]:
 
 
 def locate(passages: Passages, mention: Mention) -> list[Span]:
-    """The last occurrence, and another if there is one. An offset counts only if the text is really there."""
+    """Its occurrences, the last first. An offset counts only if the text is really there."""
     context, (text, start, end) = passages.text, mention
 
     def readings(offset: int) -> tuple[int, int]:

@@ -63,6 +63,10 @@ def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, An
     ):
         holds_records = isinstance(value[inner], list) and all(isinstance(each, dict) for each in value[inner])
         is_record = "question" in keys or columns.recognised(value) > 1
-        yield from flattened(value[inner], place, columns) if holds_records and not is_record else [value]
+        if holds_records and not is_record:
+            article = {"title": value[keys["title"]]} if "title" in keys else {}
+            yield from (article | record for record in flattened(value[inner], place, columns))
+        else:
+            yield value
     else:
         yield value

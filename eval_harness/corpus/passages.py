@@ -18,7 +18,15 @@ class Passages:
     text: str
     written: str  # with the line endings that offsets may have counted
     gold: list[Span] = field(default_factory=list)  # the passages that are marked
+    titles: dict[Span, str] = field(default_factory=dict)  # of each passage that has one, on the line above it
     sentences: dict[tuple[str, str], Span] = field(default_factory=dict)  # by their passage's title and their number
+
+    def with_title(self, passage: Span) -> Span:
+        title = self.titles.get(passage)
+        return (passage[0] - len(title) - 1, passage[1]) if title else passage
+
+    def title_at(self, place: int) -> str:
+        return next((title for (start, end), title in self.titles.items() if start <= place < end), "")
 
     def supporting(self, facts: Any) -> list[Span] | None:
         """The sentences that HotpotQA's `supporting_facts` name, or None if one of their passages is missing. A few of
@@ -58,6 +66,8 @@ def read_passages(cell: Any, path: Sequence[str] = ()) -> Passages:
             body += sentence
         if body:
             found.gold += [(start, start + len(body))] * gold
+            if title:
+                found.titles[start, start + len(body)] = title
             pieces.append(f"{title}\n{body}" if title else body)
             length = start + len(body) + 2
     found.text = found.written = text_of(pieces, "context")

@@ -1,5 +1,6 @@
 """One record, from the cells of a row: its context, question, answer and source."""
 
+import hashlib
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -8,14 +9,15 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from ..storage.text import with_newlines
-from .cells import STRING, follow, text_of, unpacked
+from .cells import STRING, as_list, follow, text_of, unpacked
 from .columns import Columns, Reading, joined_columns, plain_name
+from .groups import named_document
 from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
 from .passages import Passages, read_passages
 from .prompts import Turn, read_turns, split_prompt, without_answer, without_question
 from .sentences import sentences
 from .shapes import NESTED
-from .spans import Span, names_in
+from .spans import MOST_FOUND, Span, names_in
 
 STATUSES = {
     "ok": "the source is in the context once, or the record says where",
@@ -25,6 +27,7 @@ STATUSES = {
     "incomplete": "the context or the question is empty",
     "yes_no": "the answer is a yes, a no or the letter of a choice, which has no place in the context",
 }
+NEEDS = "needed_spans"  # the column in which records that distgen writes keep their `needs`
 _CHOICE_LINE = re.compile(r"^\(?[A-J][.)] ", re.MULTILINE)
 _YES_NO = {"yes", "no", "true", "false", "\u662f", "\u662f\u7684", "\u4e0d\u662f", "\u5426"}
 
@@ -47,11 +50,17 @@ class Record:
     question_first: bool
     reading: Reading
     has_parts: bool  # its answers are all needed, where usually any one is right
+    needs: tuple[Span, ...] = ()  # what else the answer may rest on: its other mentions, and marked passages
+    document: str = ""  # the article or the file that it is from, where it names one
 
     @property
     def answer(self) -> str:
         """Where only evidence is given, that is what there is to recall."""
         return self.answers[0] if self.answers else self.context[slice(*self.source)] if self.source else ""
+
+    def fingerprint(self) -> str:
+        """The same in any file, format and place."""
+        return hashlib.sha256(repr((self.context, self.question, self.answers)).encode()).hexdigest()[:16]
 
 
 class Source(NamedTuple):
@@ -59,6 +68,7 @@ class Source(NamedTuple):
     span: Span | None = None
     answer: str = ""  # the one that lies there
     has_parts: bool = False
+    needs: tuple[Span, ...] = ()
 
 
 def make_record(number: int, row: Row, columns: Columns) -> Record:
@@ -85,7 +95,17 @@ def make_record(number: int, row: Row, columns: Columns) -> Record:
         question_first,
         reading,
         source.has_parts,
+        source.needs + _stored_needs(row.cells.get(NEEDS), passages.text),
+        named_document(row.cells) or (passages.title_at(source.span[1] - 1) if source.span else ""),
     )
+
+
+def _stored_needs(cell: Any, context: str) -> tuple[Span, ...]:
+    spans = [(each.start, each.end) for pair in as_list(unpacked(cell)) for each in read_mentions(pair, "evidence")]
+    fitting = tuple((start, end) for start, end in spans if start is not None and end and start < end <= len(context))
+    if len(fitting) < len(spans):
+        raise UsageError(f"{NEEDS} must list pairs of offsets within the context's {len(context)} characters.")
+    return fitting
 
 
 def _parts(cells: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
@@ -152,7 +172,8 @@ def _find_source(
     has_choices = "choices" in parts or len(_CHOICE_LINE.findall(question)) > 1
     placed = [answer for answer in answers if not _is_choice(answer, passages, has_choices=has_choices)]
     if passages.gold:
-        return _first_found(placed, passages, passages.gold) or _spanning([[span] for span in passages.gold])
+        source = _first_found(placed, passages, passages.gold) or _spanning([[span] for span in passages.gold])
+        return source._replace(needs=tuple(map(passages.with_title, passages.gold)))
     if not placed:
         return Source("yes_no" if answers else "no_answer")
     words = {answer.text.strip().lower() for answer in placed}
@@ -165,7 +186,9 @@ def _find_source(
         found = [spans for answer in placed if (spans := locate_answer(passages, answer))]
         return _spanning(found)._replace(has_parts=True) if found else Source("absent")
     named = _naming(passages.text, names_in(question)) if reading.shape.source_is_named else []
-    return (named and _first_found(placed, passages, named)) or _first_found(placed, passages) or Source("absent")
+    if named and (latest := _first_found(placed, passages, named)):
+        return latest._replace(needs=())
+    return _first_found(placed, passages) or Source("absent")
 
 
 def _naming(context: str, names: set[str]) -> list[Span]:
@@ -186,9 +209,15 @@ def _first_found(answers: list[Mention], passages: Passages, within: Sequence[Sp
 
 
 def _spanning(found: list[list[Span]]) -> Source:
-    """From the first piece to the last. Each piece has its occurrences, the last first."""
+    """From the first piece to the last. Each piece has its occurrences, the last first.
+
+    Nothing says which of a piece's occurrences states the fact, so all are needed.
+    """
     span = min(spans[0][0] for spans in found), max(spans[0][1] for spans in found)
-    return Source("repeated" if any(len(spans) > 1 for spans in found) else "ok", span)
+    if any(len(spans) >= MOST_FOUND for spans in found):  # so there may be more
+        return Source("repeated", span, needs=((0, span[1]),))
+    earlier = tuple(each for spans in found for each in spans[1:])
+    return Source("repeated" if earlier else "ok", span, needs=earlier)
 
 
 def _is_choice(answer: Mention, passages: Passages, *, has_choices: bool) -> bool:

@@ -6,17 +6,20 @@ import unicodedata
 from collections.abc import Iterator
 
 Span = tuple[int, int]  # of characters, half-open
+MOST_FOUND = 64
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|(?:[^\W\u0e00-\u0eff\u3040-\u9fff]|[\u0900-\u0963\u0966-\u0dff])+")
 
 
 def find(context: str, text: str) -> list[Span]:
-    """The last two occurrences of `text` that are not inside a longer word or number, last first.
+    """The occurrences of `text` that are not inside a longer word or number, last first, up to `MOST_FOUND`.
 
     If there is none, letter case, white space and the Unicode form of accents are ignored. A part of a compound, as
     in `twenty-five` or `Paris-based`, is the last resort.
     """
     for compounds, search in itertools.product((False, True), (_exact, find_loosely)):
         spans = (span for span in search(context, text) if stands_alone(context, *span))
-        if whole := list(itertools.islice((span for span in spans if compounds or not _is_joined(context, *span)), 2)):
+        spans = (span for span in spans if compounds or not _is_joined(context, *span))
+        if whole := list(itertools.islice(spans, MOST_FOUND)):
             return whole
     return []
 
@@ -53,6 +56,11 @@ def _runs_on(edge: str, beyond: str) -> bool:
     return bool(beyond) and all(
         c.isdigit() or c.lower() != c.upper() or "\u0300" <= c <= "\u036f" for c in (edge, beyond[0])
     )
+
+
+def plain_words(text: str) -> str:
+    """In lower case, with one space between them and no punctuation. In a script without spaces, a letter is a word."""
+    return " ".join(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def names_in(question: str) -> set[str]:

@@ -3,6 +3,8 @@
 as_is:   its context  question answer
 spread:  its context among other records' sentences, at any distance  question answer
 packed:  several contexts  question answer  question answer ..          all of their questions, in any order
+
+Contexts share a row only if none may hold a rival answer to another's question.
 """
 
 from collections import defaultdict
@@ -11,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from distgen_hf.tasks.task import Rows
 
 from ..corpus.record import Record
+from ..corpus.rivals import Rivals
 from ..errors import UsageError
 from ..probes.probe import seeded
 from ..text.tokens import Tokens
@@ -27,27 +30,35 @@ class RecordRows:
 
     def __init__(self, tokens: Tokens, records: Sequence[Record], kind: str, length: int, seed: int) -> None:
         self._tokens, self._kind, self._length, self._seed = tokens, kind, length, seed
-        self._records = seeded(seed, "order").sample(records, len(records))
+        self.records = seeded(seed, "order").sample(records, len(records))
         self._spreader = Spreader(tokens, records, length, seed)
+        self._rivals = Rivals(records)
         self._by_context = defaultdict(list)
-        for record in self._records:
+        for record in self.records:
             self._by_context[record.context].append(record)
 
     def __call__(self, indices: Iterable[int]) -> Rows:
         return batch([self._row(index) for index in indices])
 
+    def count_fitting(self) -> int:
+        """Of the records. The others are never trained on."""
+        return sum(self._alone(record, turn) is not None for turn, record in enumerate(self.records))
+
+    def _alone(self, record: Record, index: int) -> Row | None:
+        asked = self._spreader.spread(record, index) if self._kind == "spread" else record
+        return row if asked and len((row := self._write([asked])).ids) <= self._length else None
+
     def _row(self, index: int) -> Row:
         for record in self._candidates(index):
-            asked = self._spreader.spread(record, index) if self._kind == "spread" else record
-            if asked and len((row := self._write([asked])).ids) <= self._length:
+            if row := self._alone(record, index):
                 return self._pack(record, index) if self._kind == "packed" and not record.question_first else row
         remedy = "" if self._kind == "spread" else ", or use train.rows=spread, which keeps only what fits of a context"
         raise UsageError(f"hardly any record fits a row of {self._length} tokens. Raise train.context_length{remedy}.")
 
     def _candidates(self, index: int) -> Iterator[Record]:
         """The records take turns. Others stand in for one that does not fit."""
-        yield self._records[index % len(self._records)]
-        yield from seeded(self._seed, "others", index).choices(self._records, k=TRIES)
+        yield self.records[index % len(self.records)]
+        yield from seeded(self._seed, "others", index).choices(self.records, k=TRIES)
 
     def _pack(self, first: Record, index: int) -> Row:
         rng, contexts, chosen, used = seeded(self._seed, "packing", index), set[str](), [first], 0
@@ -56,7 +67,7 @@ class RecordRows:
                 continue
             contexts.add(context)
             for record in self._by_context[context]:
-                is_new = not record.question_first and record.question not in {each.question for each in chosen}
+                is_new = not record.question_first and all(self._can_share_a_row(record, each) for each in chosen)
                 if is_new and (used := len(self._write([*chosen, record]).ids)) <= self._length:
                     chosen.append(record)
                 elif is_new:
@@ -64,6 +75,11 @@ class RecordRows:
             if used > self._length and len(contexts) > 8:
                 break
         return self._write(rng.sample(chosen, len(chosen)))
+
+    def _can_share_a_row(self, one: Record, other: Record) -> bool:
+        if one.context == other.context:
+            return one.question != other.question
+        return not self._rivals.may_answer(one.context, other) and not self._rivals.may_answer(other.context, one)
 
     def _write(self, asked: Sequence[Record]) -> Row:
         """Contexts are sorted, so that their order says nothing of the questions'."""

@@ -2,13 +2,15 @@
 
 others' sentences .. its own sentences [source] its own sentences .. others' sentences .. | question
 
-It keeps as many of its own sentences as fit on either side. No sentence is cut, so a distance is met only nearly.
+It keeps all that its answer needs, and as many more of its own sentences as fit on either side. No sentence is cut, so
+a distance is met only nearly.
 """
 
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..corpus.needs import gather
 from ..corpus.record import Record
 from ..corpus.sentences import sentences
 from ..probes.options import ProbeOptions
@@ -28,11 +30,10 @@ class Spreader:
 
     def spread(self, record: Record, turn: int) -> Record | None:
         """Successive turns get distances all over the context. None if it does not fit, or has no harmless filler."""
-        assert record.source
-        (start, end), context = record.source, record.context
-        spans = sentences(context)
-        touched = [span for span in spans if span[0] < end and span[1] > start]
-        low, high = min(touched[0][0], start), max(touched[-1][1], end)
+        spans = sentences(record.context)
+        context, (start, end), (low, high) = gather(record, spans)
+        if context != record.context:
+            spans = sentences(context)
         room = self._context_length - overhead(self._tokens, record)
         spare = room - self._count(f" {context[low:high]}")
         if spare < 0 or not self._writer.has_filler(record):
@@ -49,7 +50,7 @@ class Spreader:
             before = f"{self._text(leading)} {context[first:start].lstrip()}".lstrip()
             text = before + context[start:last].rstrip() + self._text(trailing)
             if self._count(f" {text}") <= room:
-                return replace(record, context=text, source=(len(before), len(before) + end - start))
+                return replace(record, context=text, source=(len(before), len(before) + end - start), needs=())
             if not (leading or trailing):
                 return None
             (leading or trailing).pop()

@@ -31,11 +31,10 @@ def difference(items: pd.DataFrame) -> dict[str, Any]:
     """The `COLUMNS`. The interval is Bonett and Price's for paired proportions, at the effective sample size."""
     a, b = (items[f"exact_match_{side}"].to_numpy(float) for side in "ab")
     n, gained, lost = len(items), int((b > a).sum()), int((b < a).sum())
-    clusterings = [pd.factorize(items[column])[0] for column in ("example", "context_id_a", "context_id_b")]
-    effect = design_effect(b - a, *clusterings) * _block_effect(b - a - (b - a).mean(), items)
+    effect = paired_design_effect(items)
     size = n / effect + 2
     up, down = (gained / effect + 1) / size, (lost / effect + 1) / size
-    freedom = max(min(clusters.max() for clusters in clusterings), 1)
+    freedom = max(min(clusters.max() for clusters in _clusterings(items)), 1)
     half = stdtrit(freedom, 0.975) * math.sqrt((up + down - (up - down) ** 2) / size)
     interval = max(up - down - half, -1.0), min(up - down + half, 1.0)
     return dict(zip(COLUMNS, (n, a.mean(), b.mean(), (gained - lost) / n, *interval, gained, lost), strict=True))
@@ -53,7 +52,7 @@ def slope_difference(items: pd.DataFrame) -> dict[str, Any]:
     changes = b - a
     residuals = weights * (changes - np.where(far, changes[far].mean(), changes[~far].mean()))
 
-    clusterings = [pd.factorize(items[column])[0] for column in ("example", "context_id_a", "context_id_b")]
+    clusterings = _clusterings(items)
     freedom = min(clusters.max() for clusters in clusterings)
     variance = max((np.bincount(clusters, residuals) ** 2).sum() for clusters in clusterings)
     variance = variance * (freedom + 1) / freedom if freedom else 1.0
@@ -62,6 +61,21 @@ def slope_difference(items: pd.DataFrame) -> dict[str, Any]:
     change = weights @ changes
     values = weights @ a, weights @ b, change, max(change - half_width, -2.0), min(change + half_width, 2.0)
     return dict(zip(SLOPE_COLUMNS, values, strict=True))
+
+
+def paired_design_effect(items: pd.DataFrame, *, assume: bool = False) -> float:
+    """Of B minus A. `assume` is as in `block_effect`, and holds for any examples that share something."""
+    changes = items["exact_match_b"].to_numpy(float) - items["exact_match_a"].to_numpy(float)
+    residuals, measured = changes - changes.mean(), design_effect(changes, *_clusterings(items))
+    if "block_a" in items:
+        return measured * block_effect(residuals, items["example"], items["block_a"], assume=assume)
+    if assume:
+        return max(measured, block_effect(residuals, items["example"], items["context_id_a"], assume=True))
+    return measured
+
+
+def _clusterings(items: pd.DataFrame) -> list[np.ndarray]:
+    return [pd.factorize(items[column])[0] for column in ("example", "context_id_a", "context_id_b")]
 
 
 def _block_effect(residuals: np.ndarray, items: pd.DataFrame) -> float:

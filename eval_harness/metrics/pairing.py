@@ -1,7 +1,7 @@
 """Which curves of two folders can be compared, and their items side by side."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -21,12 +21,10 @@ _PROBE_SETTINGS = (
     "filler",
     "shots",
     "decoys",
-    "data",
-    "records",
     "rows_version",
     "wording_sha256",
 )
-_ITEM_COLUMNS = ["example", "context_id", "block", "exact_match"]
+_ITEM_COLUMNS = ["example", "context_id", "block", "exact_match", "record_sha256"]
 _BY_RECORD = "The rows differ in their tokens, as with another tokenizer, so items are paired by their record."
 _BY_EXAMPLE = (
     "The rows differ in their tokens, as with another tokenizer or other --examples, so items are paired by their "
@@ -50,6 +48,8 @@ class Scored:
     seed: int | None = None  # of a trained model
     notes: tuple[str, ...] = ()
     exposed: tuple[int, ...] = ()
+    of_records: bool = False  # its examples are numbered by their place in a file, which another may not share
+    filler_sha256: str | None = None  # of a text file, where that is known
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,12 @@ def probe_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Score
         if (own["status"].isin(SCORED)).sum() == curve["rows"]:
             labels = {key: curve[key] for key in ("probe", "context_length")}
             settings = {key: curve.get(key) for key in _PROBE_SETTINGS}
-            sourced = own[~own["control"]].filter(["distance", *_ITEM_COLUMNS])
+            sourced = own[~own["control"]].dropna(axis="columns", how="all")
+            sourced = sourced.filter(["distance", *_ITEM_COLUMNS, "answer"])
             note = _BY_RECORD if "data" in curve else _BY_EXAMPLE
-            rows, exposed = curve["inputs_sha256"], tuple(curve["exposed"])
-            found.append(Scored(curve["model"], labels, settings, rows, sourced, note, exposed=exposed))
+            scored = Scored(curve["model"], labels, settings, curve["inputs_sha256"], sourced, note)
+            known = {"of_records": "data" in curve, "filler_sha256": curve.get("filler_sha256")}
+            found.append(replace(scored, exposed=tuple(curve["exposed"]), **known))
     return found
 
 
@@ -120,10 +122,15 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     both = f"{a.name} and {b.name}"
     if gaps := differences(a.settings, b.settings, places=("in A", "in B")):
         raise UsageError(f"{both} were tested on other rows ({gaps[0]}). Test both with the same settings.")
+    if a.filler_sha256 and b.filler_sha256 and a.filler_sha256 != b.filler_sha256:
+        raise UsageError(f"{both} were tested with other texts as their filler. Test both with the same file.")
     axis = a.items.columns[0]
-    items = a.items.merge(b.items, on=[axis, "example"], suffixes=("_a", "_b"))
-    if items.empty:
+    if not set(a.items[axis]) & set(b.items[axis]):
         raise UsageError(f"{both} were tested at no {axis} in common. Give both the same {axis}s.")
+    theirs = _numbered_alike(a.items, b.items) if a.of_records and a.rows != b.rows else b.items
+    items = a.items.merge(theirs, on=[axis, "example"], suffixes=("_a", "_b"))
+    if items.empty:
+        raise UsageError(f"{both} were tested on no record that is known to be the same. Probe both with one file.")
     notes = [*a.notes, *([a.if_rows_differ] if a.rows != b.rows else [])]
     if len(items) < max(len(a.items), len(b.items)):
         notes.append(f"Only the {axis}s and examples that both have are compared.")
@@ -131,3 +138,18 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     if 0 < len(exposed) < items[axis].nunique():
         notes.append("Exposed distances are compared one by one, but do not count toward the whole curve.")
     return Paired(a.name, b.name, a.labels, items, notes, exposed)
+
+
+def _numbered_alike(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """Their items whose record we have too, under our number for it. Records are known by their content."""
+    if "record_sha256" in ours and "record_sha256" in theirs:
+        sides = [items.drop_duplicates("example")[["example", "record_sha256"]] for items in (ours, theirs)]
+        sides = [side.assign(copy=side.groupby("record_sha256").cumcount()) for side in sides]
+        same = sides[0].merge(sides[1], on=["record_sha256", "copy"], suffixes=("", "_theirs"))
+        numbers = theirs["example"].map(same.set_index("example_theirs")["example"])
+        return theirs.assign(example=numbers).dropna(subset="example").astype({"example": int})
+    if "answer" in ours and "answer" in theirs:  # with no more to go by, a file is the same if all its answers are
+        same = ours.merge(theirs, on=["distance", "example"])
+        if (same["answer_x"] == same["answer_y"]).all():
+            return theirs
+    return theirs[:0]

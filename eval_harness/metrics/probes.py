@@ -30,7 +30,7 @@ def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.Data
     others = [column for column in table if column not in (*usual, *ANSWER_COLUMNS)]
     table = table.reindex(columns=[*usual, *others, *ANSWER_COLUMNS])
     types = {labels[-1]: "Int64", "control": bool, "exact_match": "boolean", "logprob": float, "token_accuracy": float}
-    for column in table.columns.intersection(["slot", "block"]):
+    for column in table.columns.intersection(["slot", "block", "group"]):
         types[column] = "Int64"
     if "exposed" in table:
         table["exposed"] = table["exposed"].eq(True)
@@ -85,10 +85,11 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
 
 
 def items_of_curve(items: pd.DataFrame, curve: Mapping[str, Any]) -> pd.DataFrame:
-    """With a `context_id` that says which of them are alike, and a `block` only if they have one."""
+    """With a `context_id` that says which of them are alike, and a `block` or a `group` only if they have one."""
     own = items[(items[LABELS] == [curve[key] for key in LABELS]).all(axis=1)]
-    if "block" in own and own["block"].isna().all():
-        own = own.drop(columns="block")
+    own = own.drop(columns=[name for name in ("block", "group") if name in own and own[name].isna().all()])
+    if "group" in own:
+        return own.assign(context_id=own["group"])
     if "data" in curve or "block" in own:  # an example's rows are alike, though each has a context of its own
         return own.assign(context_id=own["example"])
     return own
@@ -115,7 +116,8 @@ def _judge(
 
     fair = without_exposed(items, exposed)
     scores = fair.pivot(index="example", columns="distance", values="exact_match")
-    blocks = fair.groupby("example")["block"].first().to_numpy(int) if "block" in fair else None
+    alike = fair.columns.intersection(["block", "group"])
+    blocks = fair.groupby("example")[alike[0]].first().to_numpy(int) if len(alike) else None
     judged = verdict.judge(scores.to_numpy(float), list(scores.columns), blocks)
     near = next(row for row in rows if row["distance"] == scores.columns[0])
     worst, overall = min(rows, key=lambda row: row["exact_match"]), totals(fair)
@@ -126,9 +128,14 @@ def _judge(
         stretches.append(between(judged["rise_from"], judged["rise_to"]))
     signal = any(map(is_signal, stretches))
     found = judged if signal else {"verdict": "no_signal", "shape": "unclear"}
+    if found["verdict"] == "drop" and (fair["status"] == "unverified").any():  # a server that cuts prompts draws one
+        found = found | {"verdict": "unclear", "shape": "unclear", "holds_to": None}
+    axes = slots.weigh_axes(fair)
+    if axes["matters_more"] == "neither" and found["shape"] in ("falls", "dips", "rises"):
+        axes["matters_more"] = "unclear"  # the verdict's test, which knows the order of the distances, finds more
     return (
         found
-        | slots.weigh_axes(fair)
+        | axes
         | {
             "signal": signal,
             "near_distance": near["distance"],

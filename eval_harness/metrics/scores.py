@@ -59,8 +59,9 @@ def _inflation(items: pd.DataFrame) -> float:
     values = items["exact_match"].to_numpy(float)
     examples, contexts = (pd.factorize(items[column])[0] for column in ("example", "context_id"))
     inflation = design_effect(values, contexts, examples) / design_effect(values, contexts)
-    if 0 < examples.max() < len(items) - 1:
-        inflation *= (stdtrit(examples.max(), 0.975) / Z_95) ** 2
+    freedom = contexts.max() if "group" in items else examples.max()
+    if 0 < freedom < len(items) - 1:
+        inflation *= (stdtrit(freedom, 0.975) / Z_95) ** 2
     if "block" in items:
         inflation *= block_effect(values - values.mean(), examples, items["block"])
     return float(inflation)
@@ -102,7 +103,7 @@ def design_effect(values: np.ndarray, examples: np.ndarray, *contexts: np.ndarra
     """How many times larger the mean's variance is than that of independent items, and at least 1.
 
     Items of one example are alike, and so are those of one context. Each adds its own excess, as in Cameron, Gelbach
-    and Miller's two-way clustering. Where a context is just an example, it adds nothing more.
+    and Miller's two-way clustering. Where the one kind of cluster lies within the other, only the larger counts.
     """
     residuals = values - values.mean()
     if not (independent := (residuals**2).sum()):
@@ -112,12 +113,19 @@ def design_effect(values: np.ndarray, examples: np.ndarray, *contexts: np.ndarra
         count = clusters.max() + 1
         return max((np.bincount(clusters, residuals) ** 2).sum() * count / max(count - 1, 1) / independent - 1, 0)
 
-    others = [excess(clusters) for clusters in contexts if not np.array_equal(clusters, examples)]
-    return 1 + excess(examples) + max(others, default=0)
+    def with_examples(clusters: np.ndarray) -> float:
+        crossings = len(np.unique(clusters * (examples.max() + 1) + examples))
+        is_nested = crossings == max(clusters.max(), examples.max()) + 1
+        return max(excess(examples), excess(clusters)) if is_nested else excess(examples) + excess(clusters)
+
+    return 1 + max(map(with_examples, contexts), default=excess(examples))
 
 
-def block_effect(residuals: ArrayLike, examples: ArrayLike, blocks: ArrayLike) -> float:
-    """How many times larger a mean's variance is because the examples of a block share their contexts. At least 1."""
+def block_effect(residuals: ArrayLike, examples: ArrayLike, blocks: ArrayLike, *, assume: bool = False) -> float:
+    """How many times larger a mean's variance is because the examples of a block share their contexts. At least 1.
+
+    With `assume` it is at least the assumed one, for a bound that must hold where too few items differ to measure it.
+    """
     weights = np.asarray(residuals, float)
     by_example, by_block = (np.bincount(pd.factorize(np.asarray(ids))[0], weights) for ids in (examples, blocks))
     count, freedom = len(by_example), len(by_block) - 1
@@ -125,4 +133,5 @@ def block_effect(residuals: ArrayLike, examples: ArrayLike, blocks: ArrayLike) -
     measured = 1.0
     if freedom and by_example.var() > 1e-15:
         measured = len(by_block) * by_block.var(ddof=1) / (count * by_example.var(ddof=1))
-    return max((freedom * measured + ASSUMED_BLOCKS * assumed) / (freedom + ASSUMED_BLOCKS), 1.0)
+    averaged = (freedom * measured + ASSUMED_BLOCKS * assumed) / (freedom + ASSUMED_BLOCKS)
+    return max(averaged, assumed if assume else 1.0)

@@ -1,6 +1,7 @@
 """What lies between the sources: any exact number of tokens that say nothing about them."""
 
 import functools
+import hashlib
 import itertools
 import random
 import re
@@ -28,6 +29,8 @@ class Piece(NamedTuple):
 
 
 class Filler(Component):
+    sha256: str | None = None  # of a user's text
+
     def __init__(self, probe: Probe) -> None:
         self.probe, self.tokens = probe, probe.tokens
 
@@ -167,6 +170,7 @@ class TextFile(Filler):
     def __init__(self, probe: Probe, path: Path) -> None:
         super().__init__(probe)
         self._text = " " + read_text(path, max_bytes=MAX_FILE_BYTES).strip()
+        self.sha256 = hashlib.sha256(self._text.encode()).hexdigest()[:16]
         if len(self.tokens.user_text(self._text[:5000])) < MIN_FILE_TOKENS:
             raise UsageError(f"--filler {path}: has fewer than {MIN_FILE_TOKENS} tokens of text. Use a longer file.")
 

@@ -18,7 +18,6 @@ from .payloads import MAX_SHOTS, MAX_SOURCES
 from .probe import PROBES
 from .wording import is_file_name
 
-BASIC_PROBES = ["code", "full_copy", "key_value", "selective_copy"]  # what `all` stands for
 _ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
 _ONLY_DATA = (
     "split",
@@ -66,10 +65,10 @@ class ProbeOptions(Flags):
     @field_validator("probe", mode="before")
     @classmethod
     def _name_probes(cls, given: Any) -> list[str]:
-        names = []
+        names, every = [], sorted(name for name, kind in PROBES.items() if kind.is_in_all)
         for item in map(str, [given] if isinstance(given, str | os.PathLike) else given):
             listed = [item] if os.path.isfile(item) else [name.strip() for name in item.split(",")]
-            names += [each for name in listed for each in (BASIC_PROBES if name == "all" else [name])]
+            names += [each for name in listed for each in (every if name == "all" else [name])]
         try:
             return list(dict.fromkeys(name if is_file_name(name) else PROBES.find(name).name for name in names))
         except OptionError as error:

@@ -36,6 +36,7 @@ class Curve:
     contexts: list[Context]
     settings: dict[str, Any]  # everything that decides its scores
     moves_with_distance: list[str]  # the other properties of its rows that do
+    about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
 
     @property
     def record(self) -> dict[str, Any]:
@@ -162,4 +163,5 @@ def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: l
     }
     if taken := backend.identity.keys() & {"model", *settings}:
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
-    return Curve(backend, arrangement.contexts, settings | backend.identity, arrangement.moves_with_distance())
+    moves = arrangement.moves_with_distance()
+    return Curve(backend, arrangement.contexts, settings | backend.identity, moves, layout.about_examples())

@@ -36,7 +36,8 @@ class Probe(Component):
     length: ClassVar[int] = 2  # words in a value
     shots: ClassVar[int] = 3  # worked examples by default
     filler: ClassVar[str] = "prose"
-    earlier_values: ClassVar[int] = 0  # how often each key is set to something else first, at the row's start
+    earlier_values: ClassVar[int] = 0  # how often each key is set to something else first
+    is_in_all: ClassVar[bool] = True  # whether `--probe all` runs it
 
     def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..corpus.mentions import CLOSING_STOPS
+from ..corpus.needs import gather
 from ..corpus.record import Record
+from ..corpus.rivals import Rivals
 from ..corpus.sentences import sentences
-from ..corpus.spans import Span, find, find_loosely, names_in
+from ..corpus.spans import Span, find, find_loosely
 from ..text.counting import TokenCounter
 from ..text.tokens import Ids, Tokens
 from .fillers import prose_phrases
@@ -33,7 +35,7 @@ _FEWEST_FILLERS, _GENERATED_FILLERS = 16, 256  # sentences. Where the records ha
 @dataclass(frozen=True)
 class Pieces:
     opening: Ids
-    lead: Ids  # its sentence, before the source
+    lead: Ids  # what the answer needs, before the source
     source: Ids
     tail: Ids
     query: Ids
@@ -59,7 +61,7 @@ class RecordWriter:
         self._counter = TokenCounter(tokens.tokenizer, tokens.name)
         self._user_text, self._split = functools.cache(tokens.user_text), functools.cache(sentences)
         self._questions = Counter(map(_question, pool))
-        self._names = Counter(name for record in pool for name in names_in(record.question))
+        self.rivals = Rivals(pool)
         self._by_context = defaultdict(list)
         for record in pool:
             self._by_context[record.context].append(record)
@@ -97,10 +99,9 @@ class RecordWriter:
         first = list(itertools.islice(plain, _FEWEST_FILLERS))
         if len(first) == _FEWEST_FILLERS:
             return _halves(itertools.chain(first, plain), count)
-        rng = seeded(self._seed, "prose", record.number)
-        texts = (f" {' '.join(prose_phrases(rng))}." for _ in range(_GENERATED_FILLERS))
-        prose = [Sentence(self._user_text(text)) for text in texts if not self._interferes(text, record)]
-        return _halves(prose or [Sentence([self.padding])], count)  # an answer of one letter is in every sentence
+        return _halves(
+            list(self._prose(record)) or [Sentence([self.padding])], count
+        )  # an answer of one letter is in every sentence
 
     def decoys(self, record: Record, count: int) -> list[Sentence]:
         """Sentences that answer other records. Short ones leave more distances that a whole block fits."""
@@ -139,9 +140,20 @@ class RecordWriter:
                 text, question = f"{TEXT} {passage}", f"{QUESTION} {other.question}"
                 yield f"{question + text if record.question_first else text + question}\n{CUE} {other.answer}"
 
+    def _prose(self, record: Record) -> Iterator[Sentence]:
+        rng = seeded(self._seed, "prose", record.number)
+        texts = (f" {' '.join(prose_phrases(rng))}." for _ in range(_GENERATED_FILLERS))
+        return (Sentence(self._user_text(text)) for text in texts if not self._interferes(text, record))
+
     def _others(self, record: Record) -> Iterator[Sentence]:
-        """Without those that hold any part of an answer, which may lie across two of them."""
+        """Without those that hold any part of an answer, which may lie across two of them.
+
+        A question that fits any text could be answered from any of them, so it gets generated prose.
+        """
         assert record.source
+        if self.rivals.fits_any_text(record):
+            yield from self._prose(record)
+            return
         secrets = {*record.answers, record.context[slice(*record.source)]}
         first, used = seeded(self._seed, "filler", record.number).randrange(len(self._pool)), set()
         for context in (other.context for other in itertools.chain(self._pool[first:], self._pool[:first])):
@@ -157,9 +169,8 @@ class RecordWriter:
                     yield sentence
 
     def _interferes(self, text: str, record: Record) -> bool:
-        """News of someone whom the question names could change its answer. A name in most questions is just wording."""
-        names = (name for name in names_in(record.question) if 2 * self._names[name] <= len(self._pool))
-        return _gives_away(text, record) or any(name in text for name in names)
+        """News of someone whom the question names could change its answer."""
+        return _gives_away(text, record) or any(name in text for name in self.rivals.names(record))
 
     def _sentence(self, context: str, start: int, end: int) -> Sentence:
         """One that holds another record's source, with its answer, is a decoy."""
@@ -174,11 +185,9 @@ class RecordWriter:
         return Sentence(self._user_text(text))
 
     def _passage(self, record: Record) -> tuple[str, Span]:
-        """The sentences that the source lies in, and its place in them."""
-        assert record.source
-        start, end = record.source
-        touched = [span for span in self._split(record.context) if span[0] < end and span[1] > start]
-        text, shift = _excerpt(record.context, touched[0][0], touched[-1][1])
+        """The sentences that the answer needs, and the source's place in them."""
+        context, (start, end), needed = gather(record, self._split(record.context))
+        text, shift = _excerpt(context, *needed)
         return text, (start - shift, end - shift)
 
 

@@ -13,7 +13,6 @@ from ..progress import Bars
 from ..report.page import publish_results
 from ..results import Results
 from ..runtime.ranks import Ranks
-from ..storage.contexts import CONTEXTS
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
 from ..storage.records import read_record
@@ -21,6 +20,7 @@ from ..text.counting import TokenCounter
 from .options import parse_options
 from .plan import Curve, plan_curves
 from .rounds import rounds_for
+from .staleness import forget_stale_scores
 from .store import Missing, Store
 
 Batches = Generator[list[tuple[int, int, Score]], None, None]
@@ -32,16 +32,18 @@ def run_probe(models: Any, options: Mapping[str, Any], folder: OutputFolder, ran
     settings = parse_options({**options, "layout": options.get("layout") or _stored_layout(held)})
     backends = make_backends(models, options, ranks, held)
     facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
-    # Rows are planned before the folder is made. `begin` checks it again, under its lock.
+    # Rows are planned before the folder is made. `open` checks it again, under its lock.
     held_rounds, rounds = rounds_for(settings.examples, held)
     smaller = plan_curves(backends, settings, held_rounds, bars) if held_rounds not in ([], rounds) else []
     store = Store(folder, plan_curves(backends, settings, rounds, bars), smaller)
     with ranks.on_leader(folder.locked(bars.say)):
+        ranks.by_leader(store.open)
+        ranks.by_leader(lambda: forget_stale_scores(store, bars))
         ranks.by_leader(lambda: store.begin(facts | {"rounds": rounds}, save_inputs=settings.save_inputs))
         for backend in backends:
             _score_model(backend, store, ranks, bars)
         ranks.by_leader(store.rewrite)
-        return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS, CONTEXTS]))
+        return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS]))
 
 
 def _stored_layout(manifest: Mapping[str, Any]) -> str | None:

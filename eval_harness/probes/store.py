@@ -2,15 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
 from ..metrics.probes import LABELS, SCORED
-from ..storage.contexts import CONTEXTS, StoredContext, write_contexts
+from ..storage.contexts import CONTEXTS, StoredContext, context_lines
 from ..storage.folder import OutputFolder
-from ..storage.items import ITEMS, Item, append_items, read_items, write_items
+from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
+from ..storage.keeping import set_aside
 from ..storage.records import differences
 from ..text.rows import Branch, Context
 from .mistakes import diagnose
@@ -27,40 +30,60 @@ class Store:
         self.folder, self.curves, self._smaller = folder, curves, smaller
         self._path = folder.path / ITEMS
         self._items: dict[Key, Item] = {}  # without their inputs, which the curves can give again
+        self._backends = list(dict.fromkeys(curve.backend for curve in curves))
+        self._was_changed = False  # the file of items, since it got its checksum
 
-    def begin(self, facts: dict[str, Any], *, save_inputs: bool) -> None:
-        """Read what an earlier command scored, and record this one. The caller holds the folder's lock.
+    def open(self) -> None:
+        """Read what an earlier command scored. The caller holds the folder's lock.
 
         More models, probes and context lengths may join a folder. Those that it has scores of must stay as they are.
         """
         held = self.folder.manifest
         self._items = {tuple(map(item.get, _KEY)): item for item in read_items(self._path)}
-        changed = ITEMS in held.get("checksums", {}) and not self.folder.is_intact(ITEMS)
+        self._was_changed = ITEMS in held.get("checksums", {}) and not self.folder.is_intact(ITEMS)
         binding = held.get("curves", [])
-        if self._path.exists() and not changed:
+        if self._path.exists() and not self._was_changed:
             binding = self._forget_unscored(binding)
-        backends = list(dict.fromkeys(curve.backend for curve in self.curves))
-        _keep_stored_names(backends, binding)
+        _keep_stored_names(self._backends, binding)
         self._refuse_changes(binding)
-        if changed and not any(map(self.missing, self.curves)):  # a cut file lacks rows, so this one was edited
+        counts = Counter(key[: len(LABELS)] for key in self._items)
+        if self._was_changed and all(counts[_labels(curve)] >= curve["rows"] for curve in binding):  # so not just cut
             raise Damaged(self._path, "Delete it, and the same command scores every row again.")
 
-        manifest = {"seconds": 0.0, "scoring": {}} | held | facts
-        manifest["name"] = ", ".join(backend.label for backend in backends)
+    def forget(self, is_stale: Callable[[Item], bool]) -> Path | None:
+        """Before `begin`. If any item is stale, returns where the folder is kept as it was."""
+        if not any(map(is_stale, self._items.values())):
+            return None
+        self._items = {key: item for key, item in self._items.items() if not is_stale(item)}
+        return self.folder.keep_copy([ITEMS, CONTEXTS, "results.csv", "summary.csv"])
+
+    def begin(self, facts: dict[str, Any], *, save_inputs: bool) -> None:
+        """Record this command, and put the items that still count in order."""
+        held = self.folder.manifest
+        if self._was_changed or not holds_only_items(self._path):
+            set_aside(self._path)
+        manifest = {"scoring": {}} | held | facts
+        manifest["seconds"] = held.get("seconds", 0.0) if self._items else 0.0
+        manifest["name"] = ", ".join(backend.label for backend in self._backends)
         manifest["save_inputs"] = save_inputs or held.get("save_inputs", False)
         manifest["curves"] = [curve.record for curve in self.curves]
         self.folder.begin(manifest)
         self.rewrite()
+        if manifest.get("unended_answers"):
+            self.folder.note({"unended_answers": []})
         distinct = {curve.settings["inputs_sha256"]: curve for curve in self.curves}.values()
         texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
-        write_contexts(self.folder.path / CONTEXTS, texts)
+        self.folder.write(CONTEXTS, context_lines(texts))
+
+    def scored(self, curve: Curve, branch: Branch) -> Item | None:
+        item = self._items.get(_key(curve, branch))
+        return item if item and item["status"] in SCORED else None
 
     def missing(self, curve: Curve) -> Missing:
         """Errors are tried again."""
         found = []
         for context in curve.contexts:
-            statuses = (self._items.get(_key(curve, branch), {}).get("status") for branch in context.branches)
-            if lacking := [index for index, status in enumerate(statuses) if status not in SCORED]:
+            if lacking := [index for index, branch in enumerate(context.branches) if not self.scored(curve, branch)]:
                 found.append((context.number, lacking))
         return found
 
@@ -101,6 +124,7 @@ class Store:
             known["exposed"] = True
         if context.block is not None:
             known["block"] = context.block
+        known |= curve.about_examples.get(branch.example, {})
         return self._items[_key(curve, branch)] | known | inputs
 
     def _refuse_changes(self, kept: list[dict[str, Any]]) -> None:
@@ -153,8 +177,8 @@ def _unnumbered(label: str) -> str:
 
 
 def _settings(record: dict[str, Any]) -> dict[str, Any]:
-    """Without what was only measured in its rows."""
-    return {key: value for key, value in record.items() if key != "moves_with_distance"}
+    """Without what follows from its rows."""
+    return {key: value for key, value in record.items() if key not in ("moves_with_distance", "filler_sha256")}
 
 
 def _labels(curve: dict[str, Any]) -> Key:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ..metrics.bands import band_spans
+from ..storage.folder import OutputFolder
 from .content import Content, number
 from .page import write_page
 from .style import BAND, BASELINE, COLOURS, Picture, finish, house_style, panels, pen, shade
@@ -41,9 +41,8 @@ class AttentionMap:
 
 
 def draw_inspection(
-    name: str, shares: pd.DataFrame, maps: Sequence[AttentionMap], band: str, history: list[str], out: Path
-) -> list[str]:
-    """Returns the files' names."""
+    name: str, shares: pd.DataFrame, maps: Sequence[AttentionMap], band: str, history: list[str], out: OutputFolder
+) -> None:
     distances = [each.distance for each in maps]
     telling, direct = _measures(shares, distances[0])
     with house_style():
@@ -62,7 +61,7 @@ def draw_inspection(
         for (layer, head), rows in shares.set_index("distance").groupby(["layer", "head"])
     ]
     content = Content(describe_heads(shares, distances), table, _NOTES + history)
-    return write_page(out, f"{name}: attention", content, pictures, [])
+    write_page(out, f"{name}: attention", content, pictures, [])
 
 
 def describe_heads(shares: pd.DataFrame, distances: Sequence[int]) -> list[tuple[str, str]]:

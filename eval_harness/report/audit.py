@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from matplotlib.patches import Patch
 
 from ..metrics.histogram import BAND_PERCENT, GAP_PARTS, MIN_RECORDS
+from ..storage.folder import OutputFolder
 from .content import Content, Grid
 from .excerpts import Part
 from .page import write_page
@@ -86,9 +86,8 @@ def _measured(file: Mapping[str, Any]) -> int:
 
 
 def draw_audit(
-    manifest: Mapping[str, Any], counts: Sequence[Counter[int]], problems: pd.DataFrame, out: Path
-) -> list[str]:
-    """Returns the files' names."""
+    manifest: Mapping[str, Any], counts: Sequence[Counter[int]], problems: pd.DataFrame, out: OutputFolder
+) -> None:
     end = max(manifest["context_length"], manifest["band"][1] + 1, *(int(_quantile(each, 0.99)) + 1 for each in counts))
     width = -(-end // BINS)
     edges = np.arange(0, end + width, width)
@@ -108,7 +107,7 @@ def draw_audit(
                 axes.axvspan(low - 0.5, high + 0.5, zorder=0, **_NEVER)
             legend |= {f"band ({BAND_PERCENT}%)": Patch(color=BAND), "never seen": Patch(**_NEVER)}
         picture = Picture("histogram", finish(figure, legend), f"The records' distances, in bins of {width} tokens.")
-    return write_page(out, f"Distances in {manifest['name']}", audit_content(manifest, problems), [picture], [])
+    write_page(out, f"Distances in {manifest['name']}", audit_content(manifest, problems), [picture], [])
 
 
 def _quantile(counts: Counter[int], share: float) -> float:

@@ -9,6 +9,7 @@ from ..metrics.comparison import axis_column, comparison_table, overall
 from ..metrics.pairing import probe_curves, side_by_side
 from ..results import Results
 from .content import Content, Grid, number
+from .gate import gate_verdicts
 from .plot import SHARE, Guide, Line, Panel, plot
 from .style import Picture
 
@@ -51,7 +52,9 @@ def describe_changes(title: str, row: dict[Any, Any]) -> list[tuple[str, str]]:
     return found
 
 
-def comparison_content(table: pd.DataFrame, notes: list[str]) -> Content:
+def comparison_content(
+    table: pd.DataFrame, notes: list[str], max_drop: float | None = None, gate_failures: Sequence[str] = ()
+) -> Content:
     axis = axis_column(table)
     whole = [
         {"B against A": _title(row)} | _cells(row) | {"change in far minus near": _slope_change(row)}
@@ -61,7 +64,8 @@ def comparison_content(table: pd.DataFrame, notes: list[str]) -> Content:
         Grid(title, [{axis: str(row[axis])} | _cells(row) for row in rows.to_dict("records")], "", long=True)
         for title, rows in _curves(table)
     ]
-    return Content(comparison_verdicts(table), whole, _NOTES + notes, grids, caveats=notes)
+    gate = [] if max_drop is None else gate_verdicts(gate_failures, max_drop)
+    return Content(comparison_verdicts(table) + gate, whole, _NOTES + notes, grids, caveats=notes)
 
 
 def comparison_figures(table: pd.DataFrame, *, with_scores: bool = False) -> list[Picture]:

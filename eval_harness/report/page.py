@@ -3,16 +3,14 @@
 import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from ..results import Results, in_memory, is_probe, tabulate_folder, write_tables
-from ..storage.atomic import write_file
 from ..storage.folder import Manifest, OutputFolder, package_versions
 from ..storage.runs import Outcome
-from ..storage.tables import write_table
+from ..storage.tables import as_csv
 from . import comparison
 from .content import Content
 from .probe import probe_content
@@ -35,12 +33,12 @@ def publish_results(
 
 
 def save_results(results: Results, folder: OutputFolder, files: Iterable[str]) -> Results:
-    """Write the tables and the report, and finish the folder. `files` are its others that get a checksum."""
-    written = write_tables(results, folder.path) + draw_report([results], folder.path)
+    """Write the tables and the report, and finish the folder. `files` are those that were appended to."""
+    write_tables(results, folder)
+    draw_report([results], folder)
     if is_probe(results.manifest) and len(compared := comparison.within_probe([results])):
-        write_table(folder.path / comparison.TABLE, compared)
-        written.append(comparison.TABLE)
-    folder.finish({}, [*files, *written])
+        folder.write(comparison.TABLE, as_csv(compared))
+    folder.finish({}, files)
     return replace(results, manifest=folder.manifest)
 
 
@@ -52,17 +50,16 @@ def figures_of(folders: Sequence[Results]) -> list[Picture]:
     return probe_figures(folders) if is_probe(folders[0].manifest) else study_figures(folders)
 
 
-def draw_report(folders: Sequence[Results], out: Path) -> list[str]:
+def draw_report(folders: Sequence[Results], out: OutputFolder) -> None:
     title = ", ".join(dict.fromkeys(each.manifest["name"] for each in folders))
-    return write_page(out, title, content_of(folders), figures_of(folders), [each.manifest for each in folders])
+    write_page(out, title, content_of(folders), figures_of(folders), [each.manifest for each in folders])
 
 
 def write_page(
-    out: Path, title: str, content: Content, pictures: list[Picture], manifests: list[dict[str, Any]]
-) -> list[str]:
-    """Returns the files' names."""
+    out: OutputFolder, title: str, content: Content, pictures: list[Picture], manifests: list[dict[str, Any]]
+) -> None:
     for picture in pictures:
-        write_file(out / f"{picture.name}.png", picture.png)
+        out.write(f"{picture.name}.png", picture.png)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("eval_harness.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -70,5 +67,4 @@ def write_page(
     page = environment.get_template("report.html").render(
         title=title, content=content, pictures=pictures, manifests=manifests
     )
-    write_file(out / "report.html", page)
-    return [*(f"{picture.name}.png" for picture in pictures), "report.html"]
+    out.write("report.html", page)

@@ -93,7 +93,7 @@ def probe_content(folders: Sequence[Results]) -> Content:
 def _data_notes(curve: dict[str, Any]) -> list[str]:
     notes = [
         f"data: {curve['examples']} of the {curve['records']:,} records of {curve['data']}, drawn at random. The floor "
-        "is what the model knew anyway. Intervals are clustered by record."
+        "is what the model knew anyway. Intervals are clustered by article, or else by passage."
     ]
     if "reading" in curve:
         notes.append(f"It was read as {curve['reading']}. Its decoys are other records' answers, in the median row.")

@@ -47,5 +47,4 @@ def _error(curves: pd.DataFrame) -> str:
         return "The server gave no counts to measure the error by."
     spread = f"{curves['count_error_low'].min():+.1%} to {curves['count_error_high'].max():+.1%}"
     error = float(curves["count_error"].median())
-    doubt = " That is so few that it may be truncating them: check its context size." * (error < -0.15)
-    return f"Its counts of whole prompts differ from ours by {error:+.1%} (rows: {spread}).{doubt}"
+    return f"Its counts of whole prompts differ from ours by {error:+.1%} (rows: {spread})."

@@ -47,7 +47,20 @@ def findings(manifest: Mapping[str, Any], table: pd.DataFrame) -> list[tuple[str
     rows = overall(table).to_dict("records")
     curves = [finding for row in rows for finding in describe_changes(_title(manifest, row["probe"]), row)]
     loss = f"{before:.3f} before and {after:.3f} after, a change of {_rise(manifest):+.1%}"
-    return [("The adapter", judge_tuning(manifest, table)[1]), *curves, ("Loss on plain text", loss)]
+    found = [("The adapter", judge_tuning(manifest, table)[1]), *curves, ("Loss on plain text", loss)]
+    if "records" in manifest:
+        found.append(("Records", _describe_records(manifest["records"])))
+    return found
+
+
+def _describe_records(counts: Mapping[str, Any]) -> str:
+    trained = "training drew from {trained:,}".format_map(counts)
+    if counts["too_long"]:
+        trained += ", without {too_long:,} that do not fit a row".format_map(counts)
+    tested = "{tested:,} of the {held_out:,} held out were tested".format_map(counts)
+    if counts["left_out"]:
+        tested += ", without " + ", and ".join(f"{count:,} that {why}" for why, count in counts["left_out"].items())
+    return f"{trained}; {tested}"
 
 
 def tuning_content(manifest: Mapping[str, Any], table: pd.DataFrame) -> Content:
@@ -65,8 +78,6 @@ def tuning_content(manifest: Mapping[str, Any], table: pd.DataFrame) -> Content:
         "The loss on plain text is in nats a token. It shows broad harm, and does not replace your own evaluation.",
         "The folders before and after hold each probe's own report, with its floor, its verdict and its wrong answers.",
     ]
-    if counts := manifest.get("records"):
-        notes.insert(1, "Its rows were drawn from {:,} records, and its tests from {:,} others.".format(*counts))
     return Content(findings(manifest, table), rows, notes, compared.grids)
 
 

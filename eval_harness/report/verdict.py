@@ -60,6 +60,10 @@ def _drop(row: Row, level: str, farthest: int | None) -> str:
 
 
 def _unclear(row: Row, level: str, farthest: int | None) -> str:
+    if not pd.isna(row["drop_from"]):
+        fall = f"from {row['before_drop']:.2f} to {row['in_drop']:.2f} at {_stretch(row['drop_from'], row['drop_to'])}"
+        remedy = "Have the server report its usage, or probe the model locally"
+        return f"unclear: the score falls {fall}, as it would if the server cut the prompts. {remedy}"
     if pd.isna(row["examples_needed"]):
         return f"unclear, at a level of {level}: one distance cannot show a drop. Give more --distances"
     remedy = f"About {row['examples_needed']:.0f} examples would settle it: raise --examples, with the same --out"

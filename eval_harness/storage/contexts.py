@@ -6,19 +6,17 @@ token `spans` of its sources, and its `rows`. Models that share a tokenizer shar
 
 import contextlib
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
-
-from .atomic import write_file
 
 CONTEXTS = "contexts.jsonl"
 StoredContext = dict[str, Any]
 ContextKey = tuple[str, int]
 
 
-def write_contexts(path: Path, contexts: Iterable[StoredContext]) -> None:
-    write_file(path, (json.dumps(context).encode() + b"\n" for context in contexts))
+def context_lines(contexts: Iterable[StoredContext]) -> Iterator[bytes]:
+    return (json.dumps(context).encode() + b"\n" for context in contexts)
 
 
 def read_contexts(path: Path, wanted: Collection[ContextKey]) -> dict[ContextKey, StoredContext]:

@@ -3,11 +3,15 @@
 with output_folder(out, "probe") as folder, folder.locked(say):
     ...                               refuse it if `folder.manifest` is of another experiment
     folder.begin(manifest)            before any result, so that the same command knows the folder again
-    ...                               do what is missing
-    folder.finish(facts, files)       with a checksum of each file
+    folder.write(name, content)       what is missing
+    folder.finish(facts)
+
+The manifest has the `checksums` of the files that are up to date, and under `outdated` those of our other files. A file
+that has neither checksum is somebody's own, and is never replaced.
 """
 
 import contextlib
+import itertools
 import platform
 import shutil
 import tempfile
@@ -19,23 +23,35 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import UsageError
-from .atomic import StrPath, make_folder
+from .atomic import Content, StrPath, is_partial, make_folder, staged_file
+from .keeping import make_way, staged_folder
 from .migrate import migrate
 from .records import checksum, has_checksum, read_record, write_record
 
-MANIFEST = "manifest.json"
+MANIFEST, LOCK = "manifest.json", ".lock"
 Manifest = dict[str, Any]
-# In a folder without a manifest, these are someone else's.
-_OUR_NAMES = (
-    *("study.yaml", "runs", "items.jsonl", "results.csv", "summary.csv", "training.csv", "report.html"),
-    *("distances.csv", "against.csv", "problems.csv", "attention.csv", "compare.csv"),
-)
+_OF_SCORES = ("results.csv", "summary.csv", "report.html")
+# In a folder without a manifest, these may be the command's own input, so it refuses to move them.
+_NAMES_BY_KIND = {
+    "study": ("study.yaml", "runs", "training.csv", *_OF_SCORES),
+    "test": ("runs", *_OF_SCORES),
+    "probe": ("items.jsonl", "contexts.jsonl", "compare.csv", *_OF_SCORES),
+    "audit": ("distances.csv", "against.csv", "problems.csv", "report.html"),
+    "inspection": ("attention.csv", "report.html"),
+    "comparison": ("compare.csv", "report.html"),
+    "spread": ("train.jsonl",),
+    "tuning": (
+        *("adapter", "model", "before", "after", "checkpoint.safetensors"),
+        *("held_out.jsonl", "compare.csv", "report.html"),
+    ),
+}
 
 
 class OutputFolder:
     def __init__(self, path: Path, kind: str, *, kept: bool = True) -> None:
         self.path, self.kind = path, kind
         self.kept = kept  # False for the scratch folder of a call without `out`
+        self._is_new = not path.exists()
         self.manifest: Manifest = {}  # as it is on disk, while the lock is held
 
     @contextlib.contextmanager
@@ -46,39 +62,73 @@ class OutputFolder:
             yield
 
     def begin(self, manifest: Manifest) -> None:
-        """Record what is about to be written. The files so far lose their checksums, since they are now out of date."""
-        self._save(manifest | {"finished": False, "checksums": {}})
+        """Record what is about to be written. The files so far are now out of date."""
+        outdated = self.manifest.get("outdated", {}) | self.manifest.get("checksums", {})
+        self._save(manifest | {"finished": False, "checksums": {}, "outdated": outdated})
 
     @contextlib.contextmanager
     def attempt(self, manifest: Manifest) -> Iterator[None]:
         """`begin`, for input that may yet turn out to be bad. The folder is then left as it was."""
-        before, was_empty = self.manifest, not self.contents()
+        before = self.manifest
         self.begin(manifest)
         try:
             yield
         except UsageError:
-            if was_empty:
-                shutil.rmtree(self.path, ignore_errors=True)
-            elif before:
+            if before:
                 write_record(self.path / MANIFEST, before)
             else:
-                (self.path / MANIFEST).unlink()
+                self._undo()
             raise
 
+    def write(self, name: str, content: Content) -> None:
+        """The manifest knows the old content and the new before the one replaces the other, in case of a kill."""
+        make_folder((path := self.path / name).parent)
+        with staged_file(path, content) as staged:
+            checksums, outdated = self.manifest.get("checksums", {}), self.manifest.get("outdated", {})
+            new = checksum(staged)
+            if old := make_way(path, [new, checksums.get(name), outdated.get(name)]):
+                outdated = outdated | {name: old}
+            self._save(self.manifest | {"checksums": checksums | {name: new}, "outdated": outdated})
+
     def note(self, facts: Manifest, files: Iterable[str] = ()) -> None:
-        """Add to the manifest, with the checksums of these files."""
+        """Add to the manifest. `files` are up to date, and came there otherwise than by `write`."""
         checksums = self.manifest.get("checksums", {}) | {name: checksum(self.path / name) for name in files}
         self._save(self.manifest | facts | {"checksums": checksums})
 
-    def finish(self, facts: Manifest, files: Iterable[str]) -> None:
-        self.note(facts | {"finished": True}, files)
+    def finish(self, facts: Manifest, files: Iterable[str] = ()) -> None:
+        """As `note`."""
+        files = list(files)
+        current = {*files, *self.manifest["checksums"]}
+        outdated = {name: old for name, old in self.manifest.get("outdated", {}).items() if name not in current}
+        self.note(facts | {"finished": True, "outdated": outdated}, files)
+
+    def keep_copy(self, others: Iterable[str]) -> Path:
+        """Copy the manifest, the files that it knows and any `others` to a new folder under `earlier`, and name it."""
+        names = {MANIFEST, *self.manifest.get("checksums", {}), *others}
+        targets = (self.path / "earlier" / str(number) for number in itertools.count(1))
+        target = next(target for target in targets if not target.exists())
+        with staged_folder(target) as staged:
+            for path in self.path.iterdir():
+                if path.name in names and path.is_file():
+                    shutil.copy2(path, staged)
+        return target
 
     def is_intact(self, name: str) -> bool:
         return has_checksum(self.path / name, self.manifest.get("checksums", {}).get(name))
 
     def contents(self) -> list[str]:
         """The names in the folder, besides our lock and what a killed command left half written."""
-        return [path.name for path in self.path.iterdir() if path.name != ".lock" and path.suffix != ".partial"]
+        return [path.name for path in self.path.iterdir() if path.name != LOCK and not is_partial(path)]
+
+    def _undo(self) -> None:
+        """Remove what a first command has written, and the folders that this leaves empty."""
+        written = [self.path / name for name in self.manifest["checksums"] if self.is_intact(name)]
+        for path in [*written, self.path / MANIFEST, self.path / LOCK]:
+            with contextlib.suppress(OSError):  # Windows does not let go of a lock that is held
+                path.unlink()
+        for folder in [*({path.parent for path in written} - {self.path}), *([self.path] if self._is_new else [])]:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def _save(self, manifest: Manifest) -> None:
         write_record(self.path / MANIFEST, {"kind": self.kind} | manifest)
@@ -90,7 +140,7 @@ class OutputFolder:
             if (kind := manifest.get("kind")) != self.kind:
                 raise UsageError(f"{self.path} holds {kind} results, not {self.kind} results. Choose another --out.")
             return manifest
-        for name in _OUR_NAMES:
+        for name in _NAMES_BY_KIND.get(self.kind, ()):
             if (self.path / name).exists():
                 raise UsageError(f"{self.path} holds a {name} that would be overwritten. Choose another --out.")
         return {}
@@ -114,7 +164,7 @@ def output_folder(out: StrPath | None, kind: str) -> Iterator[OutputFolder]:
 def lock(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """Make the folder and hold it. A dead process holds no lock."""
     make_folder(folder)
-    held = FileLock(folder / ".lock")
+    held = FileLock(folder / LOCK)
     try:
         held.acquire(blocking=False)
     except Timeout:

@@ -25,13 +25,24 @@ def write_items(path: Path, items: Iterable[Item]) -> None:
 def read_items(path: Path) -> Generator[Item, None, None]:
     """The items without their inputs. A line that a crash cut short is passed over, and so is a missing file."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
-        for line in lines:
-            try:
-                item = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(item, dict) and {"example", "status"} <= item.keys():
-                yield {key: value for key, value in item.items() if key not in INPUTS}
+        for item in filter(None, map(_parse, lines)):
+            yield {key: value for key, value in item.items() if key not in INPUTS}
+
+
+def holds_only_items(path: Path) -> bool:
+    """Apart from an end that a crash cut short. A file that is still growing has no checksum to say that it is ours."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as lines:
+        return all(_parse(line) or (not line.endswith(b"\n") and line.startswith((b"{", b"\0"))) for line in lines)
+
+
+def _parse(line: bytes) -> Item | None:
+    try:
+        item = json.loads(line)
+    except ValueError:
+        return None
+    return item if isinstance(item, dict) and {"example", "status"} <= item.keys() else None
 
 
 def _line(item: Item) -> bytes:

@@ -6,12 +6,17 @@ Record = dict[str, Any]
 
 
 def migrate(manifest: Record) -> Record:
-    """In place. Until format 3, rows had one layout, and a packed test row as many sources as fit."""
+    """In place. Until format 3, rows had one layout, and a packed test row as many sources as fit.
+
+    A local model's answer was also right without ending there. `unended_answers` lists the models that were so scored.
+    """
     if manifest["format_version"] >= 3:
         return manifest
     for curve in manifest.get("curves", []):
         curve["layout"] = "scattered"
         curve["moves_with_distance"] = _moved_in_scattered_rows(curve)
+    if local := [curve["model"] for curve in manifest.get("curves", []) if "weights" in curve]:
+        manifest["unended_answers"] = list(dict.fromkeys(local))
     for settings in run_settings(manifest):
         if "rows" in settings["train"]:  # of text
             settings["task"]["layout"] = "scattered"

@@ -43,9 +43,10 @@ def checksum_of_record(record: dict[str, Any]) -> str:
 def checksum(path: Path) -> str:
     """SHA-256. A text file's carriage returns do not count, since git adds them on Windows."""
     digest = hashlib.sha256()
+    is_text = path.name.removesuffix(".partial").endswith(_TEXT_SUFFIXES)
     with path.open("rb") as file:
         while block := file.read(2**20):
-            digest.update(block.replace(b"\r", b"") if path.suffix in _TEXT_SUFFIXES else block)
+            digest.update(block.replace(b"\r", b"") if is_text else block)
     return digest.hexdigest()
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..errors import Damaged
 from .atomic import write_file
-from .items import ITEMS
+from .items import ITEMS, holds_only_items
+from .keeping import make_way, set_aside
 from .records import checksum, has_checksum, read_record, write_record
 
 Outcome = dict[str, Any]  # `scores` and more if the run is finished, `error` if it failed, and otherwise empty
@@ -84,7 +85,11 @@ class RunFolder:
         return "scores" in self.sound_outcome() and not self.damaged_files()
 
     def begin_test(self, test_id: str) -> None:
-        """Record which weights and settings the items are of, until the result says so."""
+        """Make way for the items, and record which weights and settings they are of, until the result says so."""
+        if not (self._test_id.is_file() and holds_only_items(self.items)):
+            make_way(self.items, [self.sound_outcome().get("checksums", {}).get(ITEMS)])
+        if not self.continues_test(test_id):
+            self.items.unlink(missing_ok=True)
         write_file(self._test_id, test_id)
 
     def continues_test(self, test_id: str) -> bool:
@@ -94,6 +99,8 @@ class RunFolder:
         """Of the model, only the weights get a checksum, since its owner may well edit its card."""
         files = [self.items, *sorted(self.model.glob("*.safetensors"))]
         checksums = {path.relative_to(self.path).as_posix(): checksum(path) for path in files}
+        if self.damaged_files() == [self._result]:
+            set_aside(self._result)
         write_record(self._result, result | {"checksums": checksums}, with_checksum=True)
         self.checkpoint.unlink(missing_ok=True)
         self._test_id.unlink(missing_ok=True)

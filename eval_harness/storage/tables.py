@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import UsageError
-from .atomic import write_file
 from .text import read_text
 
 # A spreadsheet runs a cell that starts with one of =+-@ as a formula, unless an apostrophe comes first.
@@ -42,13 +41,13 @@ _TEXT = {
 _FLAGS = {"true": True, "false": False, "": None}
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
+def as_csv(table: pd.DataFrame) -> str:
     guarded = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool", "boolean"]):
         guarded[column] = [
             f"'{cell}" if isinstance(cell, str) and _RISKY.match(cell) else cell for cell in table[column]
         ]
-    write_file(path, guarded.to_csv(index=False, lineterminator="\n"))
+    return guarded.to_csv(index=False, lineterminator="\n")
 
 
 def read_table(path: Path, *, needs: Iterable[str] = ()) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from ..progress import Bars, RelayedBars
 from ..runtime.ranks import Ranks, describe_device, new_accelerator
 from ..storage.atomic import write_file
 from ..storage.folder import lock
+from ..storage.keeping import set_aside
 from ..storage.runs import RunFolder
 from .folder import still_wanted
 from .kinds.kind import kind_of
@@ -99,6 +100,7 @@ def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
 
     with tracking(run.settings, run.name, out) as accelerator:
         if donor:
+            ranks.by_leader(lambda: set_aside(folder.checkpoint, "is not needed"))
             result = donor.outcome()
             if donor != folder:
                 result["seconds"] = 0.0
@@ -136,6 +138,7 @@ def train(
             training.restore(checkpoint)
         except DamagedCheckpoint:
             report(NOTICE, 0, 0, f"{checkpoint} is damaged, so its run starts again.")
+            ranks.by_leader(lambda: set_aside(checkpoint))
 
     def on_point(point: dict[str, Any]) -> None:
         _log(accelerator, point)

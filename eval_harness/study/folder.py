@@ -12,7 +12,6 @@ from typing import Any
 from ..errors import UsageError
 from ..report.page import publish_results
 from ..results import Results
-from ..storage.atomic import make_folder, write_file
 from ..storage.folder import OutputFolder, load_manifest
 from ..storage.records import differences
 from ..storage.runs import Outcome, RunFolder
@@ -33,9 +32,8 @@ def begin_study(folder: OutputFolder, study: Study) -> list[Run]:
     described = {run.name: describe(run) for run in runs}
     folder.begin(folder.manifest | {"name": study.name, "plugins": plugins, "runs": described})
     for path in study.plugins:
-        make_folder(folder.path / "plugins")
-        write_file(folder.path / "plugins" / path.name, path.read_bytes())
-    write_file(folder.path / "study.yaml", dump_yaml(_relocated(study.document, folder.path)))
+        folder.write(f"plugins/{path.name}", path.read_bytes())
+    folder.write("study.yaml", dump_yaml(_relocated(study.document, folder.path)))
     return runs
 
 
@@ -67,7 +65,7 @@ def still_wanted(out: Path, run: Run) -> bool:
     return held is not None and not _gaps(held, describe(run))
 
 
-def publish_runs(folder: OutputFolder, failures: dict[str, str], files: list[str]) -> Results:
+def publish_runs(folder: OutputFolder, failures: dict[str, str]) -> Results:
     """Write the tables and the report from whatever has ended, in this command or any other.
 
     `failures` are this command's, which a full disk may have kept from their own files. The caller holds the lock.
@@ -80,7 +78,7 @@ def publish_runs(folder: OutputFolder, failures: dict[str, str], files: list[str
     facts: dict[str, Any] = {"seconds": round(sum(run["seconds"] for run in finished), 1)}
     for key in ("device", "dtype"):
         facts[key] = ", ".join(sorted({str(run[key]) for run in finished}))
-    return publish_results(folder, facts, outcomes=outcomes, files=files)
+    return publish_results(folder, facts, outcomes=outcomes)
 
 
 def _match(wanted: dict[str, Described], held: dict[str, Described], out: Path) -> dict[str, str]:
@@ -118,13 +116,21 @@ def _conflict(out: Path, name: str, gaps: list[str], *, still_named: bool) -> Us
 def _relocated(document: dict[str, Any], out: Path) -> dict[str, Any]:
     """The study with the files and folders that it names relative to `out`, where its file will lie."""
 
-    def moved(key: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return _relocated(value, out)
-        if isinstance(value, list):
-            return [moved(key, each) for each in value]
-        is_path = key.rpartition(".")[2] in (path.rpartition(".")[2] for path in PATH_KEYS)
-        local = is_path and isinstance(value, str) and os.path.isabs(value)
-        return Path(os.path.relpath(value, out.resolve())).as_posix() if local else value
+    def relative(name: str) -> str:
+        return Path(os.path.relpath(name, out.resolve())).as_posix() if os.path.isabs(name) else name
 
-    return {key: moved(key, value) for key, value in document.items()}
+    return with_paths_changed(document, relative)
+
+
+def with_paths_changed(document: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """The study with `change` applied to each setting that may name a file or a folder."""
+
+    def changed(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return with_paths_changed(value, change)
+        if isinstance(value, list):
+            return [changed(key, each) for each in value]
+        is_path = key.rpartition(".")[2] in (path.rpartition(".")[2] for path in PATH_KEYS)
+        return change(value) if is_path and isinstance(value, str) else value
+
+    return {key: changed(key, value) for key, value in document.items()}

@@ -1,7 +1,5 @@
 """A finished run's model as a folder that is ready for the Hub."""
 
-import shutil
-
 from distgen_hf.hub.cards import CURVE_FILE, model_card, stock_card
 from distgen_hf.training.stock import StockModel, Trainee
 
@@ -10,7 +8,7 @@ from ..metrics.runs import tabulate_runs
 from ..report.axes import REPORTS
 from ..report.series import Series
 from ..runtime.loading import quiet_libraries
-from ..storage.atomic import staged_folder
+from ..storage.keeping import set_aside, staged_folder
 from ..storage.runs import Outcome, RunFolder
 from ..storage.yaml_text import dump_yaml
 from .kinds.kind import kind_of
@@ -29,8 +27,7 @@ def save_model(model: Trainee, run: Run, outcome: Outcome, folder: RunFolder) ->
         task, band = settings.build_task(), settings.band
         card = model_card(model, task, name=run.name, band=band, study=study, sentence=sentence, **scored)
     if any(path.parent == folder.model for path in folder.damaged_files()):  # its owner may have put it there
-        shutil.rmtree(aside := folder.model.with_name("model.damaged"), ignore_errors=True)
-        folder.model.rename(aside)
+        set_aside(folder.model, suffix="damaged")
     with staged_folder(folder.model) as staged:
         with quiet_libraries():
             kind_of(settings.model).save(model, settings, staged)

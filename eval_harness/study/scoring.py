@@ -71,18 +71,16 @@ def identify_test(model: Trainee, run: Run) -> str:
 
 def _keep_whole_batches(folder: RunFolder, test_id: str, batches: list[Batch], axis: Axis) -> int:
     """Cut the items of a stopped test back to the batches that are there in full, and count those."""
-    whole = 0
-    if folder.continues_test(test_id):
-        stored = read_items(folder.items)
-        for point, examples in batches:
-            found = [(item.get(axis), item["example"]) for item in itertools.islice(stored, len(examples))]
-            if found != [(point, example) for example in examples]:
-                break
-            whole += 1
-        stored.close()
+    folder.begin_test(test_id)
+    whole, stored = 0, read_items(folder.items)
+    for point, examples in batches:
+        found = [(item.get(axis), item["example"]) for item in itertools.islice(stored, len(examples))]
+        if found != [(point, example) for example in examples]:
+            break
+        whole += 1
+    stored.close()
     count = sum(len(examples) for _, examples in batches[:whole])
     write_items(folder.items, list(itertools.islice(read_items(folder.items), count)))
-    folder.begin_test(test_id)
     return whole
 
 

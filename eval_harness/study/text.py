@@ -13,6 +13,7 @@ from distgen_hf.tasks.task import Rows
 from ..backends.backend import Backend
 from ..backends.configs import limit_and_window
 from ..corpus.record import Record
+from ..corpus.rivals import Rivals
 from ..corpus.sample import sample_of
 from ..corpus.sources import Data
 from ..errors import UsageError
@@ -25,7 +26,7 @@ from ..probes.probe import Probe
 from ..probes.wording import find_probes
 from ..progress import RelayedBars
 from ..runtime.ranks import new_accelerator
-from ..storage.atomic import write_file
+from ..storage.keeping import write_keeping
 from ..storage.records import checksum, checksum_of_record
 from ..text.tokens import Ids, Tokens
 from .origin import open_origin
@@ -86,7 +87,7 @@ def probe_options(settings: RunSettings, folder: Path) -> dict[str, Any]:
     options = _own_options(settings.task) | settings.eval.model_dump(include={"distances", "examples", "seed"})
     if "data" in options:
         tested = split_records(settings)[1]
-        write_file(folder / HELD_OUT, held_out.as_lines(tested))
+        write_keeping(folder / HELD_OUT, held_out.as_lines(tested))
         options = {key: value for key, value in options.items() if not key.endswith(("_column", "split", "subset"))}
         options |= {"data": str(folder / HELD_OUT), "question_first": all(each.question_first for each in tested)}
     return options | {"chat": settings.task["chat"]}
@@ -118,7 +119,7 @@ def wording_label(settings: RunSettings) -> str:
     return f"{'trained' if seen & {tested.source.strip(), tested.cue.strip()} else 'unseen'} wording, held-out words"
 
 
-def text_identity(settings: RunSettings) -> dict[str, dict[str, str]]:
+def text_identity(settings: RunSettings) -> dict[str, dict[str, Any]]:
     """For each section that names files, a hash of their content."""
     paths = {"task": [settings.task.get("probe"), settings.task.get("filler")], "eval": [settings.eval.text]}
     paths["train"] = [*(settings.train.wordings or [])]
@@ -127,7 +128,19 @@ def text_identity(settings: RunSettings) -> dict[str, dict[str, str]]:
     }
     for name, data in zip(("task", "train"), _data(settings), strict=False):
         contents[name].append(data.identity()["content_sha256"])
-    return {name: {"files_sha256": checksum_of_record({"files": own})[:16]} for name, own in contents.items() if own}
+    hashes = {name: checksum_of_record({"files": own})[:16] for name, own in contents.items() if own}
+    identity: dict[str, dict[str, Any]] = {name: {"files_sha256": digest} for name, digest in hashes.items()}
+    if "data" in settings.task:
+        identity["task"]["split_version"] = held_out.SPLIT_VERSION
+    return identity
+
+
+def count_trained_records(settings: RunSettings) -> tuple[int, int]:
+    """Those that fit a training row, and those that do not."""
+    rows = text_rows(settings)
+    assert isinstance(rows, records.RecordRows)
+    fitting = rows.count_fitting()
+    return fitting, len(rows.records) - fitting
 
 
 def _wordings(settings: RunSettings) -> Sequence[type[Probe]]:
@@ -165,7 +178,8 @@ def _resolve_rows(settings: RunSettings) -> dict[str, Any]:
         kinds, trained = records.KINDS, split_records(settings)[0]
         length = train.context_length or length
         typical = statistics.median(len(tokens.user_text(record.context)) for record in trained[:64])
-        can_pack = typical <= length // 3 and not trained[0].question_first
+        must_be_alone = statistics.fmean(map(Rivals(trained).fits_any_text, trained[:64])) > 0.5
+        can_pack = typical <= length // 3 and not trained[0].question_first and not must_be_alone
         default = "packed" if can_pack else "spread"
     elif train.data:
         raise OptionError("train.data", "needs task.data, the records to test on.")

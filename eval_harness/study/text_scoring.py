@@ -1,7 +1,6 @@
 """Testing a run on text: a probe in the run's folder, whose items become the run's, and the loss on plain text."""
 
 import contextlib
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..results import Results
 from ..runtime.ranks import Ranks
 from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, read_items, write_items
+from ..storage.keeping import set_aside
 from ..storage.runs import RunFolder
 from .runs import Run
 from .scoring import identify_test
@@ -58,7 +58,7 @@ def merged(model: Any) -> Iterator[None]:
 
 def _begin(folder: RunFolder, test_id: str) -> None:
     if not folder.continues_test(test_id):
-        shutil.rmtree(folder.probe, ignore_errors=True)
+        set_aside(folder.probe, "is of an earlier test")
     folder.begin_test(test_id)
 
 

@@ -1,7 +1,6 @@
 """The steps of `distgen tune`, each of which does only what its folder lacks."""
 
 import gc
-import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,8 +16,8 @@ from ..progress import Bars
 from ..results import Results
 from ..runtime.loading import quiet_libraries
 from ..runtime.ranks import Ranks
-from ..storage.atomic import staged_folder, write_file
 from ..storage.folder import OutputFolder
+from ..storage.keeping import set_aside, staged_folder, write_keeping
 from ..storage.yaml_text import dump_yaml
 from .execute import new_model, progress_of, tracking, train
 from .expand import Study
@@ -28,7 +27,7 @@ from .saved import is_stock, read_stock_record, write_stock_record
 from .text import plain_text_rows, probe_options
 from .text_scoring import merged
 
-OWN_NAMES = ADAPTER, MERGED, BEFORE, AFTER, CHECKPOINT = "adapter", "model", "before", "after", "checkpoint.safetensors"
+ADAPTER, MERGED, BEFORE, AFTER, CHECKPOINT = "adapter", "model", "before", "after", "checkpoint.safetensors"
 
 
 class Tuner:
@@ -81,9 +80,9 @@ class Tuner:
             card = stock_card(
                 read_stock_record(folder), name=title, study=study, findings=findings, merged=name == MERGED
             )
-            write_file(folder / CURVE_FILE, curves)
+            self._folder.write(f"{name}/{CURVE_FILE}", curves)
             if not (folder / "README.md").is_file() or card.encode().startswith((folder / "README.md").read_bytes()):
-                write_file(folder / "README.md", card)
+                write_keeping(folder / "README.md", card)
 
     def _probe(self, model: Any, name: str, options: dict[str, Any]) -> Results:
         folder = OutputFolder(self._folder.path / name, "probe")
@@ -93,16 +92,18 @@ class Tuner:
         return results
 
     def _is_whole(self, name: str) -> bool:
+        """A merged model is ours only if it has the adapter's record."""
+        folder, adapter = self._folder.path / name, self._folder.path / ADAPTER
         try:
-            return is_stock(self._folder.path / name) and bool(read_stock_record(self._folder.path / name))
+            return is_stock(folder) and read_stock_record(folder) == read_stock_record(adapter)
         except UsageError:
             return False
 
     def _save_adapter(self, model: Any, result: dict[str, Any]) -> None:
         path = self._folder.path
-        if result["weights"] != self._folder.manifest.get("training", result)["weights"]:  # what was made of the last
+        if result["weights"] != self._folder.manifest.get("training", result)["weights"]:
             for name in (AFTER, MERGED):
-                shutil.rmtree(path / name, ignore_errors=True)
+                set_aside(path / name, "is of an earlier adapter")
         with staged_folder(path / ADAPTER) as staged, quiet_libraries():
             kind_of(self._settings.model).save(model, self._settings, staged)
             (staged / "README.md").unlink(missing_ok=True)  # peft's own

@@ -49,6 +49,10 @@ class RowBuilder:
         """What the manifest records of these rows, besides their options."""
         raise NotImplementedError
 
+    def about_examples(self) -> dict[int, dict[str, Any]]:
+        """By an example's number, what its items record of it."""
+        return {}
+
 
 class Layout(RowBuilder, Component):
     """A way to place a probe's facts. `of_records` places a user's records in the same way."""
@@ -78,6 +82,8 @@ class Layout(RowBuilder, Component):
         facts: dict[str, Any] = {"examples": self.options.examples}
         if choices:
             facts["choices"] = choices
+        if self._filler.sha256:
+            facts["filler_sha256"] = self._filler.sha256
         return facts | wording_facts(self.probe)
 
     def _source(self, payload: Payload) -> Piece:

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...corpus.groups import groups_of
 from ...corpus.record import Record
 from ...text.rows import Branch, Context, Span
 from ...text.tokens import Tokens
@@ -31,6 +32,7 @@ class RecordLayout(RowBuilder):
     def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
         self.tokens, self.options, self.context_length = tokens, options, context_length
         self._writer, self._facts = RecordWriter(tokens, selection.pool, options), selection.facts
+        self._selection = selection
         self.shots = self._writer.shots
         examples = [(record, pieces) for record in selection.examples if (pieces := self._writer.pieces(record))]
         # A back end checks the first context, so that one has the longest branches.
@@ -59,6 +61,16 @@ class RecordLayout(RowBuilder):
         """`cut_sentences` counts the rows whose distance is too short for the rest of the source's sentence."""
         cut = sum(distance < len(pieces.tail) for _, pieces in self._examples for distance in distances)
         return self._facts | {"cut_sentences": cut}
+
+    def about_examples(self) -> dict[int, dict[str, Any]]:
+        """Groups are told apart in the whole sample, and numbered in the order of the examples."""
+        pool, numbers = self._selection.pool, dict[str, int]()
+        groups = {record.number: group for record, group in zip(pool, groups_of(pool), strict=True)}
+        return {
+            record.number: {"group": numbers.setdefault(groups[record.number], len(numbers))}
+            | {"record_sha256": record.fingerprint()}
+            for record in self._selection.examples
+        }
 
     def _drafts(self, record: Record, pieces: Pieces, distances: Sequence[int]) -> Iterator[Draft]:
         """The control, and then ever farther sources, so that each context starts like the one before it for as long
