@@ -157,9 +157,9 @@ class LocalModel(Backend):
                 begun.append([next_tokens[index]] if accepted[index].answer == branch.answer else [])
         endings = continuations(forward, list(accepted.values()), begun, self._has_ended)
         for (index, branch), ending in zip(accepted.items(), endings, strict=True):
-            answer, following = self.tokens.answer_text(branch.answer), self._as_text(ending)
-            ends_there = bool(grade(answer + following, answer))
-            graded[index] = ends_there, answer if ends_there else answer + following.rstrip()
+            text, following = self.tokens.answer_text(branch.answer), self._as_text(ending)
+            ends_there = bool(grade(text + following, text))
+            graded[index] = ends_there, text if ends_there else text + following.rstrip()
         return graded
 
     def _has_ended(self, branch: Branch, ending: Ids) -> bool:

@@ -1,7 +1,7 @@
 """Whether B is no worse than A by more than a margin. The gate passes only what it has ruled out.
 
-Each distance of each curve gets a one-sided 95% bound on its drop, and all must lie within the margin. So a true drop of
-the margin or more, even at one distance, passes at most one time in twenty, however many distances there are.
+Each distance of each curve gets a one-sided 95% bound on its drop, and all must lie within the margin. So a true drop
+of the margin or more, even at one distance, passes at most one time in twenty, however many distances there are.
 """
 
 import math

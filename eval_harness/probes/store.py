@@ -62,7 +62,7 @@ class Store:
         held = self.folder.manifest
         if self._was_changed or not holds_only_items(self._path):
             set_aside(self._path)
-        manifest = {"scoring": {}} | held | facts
+        manifest: dict[str, Any] = {"scoring": {}} | held | facts
         manifest["seconds"] = held.get("seconds", 0.0) if self._items else 0.0
         manifest["name"] = ", ".join(backend.label for backend in self._backends)
         manifest["save_inputs"] = save_inputs or held.get("save_inputs", False)

@@ -62,7 +62,8 @@ def _resolve_task(settings: RunSettings) -> RunSettings:
             fitted(train, task, task.default_band, task.points)
     settings = settings.model_copy(update={"train": train})
     with section("eval"):
-        settings = settings.model_copy(update={"eval": resolve_tests(settings, task, stored and stored.record)})
+        tests = resolve_tests(settings, task, stored.record if stored else None)
+        settings = settings.model_copy(update={"eval": tests})
     if stored:
         _check_dataset(settings, stored.record)
     return settings

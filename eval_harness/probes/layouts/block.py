@@ -49,7 +49,7 @@ class Block(Layout):
     default_examples = 64  # which make eight blocks
 
     def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int) -> None:
-        super().__init__(probe, options, context_length, sources=MAX_SOURCES)
+        super().__init__(probe, options, context_length)
         self.size = self._choose_size()
         self._room = self._room_for(self.size)
         self.largest = self._room - self.source_length
@@ -57,6 +57,9 @@ class Block(Layout):
         self._unexposed = self._unexposed_with(self.size)
         # From a fact's length further on, whole sentences precede even the first cut.
         self.grid_span = range(self._unexposed.start + self.source_length, self._unexposed.stop)
+
+    def _keys_needed(self) -> int:
+        return MAX_SOURCES
 
     def count_contexts(self, distances: Sequence[int]) -> int:
         turns = sum(math.ceil(self.size / len(placement.slots)) for placement in self._placements(distances))

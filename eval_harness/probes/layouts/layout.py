@@ -60,15 +60,14 @@ class Layout(RowBuilder, Component):
     of_records: ClassVar[type["RecordLayout"]]
     default_examples: ClassVar[int]
 
-    def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int, *, sources: int) -> None:
-        """`sources` is the most that one context may need keys for."""
+    def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int) -> None:
         self.probe, self.options, self.context_length = probe, options, context_length
         self.probe_name, self.tokens = probe.name, probe.tokens
         self.filler_name = Path(options.filler or probe.filler).name
         self.shots = probe.shots if options.shots is None else options.shots
         self._filler = make_filler(options.filler or probe.filler, probe)
         words = self._filler.payload_words()
-        self._payloads = Payloads(probe, words, shots=self.shots, seed=options.seed, sources=sources)
+        self._payloads = Payloads(probe, words, shots=self.shots, seed=options.seed, sources=self._keys_needed())
         self._opening = probe.tokens.opening(probe.intro.strip()) + probe.worked_examples(self._payloads.shots)
 
         (sample,) = self._payloads.ring(1)
@@ -76,6 +75,10 @@ class Layout(RowBuilder, Component):
         self.source_length = self.spacing = len(probe.source_ids(sample))
         query = probe.query_ids(sample, self._others(sample, [], "sample"))
         self._end = context_length - len(query) - len(probe.answer_ids(sample))  # the last place for a query
+
+    def _keys_needed(self) -> int:
+        """How many different keys one context must be able to hold."""
+        raise NotImplementedError
 
     def _facts(self, choices: float | None) -> dict[str, Any]:
         """`choices` are the values that a model can guess among, if those are not all in the row."""

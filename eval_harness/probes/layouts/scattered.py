@@ -43,7 +43,7 @@ class Scattered(Layout):
     default_examples = 32
 
     def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int) -> None:
-        super().__init__(probe, options, context_length, sources=(options.decoys or 0) + 1)
+        super().__init__(probe, options, context_length)
         self._capacity = self._most_sources()
         # Sources and their filler lie from `_start` to `_end`.
         self._start = len(self._opening) + self._capacity * probe.earlier_values * self.source_length
@@ -51,6 +51,9 @@ class Scattered(Layout):
         reserved = self._anchored_decoys() if options.anchor == "source" else 0
         self.largest = room - self.source_length * (1 + reserved)
         self.grid_span = range(min(self.largest, room - 2 * self.source_length) + 1)  # a decoy fits before each
+
+    def _keys_needed(self) -> int:
+        return (self.options.decoys or 0) + 1
 
     def count_contexts(self, distances: Sequence[int]) -> int:
         anchored = self.options.anchor == "source"
