@@ -1,4 +1,4 @@
-"""How often a probe's verdict and its intervals are wrong, on simulated scores in each layout.
+"""How often a probe's verdict, its intervals and the gate are wrong, on simulated scores in each layout.
 
 An item is right if a normal draw lies below a threshold. With effects, a fifth of that draw's variance belongs to its
 example and a fifth to its context. In the block layout, eight examples share a context at each distance, and another
@@ -15,6 +15,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from eval_harness.metrics.comparison import difference, slope_difference
+from eval_harness.metrics.gate import doubts
+from eval_harness.metrics.pairing import Paired
 from eval_harness.metrics.scores import totals
 from eval_harness.metrics.verdict import judge
 
@@ -61,11 +63,43 @@ def shape_of(rng: np.random.Generator, setting: Setting, curve: np.ndarray | flo
     return judge(scores.astype(float), range(setting.distances), setting.blocks())["shape"]
 
 
+def two_models(
+    rng: np.random.Generator, setting: Setting, a: float, b: np.ndarray | float, shared: float = 0.5
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A's items, and both models' side by side. `shared` is the part of their noise that they have in common."""
+    common = np.sqrt(shared) * setting.draws(rng)
+    first, second = (setting.items(common + np.sqrt(1 - shared) * setting.draws(rng) < ndtri(each)) for each in (a, b))
+    return first, first.merge(second, on=["distance", "example"], suffixes=("_a", "_b"))
+
+
+def passes(
+    rng: np.random.Generator, setting: Setting, a: float, b: np.ndarray | float, shared: float, margin: float
+) -> bool:
+    return not doubts(Paired("A", "B", {}, two_models(rng, setting, a, b, shared)[1]), margin)
+
+
+def print_gate(rng: np.random.Generator, layout: str, trials: range) -> None:
+    """A curve of one distance is the gate's worst case, since every further one must pass too."""
+    settings = [Setting(layout, examples, 1, effects) for examples in (32, 64, 160, 512) for effects in (False, True)]
+    passed = {
+        (setting, level, shared, margin): [passes(rng, setting, level, level - margin, shared, margin) for _ in trials]
+        for setting, level, shared, margin in itertools.product(settings, LEVELS, (0.5, 1), (0.05, 0.2))
+    }
+    print_rates("a drop of the margin passes the gate", passed, max)
+    for margin, shared in itertools.product((0.05, 0.1, 0.2), (1, 0.99)):
+        for examples in range(8, 4000, 8) if shared == 1 else (64, 128, 256, 512, 1024, 2048):
+            setting = Setting(layout, examples, 8, effects=True)
+            if (
+                np.mean([passes(rng, setting, 0.9, 0.9, shared, margin) for _ in range(1 if shared == 1 else 100)])
+                >= 0.9
+            ):
+                print(f"margin {margin}, {shared:.0%} of the noise shared: passes with {examples} examples", flush=True)
+                break
+
+
 def covers(rng: np.random.Generator, setting: Setting, a: float, b: float) -> list[bool]:
-    """Whether each of the `INTERVALS` holds the truth, for two flat curves whose models share half their noise."""
-    common = setting.draws(rng)
-    first, second = (setting.items((common + setting.draws(rng)) / np.sqrt(2) < ndtri(level)) for level in (a, b))
-    pairs = first.merge(second, on=["distance", "example"], suffixes=("_a", "_b"))
+    """Whether each of the `INTERVALS` holds the truth, for two flat curves."""
+    first, pairs = two_models(rng, setting, a, b)
     first, step = first.assign(token_accuracy=0.0, logprob=0.0), setting.distances
     slope = slope_difference(pairs)
     return [
@@ -91,6 +125,7 @@ def main() -> None:
     settings = [Setting(layout, *each) for each in itertools.product(EXAMPLES, DISTANCES, (False, True))]
     cases = list(itertools.product(settings, LEVELS))
 
+    print_gate(rng, layout, trials)
     shapes = {case: np.array([shape_of(rng, *case) for _ in trials]) for case in cases}
     for name, wrong in {"a drop": ["falls", "dips"], "any shape": ["falls", "dips", "rises"]}.items():
         print_rates(f"flat curves given {name}", {case: np.isin(found, wrong) for case, found in shapes.items()}, max)

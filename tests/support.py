@@ -1,6 +1,7 @@
 """Small studies and models that many tests share."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from http.server import ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import torch
@@ -139,3 +140,25 @@ def serving(handler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def api(answer):
+    """`answer(path, request)` gives a status, a body and perhaps headers."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            status, body, *headers = answer(self.path, requests[-1])
+            self.send_response(status)
+            for header in (("Content-Type", "application/json"), *headers):
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with serving(Handler) as url:
+        yield url, requests

@@ -27,6 +27,7 @@ from ..results import KINDS, load_results
 from ..runtime.loading import quiet_libraries
 from ..storage.folder import MANIFEST
 from ..storage.items import ITEMS
+from ..study.public import without_record_names
 from ..study.saved import load_model, read_stock_record
 from .public_results import write_public_copy
 
@@ -111,7 +112,8 @@ def _stock_model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
         raise UsageError(f"{problem}. Put its Hub id in {folder / adapters.CONFIG}, or push a merged model.")
     if "auto_map" in config:
         raise UsageError(f"{folder} needs code of its own, which distgen does not publish. Use `hf upload`.")
-    files = _files(folder, _STOCK_FILES)
+    record = without_record_names(json.loads((folder / STOCK_RECORD).read_bytes()))
+    files = _files(folder, _STOCK_FILES) | {STOCK_RECORD: json.dumps(record, indent=2).encode()}
     return Bundle("adapter" if is_adapter else "model", "model", files, _earlier_stock_model)
 
 

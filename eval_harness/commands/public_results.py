@@ -20,6 +20,7 @@ from ..storage.text import read_text
 from ..storage.yaml_text import dump_yaml, parse_yaml, plain
 from ..study.expand import MAX_STUDY_BYTES
 from ..study.folder import with_paths_changed
+from ..study.public import without_record_names
 
 _OF_THE_MANIFEST = (
     *("kind", "name", "seconds", "device", "dtype", "versions"),
@@ -29,7 +30,16 @@ _OF_THE_MANIFEST = (
 _OF_A_CURVE = (
     *("model", "probe", "context_length", "distances", "examples", "rows", "seed", "prompt", "shots", "filler"),
     *("layout", "anchor", "isolated", "decoys", "look_alikes", "choices", "paired", "exposed", "moves_with_distance"),
-    *("records", "left_out", "cut_sentences", "rows_version", "unknown_tokens", "wording_sha256", "inputs_sha256"),
+    *(
+        "data",
+        "records",
+        "left_out",
+        "cut_sentences",
+        "rows_version",
+        "unknown_tokens",
+        "wording_sha256",
+        "inputs_sha256",
+    ),
     *("window", "weights", "dtype", "attn_implementation", "api", "stand_in", "max_new_tokens"),
 )
 _OF_AN_ITEM = (
@@ -42,7 +52,7 @@ _TEXT_COLUMNS = (  # besides which numbers, flags and swept settings go
     *("model", "probe", "prompt", "layout", "anchor", "filler", "exposed", "unfinished"),
     *("status", "verdict", "shape", "matters_more"),
 )
-_NO_REASON, _NO_NAME = "the reason is not published", "the owner's records"
+_NO_REASON = "the reason is not published"
 
 
 def write_public_copy(results: Results, target: Path) -> Results:
@@ -73,11 +83,9 @@ def write_public_copy(results: Results, target: Path) -> Results:
 
 
 def _public_manifest(manifest: Manifest) -> Manifest:
-    public = _only(manifest, _OF_THE_MANIFEST)
+    public = without_record_names(_only(manifest, _OF_THE_MANIFEST))
     if is_probe(manifest):
-        public["curves"] = [
-            _only(curve, _OF_A_CURVE) | ({"data": _NO_NAME} if "data" in curve else {}) for curve in manifest["curves"]
-        ]
+        public["curves"] = [without_record_names(_only(curve, _OF_A_CURVE)) for curve in manifest["curves"]]
     return public
 
 
@@ -95,7 +103,7 @@ def _public_study(path: Path) -> str:
         return Path(name).name if is_local else name
 
     document = plain(parse_yaml(read_text(path, max_bytes=MAX_STUDY_BYTES), str(path)), str(path))
-    return dump_yaml(with_paths_changed(document, without_folders))
+    return dump_yaml(without_record_names(with_paths_changed(document, without_folders)))
 
 
 def _is_ours(folder: Path, name: str, manifest: Manifest) -> bool:

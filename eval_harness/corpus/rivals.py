@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from .record import Record
-from .spans import names_in, plain_words
+from .spans import names_in, plain_words, terms_in
 
 _ASKING = "a an the this that it its is are was were do does did of in on to from for by and"
 _ASKING += " what which who whom whose when where why how many much"
@@ -21,7 +21,7 @@ class Rivals:
             question = plain_words(record.question)
             self._answers[question].add(plain_words(record.answer))
             self._asked_of[question].add(record.context)
-        self._words = functools.cache(lambda text: frozenset(plain_words(text).split()))
+        self._words = functools.cache(terms_in)
         self._contexts = {record.context for record in records}
 
     def names(self, record: Record) -> set[str]:
@@ -54,4 +54,4 @@ class Rivals:
     @functools.cached_property
     def _frequencies(self) -> Counter[str]:
         """In how many contexts each word occurs."""
-        return Counter(word for context in self._contexts for word in set(plain_words(context).split()))
+        return Counter(word for context in self._contexts for word in terms_in(context))

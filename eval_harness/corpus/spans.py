@@ -8,6 +8,7 @@ from collections.abc import Iterator
 Span = tuple[int, int]  # of characters, half-open
 MOST_FOUND = 64
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|(?:[^\W\u0e00-\u0eff\u3040-\u9fff]|[\u0900-\u0963\u0966-\u0dff])+")
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]+")  # Thai, Lao, Japanese and Chinese
 
 
 def find(context: str, text: str) -> list[Span]:
@@ -61,6 +62,13 @@ def _runs_on(edge: str, beyond: str) -> bool:
 def plain_words(text: str) -> str:
     """In lower case, with one space between them and no punctuation. In a script without spaces, a letter is a word."""
     return " ".join(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+
+
+def terms_in(text: str) -> frozenset[str]:
+    """Its plain words. In a script without spaces, where one letter says little, also its runs of two to four."""
+    runs = _UNSPACED.findall(unicodedata.normalize("NFKC", text))
+    pieces = (run[start : start + length] for run in runs for length in (2, 3, 4) for start in range(len(run)))
+    return frozenset([*plain_words(text).split(), *pieces])
 
 
 def names_in(question: str) -> set[str]:

@@ -28,6 +28,7 @@ _ONLY_DATA = (
     "evidence_column",
     "question_first",
 )
+_NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it, and `selective_list` is the same task
 
 
 class ProbeOptions(Flags):
@@ -65,7 +66,7 @@ class ProbeOptions(Flags):
     @field_validator("probe", mode="before")
     @classmethod
     def _name_probes(cls, given: Any) -> list[str]:
-        names, every = [], sorted(name for name, kind in PROBES.items() if kind.is_in_all)
+        names, every = [], sorted(PROBES.keys() - _NOT_IN_ALL)
         for item in map(str, [given] if isinstance(given, str | os.PathLike) else given):
             listed = [item] if os.path.isfile(item) else [name.strip() for name in item.split(",")]
             names += [each for name in listed for each in (every if name == "all" else [name])]

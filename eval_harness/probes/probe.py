@@ -37,7 +37,6 @@ class Probe(Component):
     shots: ClassVar[int] = 3  # worked examples by default
     filler: ClassVar[str] = "prose"
     earlier_values: ClassVar[int] = 0  # how often each key is set to something else first
-    is_in_all: ClassVar[bool] = True  # whether `--probe all` runs it
 
     def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens

@@ -13,7 +13,6 @@ class SelectiveCopy(Probe):
     question = " Repeat list {key} without its numbers."
     length = 3
     shots = 6
-    is_in_all = False  # every model that we have run scores 0 on it; `selective_list` is the same task
 
     def value_ids(self, payload: Payload) -> Ids:
         rng, numbers = seeded(payload), self.tokens.equally_long([f" {digit}" for digit in range(10)])

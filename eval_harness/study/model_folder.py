@@ -12,6 +12,7 @@ from ..storage.keeping import set_aside, staged_folder
 from ..storage.runs import Outcome, RunFolder
 from ..storage.yaml_text import dump_yaml
 from .kinds.kind import kind_of
+from .public import without_record_names
 from .runs import Run, describe
 
 
@@ -19,7 +20,7 @@ def save_model(model: Trainee, run: Run, outcome: Outcome, folder: RunFolder) ->
     settings, described = run.settings, describe(run)
     results, summary, training = tabulate_runs({run.name: described}, {run.name: outcome})
     series = Series(run.variant, summary, results, training, axis_of_run(described))
-    study, sentence = dump_yaml(settings.shareable()), REPORTS[series.axis].sentence(series)
+    study, sentence = dump_yaml(without_record_names(settings.shareable())), REPORTS[series.axis].sentence(series)
     if isinstance(model, StockModel):
         card = stock_card(model.config, name=run.name, study=study, findings=[(series.setting, sentence)])
     else:

@@ -23,6 +23,7 @@ from .execute import new_model, progress_of, tracking, train
 from .expand import Study
 from .kinds.kind import kind_of
 from .origin import open_origin
+from .public import without_record_names
 from .saved import is_stock, read_stock_record, write_stock_record
 from .text import plain_text_rows, probe_options
 from .text_scoring import merged
@@ -73,7 +74,7 @@ class Tuner:
 
     def write_cards(self, findings: Sequence[tuple[str, str]], curves: bytes) -> None:
         """A card that is there already may be its owner's, and stays."""
-        study = dump_yaml(self._settings.shareable())
+        study = dump_yaml(without_record_names(self._settings.shareable()))
         for name in filter(self._is_whole, (ADAPTER, MERGED)):
             folder = self._folder.path / name
             title = self._folder.manifest["name"]

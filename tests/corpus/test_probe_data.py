@@ -133,7 +133,8 @@ def invented(script, rng):
     for number in range(24):
         words = [["".join(rng.choices(letters, k=rng.randint(4, 5))) for _ in range(rng.randint(2, 5))] for _ in "abc"]
         texts = [space.join(each) + stop for each in words]
-        records.append({"context": "".join(texts), "question": f"{number}?", "answer": words[1][rng.randrange(2)]})
+        question = f"{number} {words[0][0]}?"
+        records.append({"context": "".join(texts), "question": question, "answer": words[1][rng.randrange(2)]})
         known |= {"".join(text.split()) for text in texts}
     return records, known
 

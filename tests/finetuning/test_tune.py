@@ -133,3 +133,19 @@ def test_it_tests_the_distances_that_were_written_and_adapts_a_mamba(tmp_path):
     tested = [curve["distances"] for curve in tuned.after.manifest["curves"]]
     assert tested == [run["eval"]["distances"] for run in tuned.manifest["runs"]]
     assert len(set(tested)) == 2
+
+
+def test_an_adapter_that_does_harm_fails_the_command(distgen, llm):
+    words = ["train.steps=3", "train.learning_rate=5", "task.probe=key_value", "eval.examples=1", "eval.distances=8"]
+    status, output, _ = distgen("tune", llm, *words, "task.chat=false", "--context-length", 128, "--out", "out")
+    assert (status, "does harm" in output) == (1, True)
+
+
+def test_it_counts_the_records_that_it_tested_and_those_left_out(distgen, llm, tmp_path):
+    records = [json.loads(line) for line in (ROOT / "examples" / "records.jsonl").read_text().splitlines()]
+    long = [each | {"question": each["question"] + " Please." * 60} for each in records[:9]]
+    for name, chosen in {"test.jsonl": long + records[9:10], "train.jsonl": records[10:]}.items():
+        (tmp_path / name).write_text("".join(json.dumps(each) + "\n" for each in chosen))
+    words = ["train.steps=1", "train.data=train.jsonl", "eval.distances=70", "task.shots=0"]
+    _, output, _ = distgen("tune", llm, *words, "--data", "test.jsonl", "--context-length", 300, "--out", "out")
+    assert "1 of the 10 held out were tested, without 9 that need more than half" in " ".join(output.split())

@@ -60,7 +60,8 @@ def test_a_finished_probe_opens_nothing_and_another_model_is_not_taken_for_it(ba
     kind, (model, another), options = backend
     monkeypatch.setattr("eval_harness.backends.choice.short_name", lambda _: "namesake")
     first = probe(model, out=tmp_path / "out", **options)
-    monkeypatch.setattr(kind, "opened", lambda _: pytest.fail("the model was opened"))
+    if kind.sees_weights:  # any other is asked afresh
+        monkeypatch.setattr(kind, "opened", lambda _: pytest.fail("the model was opened"))
     assert probe(model, out=tmp_path / "out", **options).results.equals(first.results)
     with pytest.raises(UsageError, match="with other settings"):  # since `identity` tells the two apart
         probe(another, out=tmp_path / "out", **options)

@@ -97,6 +97,17 @@ def test_a_planted_shape_is_named(holds, shape, words):
     assert words in said(results)
 
 
+def test_a_slight_drop_is_never_said_to_leave_neither_axis_mattering(monkeypatch):
+    monkeypatch.setattr("eval_harness.metrics.slots.weigh_axes", lambda _: {"matters_more": "neither"})
+    results = run(recalls_if(lambda slot, between, distance, position: distance < 100))
+    assert results.summary[["shape", "matters_more"]].values.tolist() == [["falls", "unclear"]]
+
+
+def test_all_is_every_probe_that_some_model_can_do():
+    results = run(language_model(), probe="all", context_length=512, distances=[130], examples=1)
+    assert set(results.summary["probe"]) == set(NAMES) - {"selective_copy"}
+
+
 GUESSERS = {
     "first": lambda values, *_: values[0],
     "middle": lambda values, *_: values[len(values) // 2],

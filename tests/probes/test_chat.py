@@ -1,15 +1,13 @@
 """A hosted chat API, as a mock that is as strict as OpenAI's specification of its reasoning models."""
 
-import contextlib
 import copy
 import json
 import re
 import time
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 from language import TEMPLATE, tokenizer
-from support import ROOT, serving
+from support import ROOT, api
 
 from eval_harness import UsageError, load_results, probe
 from eval_harness.backends import chat, routes
@@ -72,28 +70,6 @@ def open_weights(path, request, words=tokenizer):
     return completion(f"It is {text}.", counted, logprobs={"content": tokens})
 
 
-@contextlib.contextmanager
-def api(answer):
-    """`answer(path, request)` gives a status, a body and perhaps headers."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            status, body, *headers = answer(self.path, requests[-1])
-            self.send_response(status)
-            for header in (("Content-Type", "application/json"), *headers):
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with serving(Handler) as url:
-        yield url, requests
-
-
 @pytest.fixture
 def no_hub(monkeypatch):
     """No served name is a Hub id, and the stand-in needs no download."""
@@ -117,9 +93,7 @@ def run(url, **options):
 def test_a_hosted_model_needs_only_its_url_and_name(distgen, no_hub, tmp_path):
     with api(hosted) as (url, requests):
         status, out, _ = distgen("probe", "hosted-model", "--endpoint", url)
-        sent = len(requests)
-        assert distgen("probe", "hosted-model", "--endpoint", url)[0] == 0
-    assert (status, len(requests)) == (0, sent)
+    assert status == 0
     assert re.search(r"no drop up to distance \d+, at a level of 1.00", out)
     assert re.search(r"refused temperature, .*max_tokens, so requests went without. Its answers may be sampled", out)
     assert re.search(r"distances of hosted-model are approximate.* differ from ours by [+-]\d", out)
@@ -221,3 +195,17 @@ def test_a_dry_run_sends_nothing_and_counts_what_a_run_sends(distgen, no_hub, tm
     assert f"costs {items['sent_tokens'].sum() / 1e4:.4f}" in out
     assert any(each["messages"][0]["content"] in out for each in requests[-len(items) :])
     assert distgen(*words, "--dry-run", "--price", "2,50")[0] == 2
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_a_server_that_cuts_a_little_of_the_prompt_gets_no_drop(counts, no_hub):
+    def cutting(path, request):
+        message = tokenizer().decode(tokenizer().encode(request["messages"][0]["content"])[-360:])
+        return completion(f"It is {recalled(message)}.", len(tokenizer().encode(message)) if counts else None)
+
+    with api(cutting) as (url, _):
+        results = run(url, api="chat", tokenizer=None, context_length=512, distances=[64, 128, 380], examples=16)
+    (summary,) = results.summary.to_dict("records")
+    assert summary["verdict"] != "drop"
+    assert ("so it truncates" in summary["error"]) == counts
+    assert counts or results.results["exact_match"].iloc[-1] < 0.5

@@ -11,6 +11,7 @@ from support import ROOT, TINY
 from test_endpoint import server, solved
 
 from eval_harness import UsageError, compare, evaluate_model, load_results, probe, run_study
+from eval_harness.probes.staleness import FEWEST_CHECKED
 from eval_harness.report.page import content_of
 
 ROWS = {"context_length": 256, "distances": [16, 48, 120, 150], "examples": 16, "layout": "scattered"}
@@ -65,7 +66,7 @@ def test_the_table_and_the_gate(distgen, folders):
     ]
     assert table["distance"].isna().tolist() == [False] * 4 + [True]
     assert distgen("compare", *folders, "--out", "out")[0] == 0
-    assert not compare(*folders, max_drop=0.45).failed  # the difference is larger, but not detectably
+    assert compare(*folders, max_drop=0.9).failed  # the whole curve loses less, but not its far half
     assert compare(*reversed(folders), max_drop=0).summary["verdict"].tolist() == ["better"]
     assert compare(folders[0], folders[0]).summary["verdict"].tolist() == ["no detectable difference"]
     assert "holds another comparison" in distgen("compare", *reversed(folders), "--out", "out")[2]
@@ -136,11 +137,10 @@ def test_raising_the_examples_scores_only_the_new_ones(tmp_path, rows, layout):
         requests.clear()
         with pytest.raises(UsageError, match="seed is 0 there and 1 here"):
             probe("served", **options | {"examples": 11, "seed": 1})
-        for _ in range(2):
-            results = probe("served", **options | {"examples": 11})
+        results = probe("served", **options | {"examples": 11})
         with pytest.raises(UsageError, match="with other settings"):
             probe("served", **options | {"examples": 5})
-    assert len(requests) == 1 + 6 * 5
+    assert len(requests) == 2 + FEWEST_CHECKED + 6 * 5
     assert results.results["n"].tolist() == [11] * 4
     assert all(item in without_context(read_items(tmp_path)) for item in before)
     assert results.items.groupby("distance")["example"].nunique().tolist() == [11] * 4

@@ -1,8 +1,10 @@
 """Every command that writes a folder: killed, cut and repeated, it ends with the files of an unbroken command."""
 
+import contextlib
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import threading
@@ -24,6 +26,7 @@ from eval_harness import (
     run_study,
     spread,
     tune,
+    write_report,
 )
 from eval_harness.storage.folder import lock
 from eval_harness.storage.records import checksum
@@ -42,9 +45,10 @@ COMMANDS = {
     "probe": lambda out, _, llm: probe(llm, out=out, progress=False, **PROBE),
     "audit": lambda out, _, __: audit(RECORDS, tokenizer=tokenizer(), out=out, progress=False),
     "compare": lambda out, model, _: compare(model.parent, model.parent, out=out),
-    "tune": lambda out, _, llm: tune(llm, TUNE, context_length=128, out=out, progress=False),
+    "tune": lambda out, _, llm: tune(llm, TUNE, context_length=128, merge=True, out=out, progress=False),
     "spread": lambda out, _, __: spread(RECORDS, tokenizer=tokenizer(), context_length=150, out=out, progress=False),
     "dataset": lambda out, _, __: export_dataset(TINY, TWO_FILLERS, out=out, progress=False),
+    "report": lambda out, model, _: write_report(model.parents[2], out=out),
 }
 TIMED = ("manifest.json", "result.json", "summary.csv", "report.html")  # they hold seconds, or the folder's name
 
@@ -65,7 +69,7 @@ def case(request, trained_model, tmp_path_factory):
 def files(folder):
     paths = (path for path in Path(folder).rglob("*") if path.is_file())
     names = (path.relative_to(folder).as_posix() for path in paths)
-    return sorted(name for name in names if not name.endswith((".lock", ".partial")) and ".damaged/" not in name)
+    return sorted(name for name in names if not re.search(r"\.(lock|partial|damaged|kept\d*)(/|$)", name))
 
 
 def assert_whole(folder, unbroken):
@@ -126,6 +130,52 @@ def test_cut_and_repeated(case, tmp_path, suffixes):
     assert_whole(folder, unbroken)
 
 
+def contents(folder):
+    return [path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()]
+
+
+def test_a_users_file_under_any_name_that_it_writes_is_kept(case, tmp_path, capsys):
+    """All at once, less those that it refuses, until it runs."""
+    command, unbroken = case
+    planted = {name: f"my own {name}".encode() for name in files(unbroken)}
+    while True:
+        folder = tmp_path / str(len(planted))
+        for name, content in planted.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        try:
+            command(folder)
+            break
+        except UsageError as refusal:
+            assert {name: (folder / name).read_bytes() for name in files(folder)} == planted
+            if "is not empty" in str(refusal):
+                return
+            (named,) = {
+                top for name in planted if re.search(rf"[ /]{(top := name.split('/')[0])} (that|is)", str(refusal))
+            }
+            planted = {name: content for name, content in planted.items() if name.split("/")[0] != named}
+    printed, found = capsys.readouterr().err, contents(folder)
+    assert all(content in found for content in planted.values())
+    assert all(f"kept as {path}." in printed for path in folder.rglob("*.kept"))
+
+
+@pytest.mark.parametrize(
+    "suffixes", [(".csv", ".png", ".html", ".md", ".yaml", ".py"), (".jsonl", ".parquet"), (".safetensors",)]
+)
+def test_edits_to_its_output_are_kept(case, tmp_path, suffixes):
+    command, unbroken = case
+    folder = shutil.copytree(unbroken, tmp_path / "out")
+    edited = {
+        name: (folder / name).read_bytes() + b"\n# my note\n" for name in files(folder) if name.endswith(suffixes)
+    }
+    for name, content in edited.items():
+        (folder / name).write_bytes(content)
+    with contextlib.suppress(UsageError):
+        command(folder)
+    found = contents(folder)
+    assert [name for name, content in edited.items() if content not in found] == []
+
+
 def test_a_cut_manifest_is_called_damaged(case, tmp_path):
     command, unbroken = case
     folder = shutil.copytree(unbroken, tmp_path / "out")
@@ -137,7 +187,7 @@ def test_a_cut_manifest_is_called_damaged(case, tmp_path):
 
 def test_another_commands_folder_is_refused(case, tmp_path):
     (tmp_path / "manifest.json").write_text('{"format_version": 1, "kind": "other"}')
-    with pytest.raises(UsageError, match="holds other results"):
+    with pytest.raises(UsageError, match=r"holds (other )?results"):
         case[0](tmp_path)
     assert files(tmp_path) == ["manifest.json"]
 

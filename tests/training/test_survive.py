@@ -128,8 +128,8 @@ def test_other_settings_and_newer_formats_are_refused_and_nothing_changes(tmp_pa
         run_study(TINY, {"seed": 1}, out=tmp_path)
     assert all(path.read_bytes() == data for path, data in before.items())
     for path in (tmp_path / "runs" / "rope_seed0" / "result.json", tmp_path / "manifest.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-        with pytest.raises(UsageError, match=f"{path.name} has format 2"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+        with pytest.raises(UsageError, match=f"{path.name} has format 99"):
             run_study(TINY, out=tmp_path)
 
 
@@ -150,13 +150,14 @@ def test_a_folder_of_someone_elses_files_is_not_overwritten(tmp_path):
         run_study(TINY, out=tmp_path)
 
 
-@pytest.mark.parametrize("full_from", [4, 6, 26], ids=["a checkpoint", "the model", "the end"])
-def test_a_full_disk_loses_nothing(distgen, tmp_path, monkeypatch, full_from):
-    study, writes, fsync = write_study(tmp_path, train=TINY["train"] | {"checkpoint_every": 2}), [], os.fsync
+@pytest.mark.parametrize("first_file", ["checkpoint.safetensors", "*model*", "result.json"])
+def test_a_full_disk_loses_nothing(distgen, tmp_path, monkeypatch, first_file):
+    """It is full from when the run has such a file."""
+    study, refused, fsync = write_study(tmp_path, train=TINY["train"] | {"checkpoint_every": 2}), [], os.fsync
 
     def filling(descriptor):
-        writes.append(descriptor)
-        if len(writes) >= full_from:
+        if refused or any(tmp_path.glob(f"out/runs/*/{first_file}")):
+            refused.append(descriptor)
             os.ftruncate(descriptor, 10)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -1,0 +1,18 @@
+"""A study's settings as strangers may see them. What a user's records and their columns are called is private too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+NOT_NAMED = "not published"
+_OF_RECORDS = ("data", "split", "subset", "context_column", "question_column", "answer_column", "evidence_column")
+
+
+def without_record_names(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """At any depth, and under dotted keys too."""
+
+    def public(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return without_record_names(value)
+        return NOT_NAMED if value is not None and key.rpartition(".")[2] in _OF_RECORDS else value
+
+    return {key: public(key, value) for key, value in settings.items()}
