@@ -14,7 +14,7 @@ def main() -> None:
     parser.add_argument("url")
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     options = parser.parse_args()
-    rows = {"context_length": 512, "distances": "50-400:50", "examples": 4, "progress": False}
+    rows = {"context_length": 512, "distances": "50-400:50", "examples": 4, "layout": "scattered", "progress": False}
 
     def run(seed: int) -> float:
         """Each has a seed of its own, so that none finds another's rows in the server's cache."""

@@ -31,8 +31,9 @@ def describe_verdict(row: Row, tested: list[int]) -> str:
         words = f"it rises, from {row['before_rise']:.2f} to {row['in_rise']:.2f} at {where}; {words}"
     if exposed:
         shown = ", ".join(map(str, exposed)) if len(exposed) <= 4 else f"{exposed[0]} and {len(exposed) - 1} others"
-        words += f"; distance {shown} is exposed, since it leaves no room for the usual neighbours of its source"
-        words += ", and does not count" if fair else ". Give other --distances, or fewer --decoys"
+        subject = f"distance {shown} is" if len(exposed) == 1 else f"distances {shown} are"
+        words += f"; {subject} exposed, with no room for the source's usual neighbours"
+        words += ", and so left out of the verdict" if fair else ". Give other --distances, or fewer --decoys"
     if row["unverified"]:
         words += f"; the server counted no tokens for {row['unverified']} rows, so their length is unverified"
     return words

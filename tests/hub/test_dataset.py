@@ -26,15 +26,15 @@ CANONICAL = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("study", ["delay-copy", "paper-data"])
-def test_the_canonical_release_never_changes(study, tmp_path):
-    folder = export_dataset(study, out=tmp_path / "data", progress=False)
+@pytest.mark.parametrize(("study", "overrides"), [("delay-copy", []), ("delay-copy", ["eval.sources=fill"]), ("paper-data", [])])
+def test_the_canonical_release_never_changes(study, overrides, tmp_path):
+    folder = export_dataset(study, overrides, out=tmp_path / "data", progress=False)
     for config, record in json.loads((folder / "distgen.json").read_text())["configs"].items():
         digest = hashlib.sha256()
         for split in ("test_in_band", "test_out_of_band", "validation", "train"):
             table = pd.read_parquet(folder / config / f"{split}.parquet", columns=["input_ids", "labels"])
             digest.update(np.stack([np.stack(table[column]) for column in table], axis=1).astype("<i4").tobytes())
-        assert digest.hexdigest() == record["content_sha256"] == CANONICAL[config]
+        assert digest.hexdigest() == record["content_sha256"] == (FILLED if overrides else CANONICAL)[config]
 
 
 def test_columns_agree_with_each_other(exported, trained_model):
