@@ -33,12 +33,10 @@ def judge_tuning(manifest: Mapping[str, Any], table: pd.DataFrame) -> tuple[str,
 
 def _describe_gaps(rows: pd.DataFrame) -> str:
     """A higher level alone is no repair of distance."""
-    clauses = []
-    for word, verb in {"flatter": "narrows", "steeper": "widens"}.items():
-        if probes := list(rows["probe"][rows["slope_verdict"] == word]):
-            clauses.append(f"{verb} the gap between near and far on {', '.join(probes)}")
+    sides = {"far away than nearby": rows["slope_low"] > 0, "nearby than far away": rows["slope_high"] < 0}
+    clauses = [f"more {side} on {', '.join(rows['probe'][found])}" for side, found in sides.items() if found.any()]
     if clauses:
-        return f"It {', and '.join(clauses)}"
+        return f"It helps {', and '.join(clauses)}"
     return "It does not detectably change the gap between near and far, so this is no evidence of a repair of distance"
 
 

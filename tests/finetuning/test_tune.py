@@ -83,6 +83,15 @@ def test_the_verdict(intervals, loss, verdict, words, tuned):
     assert words in sentence
 
 
+def test_a_gain_nearby_is_not_called_a_repair_of_distance(tuned):
+    table = tuned.table.copy()
+    columns = ["ci_low", "ci_high", "a_slope", "b_slope", "slope_change", "slope_low", "slope_high"]
+    far_catches_up, near_catches_up = (0.1, 0.3, -0.2, 0, 0.2, 0.1, 0.3), (0.1, 0.3, 0.2, 0, -0.2, -0.3, -0.1)
+    table.loc[table["distance"].isna(), columns] = [far_catches_up, near_catches_up]
+    _, sentence = judge_tuning({"plain_loss": [2.0, 2.0]}, table)
+    assert "helps more far away than nearby on key_value, and more nearby than far away on code" in sentence
+
+
 def test_with_data_it_tests_on_held_out_contexts(distgen, llm, tmp_path):
     records = ROOT / "examples" / "records.jsonl"
     words = ["train.steps=2", "eval.examples=4", "eval.distances=[70,110]", "task.shots=0"]

@@ -13,11 +13,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from eval_harness import UsageError, evaluate_model, export_dataset, metric_path, run_study
 
-CANONICAL = {
+FILLED = {
     "full_copy_blank": "e06e3bcbd818f180b5794ab360028da3add4362e30d8b443511d1e04de0dd83b",
     "full_copy_noise": "87e0d741d59853c30b92980cb72c430b6bdeb66f9bdea82492b45496aab9a2ca",
     "selective_copy_blank": "a787e8a675188f5c2cb23fd0c97b46b78bcc441b6aca5ad01b7e9bffaa21f582",
     "selective_copy_noise": "db7d3f39ec0ecb203866b392dcbf2f5f0a988d8bb0266b79c342c4bb8b39a3ee",
+}
+CANONICAL = {
     "stream_copy": "09047565e788c0e782390e180d02c8202e359a34efcf1dab6e1832a11a3c4eaa",
     "stream_selective_copy": "c0d5bdeb614bfab4c5a7f95c59f27627d2c6cf209c2c025c7a8f514340431c02",
     "stream_copy_mixed": "188166ce8f2a009fa9eedfb388010fd51879d8f308b0a9a6d56349d4535587c9",
