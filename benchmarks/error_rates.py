@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from eval_harness.metrics.comparison import difference, slope_difference
-from eval_harness.metrics.gate import doubts
+from eval_harness.metrics.gate import open_points
 from eval_harness.metrics.pairing import Paired
 from eval_harness.metrics.scores import totals
 from eval_harness.metrics.verdict import judge
@@ -75,7 +75,7 @@ def two_models(
 def passes(
     rng: np.random.Generator, setting: Setting, a: float, b: np.ndarray | float, shared: float, margin: float
 ) -> bool:
-    return not doubts(Paired("A", "B", {}, two_models(rng, setting, a, b, shared)[1]), margin)
+    return not open_points(Paired("A", "B", {}, two_models(rng, setting, a, b, shared)[1]), margin)
 
 
 def print_gate(rng: np.random.Generator, layout: str, trials: range) -> None:

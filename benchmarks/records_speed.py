@@ -48,6 +48,7 @@ def main() -> None:
     time_audits(tokenizer)
 
     settings = {"context_length": 1024, "distances": "100-800:100", "examples": options.examples, "progress": False}
+    settings["layout"] = "scattered"
     found = []
 
     def run() -> None:

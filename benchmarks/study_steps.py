@@ -7,9 +7,9 @@ import torch
 from common import interleaved, machine
 
 from distgen_hf.training.loop import flushing_denormals
+from eval_harness.runs.execute import new_model, new_training
+from eval_harness.runs.plan import load_study
 from eval_harness.runtime.ranks import new_accelerator
-from eval_harness.study.execute import new_model, new_training
-from eval_harness.study.expand import load_study
 from eval_harness.study.schema import RunSettings
 
 

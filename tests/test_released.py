@@ -16,6 +16,7 @@ import distgen_hf
 import eval_harness
 from eval_harness import UsageError, audit, evaluate_model, inspect_model, load_results, probe, run_study
 from eval_harness.cli import app
+from eval_harness.records.flags import ReadingFlags
 
 RELEASED = ROOT / "tests" / "data" / "released"
 STORED_MODEL = ROOT / "tests" / "data" / "format1" / "study" / "runs" / "rope_seed0" / "model"
@@ -96,8 +97,11 @@ def test_exported_names_keep_their_arguments(package):
         exported = getattr(package, name)
         if released is not None:
             now = parameters(exported)
+            if now and now[-1][0] == "reading":  # which takes these keywords
+                released = [each for each in released if each[0] not in ReadingFlags.model_fields]
             assert [each for each in now if each in released] == released, name
-            assert all(default is not None for *_, default in (each for each in now if each not in released)), name
+            added = [each for each in now if each not in released and each[1] != "VAR_KEYWORD"]
+            assert all(default is not None for *_, default in added), name
 
 
 def test_commands_keep_their_flags():

@@ -50,7 +50,7 @@ class DistGenConfig(PreTrainedConfig):
     """A small transformer with any positional encoding. Bad settings raise a `ValueError` that names the key."""
 
     model_type = "distgen"
-    keys_to_ignore_at_inference = ["cache"]  # noqa: RUF012
+    keys_to_ignore_at_inference = ["cache"]
 
     vocab_size: int = 23
     hidden_size: int = 64

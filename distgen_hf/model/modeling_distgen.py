@@ -40,7 +40,7 @@ def why_not_portable(encoding: str) -> str | None:
 class DistGenPreTrainedModel(PreTrainedModel):
     config: DistGenConfig
     base_model_prefix = "model"
-    _no_split_modules = ["DistGenModel"]  # noqa: RUF012
+    _no_split_modules = ["DistGenModel"]
     _supports_sdpa = True
     supports_gradient_checkpointing = True
 
@@ -280,7 +280,7 @@ def _places(indices: Tensor, tokens: Tensor) -> Tensor:
 class DistGenLanguageModel(DistGenPreTrainedModel):
     """The transformer with a head over the vocabulary."""
 
-    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}  # noqa: RUF012
+    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
     attention: str
 
     def __init__(self, config: DistGenConfig) -> None:

@@ -25,7 +25,7 @@ from .curve import Curve
 from .recipe import Recipe
 from .regularizers import drawn_inputs, penalty
 from .soap import Soap
-from .stock import Trainee
+from .stock import TrainableModel
 
 CURVE_POINTS = 100
 COMPILE_FROM_STEPS = 20_000  # docs/speed.md has the break-even points
@@ -39,7 +39,7 @@ class Training:
 
     def __init__(
         self,
-        model: Trainee,
+        model: TrainableModel,
         rows: Callable[[range], Rows],
         recipe: Recipe,
         *,

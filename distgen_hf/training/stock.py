@@ -80,7 +80,7 @@ class StockModel(nn.Module):
         return (torch.arange(length)[None] if fixed is None else fixed[:, :length]).to(input_ids.device)
 
 
-Trainee = DistGenLanguageModel | StockModel
+TrainableModel = DistGenLanguageModel | StockModel
 
 
 def with_positions(input_ids: Tensor, positions: Tensor) -> dict[str, Tensor]:

@@ -1,7 +1,9 @@
 """PEFT adapters, in a folder or on the Hub, or on a model in memory."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,3 +79,16 @@ def state(model: Any) -> str:
 def virtual_tokens(model: Any) -> int:
     """Those that prompt tuning and its kin put before every row."""
     return getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", None) or 0
+
+
+@contextlib.contextmanager
+def merged(model: Any) -> Iterator[None]:
+    """An adapter costs a third of a forward pass unless it is added into the weights. Only fp32 holds that sum."""
+    merges = hasattr(model, "merge_adapter") and model.dtype.itemsize == 4
+    if merges:
+        model.merge_adapter()
+    try:
+        yield
+    finally:
+        if merges:
+            model.unmerge_adapter()

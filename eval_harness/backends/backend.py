@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -14,6 +14,7 @@ from ..errors import UsageError
 from ..flags import Flags
 from ..metrics.probes import SCORED
 from ..runtime.loading import load_tokenizer
+from ..storage.manifests import ProbeManifest
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
 
@@ -33,10 +34,7 @@ class Score:
     output: str | None = None  # what a server generated
     error: str | None = None
     prediction: str | None = None  # the model's answer, without any thinking
-    sent_tokens: int | None = None  # of the prompt, as we count them, and then as a server does
-    prompt_tokens: int | None = None
-    cached_tokens: int | None = None
-    completion_tokens: int | None = None
+    more: Mapping[str, Any] = field(default_factory=dict)  # columns of the back end's own
 
     def __post_init__(self) -> None:
         if self.status in SCORED and self.exact_match is None:
@@ -44,7 +42,8 @@ class Score:
 
     def fields(self) -> dict[str, Any]:
         always = ("status", "exact_match", "logprob")
-        return {key: value for key, value in asdict(self).items() if key in always or value is not None}
+        columns = {key: value for key, value in vars(self).items() if key != "more"} | dict(self.more)
+        return {key: value for key, value in columns.items() if key in always or value is not None}
 
 
 # A context is the tokens that several rows share, and each of its `branches` is one row: see text/rows.py.
@@ -86,7 +85,7 @@ class Backend(Component):
         self.tokens = self.load_tokens()
 
     @classmethod
-    def for_model(cls, source: Any, options: Any, held: Mapping[str, Any], *, offline: bool) -> type["Backend"]:
+    def for_model(cls, source: Any, options: Any, held: ProbeManifest, *, offline: bool) -> type["Backend"]:
         """Picks among the back ends that one option selects. `held` is the folder's manifest."""
         return cls
 

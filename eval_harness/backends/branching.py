@@ -11,13 +11,13 @@ from torch import Tensor
 from ..text.rows import Branch, Context
 from . import passes
 
-Way = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
-# How far a way's logits may lie from a plain pass's, as a share of all that the context does to them.
+Scorer = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
+# How far a scorer's logits may lie from a plain pass's, as a share of all that the context does to them.
 TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 
 
-def choose_way(model: Any, context: Context, window: int | None) -> tuple[Way, str]:
-    """Known hazards rule a way out; then it must match a plain pass. Returns it with its description."""
+def choose_scorer(model: Any, context: Context, window: int | None) -> tuple[Scorer, str]:
+    """Known hazards rule a scorer out; then it must match a plain pass. Returns it with its description."""
     if _rescales_by_length(model):
         return passes.plain, "plain passes, since this model's RoPE depends on the row's length"
     # A fault shows most in the branch that lies farthest from its own place: the last, or the earliest cut.
@@ -29,31 +29,31 @@ def choose_way(model: Any, context: Context, window: int | None) -> tuple[Way, s
     effect = _gaps(_logits(passes.plain, model, Context(0, [], [], [], []), alone), expected)
     allowed = TOLERANCE.get(next(model.parameters(), torch.empty(0)).dtype, 0) * effect.mean()
 
-    for way, description in _ways(model, context, window).items():
-        with contextlib.suppress(Exception):  # a model that cannot branch fails in ways of its own
-            if isinstance(way, passes.Together) and way.shares_starts:  # so that the check has something to crop
-                way.prefill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
-            if _gaps(_logits(way, model, context, branches)[checked], expected).max() <= allowed:
-                return way, description
+    for scorer, description in _candidates(model, context, window).items():
+        with contextlib.suppress(Exception):  # a model that cannot branch fails in scorers of its own
+            if isinstance(scorer, passes.Together) and scorer.shares_starts:  # so that the check has something to crop
+                scorer.prefill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
+            if _gaps(_logits(scorer, model, context, branches)[checked], expected).max() <= allowed:
+                return scorer, description
     return passes.plain, "plain passes, since this model's cache does not branch exactly"
 
 
-def _ways(model: Any, context: Context, window: int | None) -> dict[Way, str]:
-    ways: dict[Way, str] = {}
+def _candidates(model: Any, context: Context, window: int | None) -> dict[Scorer, str]:
+    scorers: dict[Scorer, str] = {}
     length = len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)
     if _obeys_positions(model) and (window or length) >= length:
         if context.shares_start:
-            ways[passes.Together(shares_starts=True)] = "one prefill of what contexts share, queries side by side"
-        ways[passes.Together(shares_starts=False)] = "one prefill, queries side by side"
-    ways[passes.in_turn] = "one prefill, queries in turn"
-    ways[passes.token_by_token] = "one prefill, queries token by token"
-    return ways
+            scorers[passes.Together(shares_starts=True)] = "one prefill of what contexts share, queries side by side"
+        scorers[passes.Together(shares_starts=False)] = "one prefill, queries side by side"
+    scorers[passes.in_turn] = "one prefill, queries in turn"
+    scorers[passes.token_by_token] = "one prefill, queries token by token"
+    return scorers
 
 
-def _logits(way: Way, model: Any, context: Context, branches: list[Branch]) -> Tensor:
+def _logits(scorer: Scorer, model: Any, context: Context, branches: list[Branch]) -> Tensor:
     """(branches, answer tokens, vocabulary)"""
     return torch.stack(
-        [each.float().cpu() for group, forward in way(model, context, branches) for each in forward(group)]
+        [each.float().cpu() for group, forward in scorer(model, context, branches) for each in forward(group)]
     )
 
 

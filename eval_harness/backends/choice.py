@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import UsageError
 from ..flags import flag
 from ..runtime.ranks import Ranks
+from ..storage.manifests import ProbeManifest
 from . import adapters
 from .backend import BACKENDS, Backend
 
@@ -18,7 +19,7 @@ def backend_options() -> list[str]:
 
 
 def make_backends(
-    models: Any, given: Mapping[str, Any], ranks: Ranks, held: Mapping[str, Any], *, offline: bool = False
+    models: Any, given: Mapping[str, Any], ranks: Ranks, held: ProbeManifest, *, offline: bool = False
 ) -> list[Backend]:
     """`held` is the output folder's manifest. With `offline`, no server is asked anything."""
     kind = _choose(given)
@@ -56,9 +57,8 @@ def _choose(given: Mapping[str, Any]) -> type[Backend]:
     chosen = next((kind for option, kind in by_option.items() if option in present), by_option[None])
     own = chosen.Options.model_fields
     for other in by_option.values():
-        for key in (key for key in present if key in other.Options.model_fields and key not in own):
+        if idle := [key for key in present if key in other.Options.model_fields and key not in own]:
             selector = flag(str(chosen.chosen_by or other.chosen_by))
-            raise UsageError(
-                f"{flag(key)} does nothing {'with' if chosen.chosen_by else 'without'} {selector}. Remove it."
-            )
+            when = "with" if chosen.chosen_by else "without"
+            raise UsageError(f"{flag(idle[0])} does nothing {when} {selector}. Remove it.")
     return chosen

@@ -23,9 +23,9 @@ class Completions(Endpoint):
         try:
             return super().load_tokens()
         except UsageError as error:
-            raise UsageError(
-                f"{error}" + " Or use --api chat, which needs none." * (self.options.tokenizer is None)
-            ) from None
+            if self.options.tokenizer is None:
+                raise UsageError(f"{error} Or use --api chat, which needs none.") from None
+            raise
 
     def prompt(self, context: Context, branch: Branch) -> str | Ids:
         """Text, which every server takes, where it gives our tokens back. Otherwise the token ids themselves."""

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -12,6 +12,7 @@ import torch
 from pydantic import Field
 
 from ..errors import UsageError
+from ..storage.manifests import ProbeManifest
 from ..text.rows import Branch, Context
 from . import configs
 from .backend import BACKENDS, Backend, Halted, Score, Scores, Work
@@ -50,7 +51,7 @@ class Endpoint(Backend):
         max_new_tokens: int | None = Field(default=None, ge=1)
 
     @classmethod
-    def for_model(cls, source: Any, options: Any, held: Mapping[str, Any], *, offline: bool) -> type[Backend]:
+    def for_model(cls, source: Any, options: Any, held: ProbeManifest, *, offline: bool) -> type[Backend]:
         """The route that was asked for, or that the folder's scores are from, or that the server answers on."""
         require_openai()
         if not isinstance(source, str):
@@ -58,8 +59,8 @@ class Endpoint(Backend):
         url = public_url(options.endpoint)
         if not offline:
             Credentials(url, options.api_key_env)  # a variable that is not set is refused before any work
-        used = [curve.get("api", "completions") for curve in held.get("curves", []) if curve.get("endpoint") == url]
-        if options.api or (used and held["scoring"]):
+        used = [curve.api or "completions" for curve in held.curves if curve.endpoint == url]
+        if options.api or (used and held.scoring):
             return BACKENDS[options.api or used[0]]
         return BACKENDS[answering_route(url, source, options, offline=offline)]
 
@@ -162,7 +163,8 @@ class Endpoint(Backend):
 
         def send_next(lane: Rows) -> None:
             for rows in itertools.chain([lane], lanes):
-                for context, index in rows:
+                if row := next(rows, None):
+                    context, index = row
                     running[pool.submit(self._score, context, context.branches[index])] = context.number, index, rows
                     return
 
@@ -188,9 +190,8 @@ class Endpoint(Backend):
         if reply.prompt_tokens:
             self.check_count(reply.prompt_tokens, context, branch)
         usage = {key: getattr(reply, key) for key in ("prompt_tokens", "cached_tokens", "completion_tokens")}
-        return replace(
-            self._graded(reply, context, branch), output=reply.text, sent_tokens=branch.answer_start, **usage
-        )
+        usage = {"sent_tokens": branch.answer_start} | usage
+        return replace(self._graded(reply, context, branch), output=reply.text, more=usage)
 
     def _graded(self, reply: Reply, context: Context, branch: Branch) -> Score:
         text_of, asked = self.tokens.answer_text, self.tokens.piece_text(branch.query)
@@ -204,8 +205,8 @@ class Endpoint(Backend):
         }
         verdicts = {answer: grade(reply.text, answer, others, **how) for answer in answers}
         status: Literal["ok", "unverified"] = "ok" if reply.prompt_tokens else "unverified"
-        for answer in (answer for answer, right in verdicts.items() if right):
-            return Score(status, True, _logprob(reply, answer), prediction=answer)
+        if given := [answer for answer, is_right in verdicts.items() if is_right]:
+            return Score(status, True, _logprob(reply, given[0]), prediction=given[0])
         if None in verdicts.values() or is_unfinished(reply):
             return Score("unfinished", error="it was still thinking. Raise --max-new-tokens")
         return Score(status, False, prediction=(after_thinking(reply.text) or "").strip())

@@ -68,7 +68,7 @@ def is_over(answer: str, following: str) -> bool:
 
 
 def after_thinking(output: str) -> str | None:
-    """None while it goes on."""
+    """Give the text that follows the model's thinking, or None if the thinking has not ended."""
     for opening, closing in _THINKING:
         output = re.split(closing, output)[-1]
         if re.search(opening, output):

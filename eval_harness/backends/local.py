@@ -20,7 +20,7 @@ from ..text.rows import Branch, Context
 from ..text.tokens import Ids
 from . import adapters, configs, passes
 from .backend import Backend, Halted, Score, Scores, Work, register_backend
-from .branching import TOLERANCE, Way, choose_way
+from .branching import TOLERANCE, Scorer, choose_scorer
 from .checkpoints import Checkpoint
 from .decoding import completed, continuations, greedy_answers, with_next_token
 from .grading import SPARE_TOKENS, grade, is_over
@@ -59,8 +59,8 @@ class LocalModel(Backend):
             default_dtype = "float32" if device.type == "cpu" else _AS_STORED
             dtype = default_dtype if options.dtype == "auto" else options.dtype
         elif isinstance(source, torch.nn.Module):
-            for option in options.model_fields_set & {"dtype", "device_map", "revision", "attn_implementation"}:
-                raise UsageError(f"{option} does nothing for a model that is already in memory. Remove it.")
+            if idle := options.model_fields_set & {"dtype", "device_map", "revision", "attn_implementation"}:
+                raise UsageError(f"{min(idle)} does nothing for a model that is already in memory. Remove it.")
             config, weights = getattr(source, "config", None), configs.fingerprint_in_memory(source)
             virtual = adapters.virtual_tokens(source)
             dtype = str(next(source.parameters(), torch.empty(0)).dtype).removeprefix("torch.")
@@ -74,7 +74,7 @@ class LocalModel(Backend):
         if options.attn_implementation:
             self.identity["attn_implementation"] = options.attn_implementation
         self._vocabulary = getattr(config.get_text_config(), "vocab_size", None) if config else None
-        self._passes: Way = passes.plain
+        self._passes: Scorer = passes.plain
         self._model: Any = None
 
     @classmethod
@@ -116,7 +116,7 @@ class LocalModel(Backend):
     @torch.inference_mode()
     def prepare(self, context: Context) -> str:
         self._require_causal(context)
-        self._passes, description = choose_way(self._model, context, self.window)
+        self._passes, description = choose_scorer(self._model, context, self.window)
         return description
 
     def score(self, work: Work) -> Scores:

@@ -8,9 +8,7 @@ from ..runtime.loading import load_tokenizer
 from .client import CHAT, COMPLETIONS, Client, Misconfigured, NotServed, Refused, RequestFailed
 
 TRIAL_TEXT, TRIAL_TOKENS = "a b", 16
-_MOST_COUNTED = (
-    5  # of TRIAL_TEXT, with special tokens. Ollama counts more, since it wraps a prompt in the chat template
-)
+_MOST_COUNTED = 5  # of TRIAL_TEXT. Ollama counts more, since it wraps a prompt in the chat template
 
 
 def answering_route(url: str, model: str, options: Any, *, offline: bool) -> str:

@@ -8,6 +8,8 @@ from typer import Argument, Option
 
 import eval_harness
 
+from ..storage.atomic import default_folder
+from ..storage.json_files import short_hash
 from .audit import audit
 from .compare import compare
 from .options import Out, Overrides, Quiet, StudyName, Trained
@@ -24,6 +26,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _folder_of_test(command: str, model: str, overrides: list[str] | None) -> Path:
+    from ..study.schema import model_name
+
+    return default_folder(command, model_name(model), short_hash((model, overrides)))
 
 
 def _version(asked: bool) -> None:
@@ -70,9 +78,7 @@ def evaluate(
     quiet: Quiet = False,
 ) -> None:
     """Test a saved model on other distances, lengths, fillers or contexts."""
-    from ..commands.evaluate import default_folder
-
-    folder = out or default_folder("eval", model, overrides)
+    folder = out or _folder_of_test("eval", model, overrides)
     print_results(eval_harness.evaluate_model(model, overrides, out=folder, progress=not quiet))
 
 
@@ -86,12 +92,9 @@ def inspect(
     quiet: Quiet = False,
 ) -> None:
     """Show where a saved model's heads look, at seen and unseen distances."""
-    from ..commands.evaluate import default_folder
-    from ..report.attention import describe_heads
-
-    folder = out or default_folder("inspect", model, overrides)
+    folder = out or _folder_of_test("inspect", model, overrides)
     found = eval_harness.inspect_model(model, overrides, seen=seen, unseen=unseen, out=folder, progress=not quiet)
-    for label, sentence in describe_heads(found.shares, [d for d in (found.seen, found.unseen) if d is not None]):
+    for label, sentence in found.content().verdicts:
         say(f"{label}: {sentence}.")
     say(f"\nReport: {folder}/report.html")
 

@@ -1,6 +1,5 @@
 """`distgen compare`."""
 
-import hashlib
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,9 @@ from typer import Argument, Option
 
 import eval_harness
 
+from ..storage.json_files import short_hash
 from .options import Out
-from .output import print_content
+from .output import print_results
 
 
 def compare(
@@ -22,9 +22,7 @@ def compare(
     out: Out = None,
 ) -> None:
     """Say whether B is better or worse than A, item by item."""
-    from ..report.comparison import comparison_content
-
-    digest = hashlib.sha256(repr([str(a.resolve()), str(b.resolve())]).encode()).hexdigest()[:6]
-    found = eval_harness.compare(a, b, max_drop=max_drop, out=out or Path("results", f"compare-{digest}"))
-    print_content(comparison_content(found.table, found.notes, max_drop, found.gate_failures), found.folder)
+    folder = out or Path("results", f"compare-{short_hash([str(a.resolve()), str(b.resolve())])}")
+    found = eval_harness.compare(a, b, max_drop=max_drop, out=folder)
+    print_results(found)
     raise typer.Exit(int(found.failed))

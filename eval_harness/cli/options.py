@@ -1,7 +1,8 @@
 """Arguments that several subcommands take."""
 
+import inspect
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,7 +11,24 @@ Trained = Annotated[str, Argument(metavar="MODEL", help="A folder or Hub id of a
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as eval.distances=0-40:5.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under results/.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
-Split = Annotated[str | None, Option(help="Of a dataset folder or Hub id (default train).")]
-Subset = Annotated[str | None, Option(help="Its config, if it has several.")]
-Column = Annotated[str | None, Option(metavar="NAME", help="A column with no usual name, or a path such as docs.body.")]
-QuestionFirst = Annotated[bool, Option("--question-first", help="In a prompt, the question precedes the context.")]
+_Column = Annotated[
+    str | None, Option(metavar="NAME", help="A column with no usual name, or a path such as docs.body.")
+]
+_READING = {
+    "split": Annotated[str | None, Option(help="Of a dataset folder or Hub id (default train).")],
+    "subset": Annotated[str | None, Option(help="Its config, if it has several.")],
+    **{f"{part}_column": _Column for part in ("context", "question", "answer", "evidence")},
+    "question_first": Annotated[
+        bool, Option("--question-first", help="In a prompt, the question precedes the context.")
+    ],
+}
+
+
+def reads_records(command: Any) -> Any:
+    """Give a command the flags that say how to read records, in place of its `**reading`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    for name, annotation in _READING.items():
+        default = False if name == "question_first" else None
+        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+    command.__signature__ = inspect.Signature(own)
+    return command

@@ -3,8 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -16,8 +15,7 @@ from ..terminal import inert
 if TYPE_CHECKING:
     from ..commands.dry_run import StudyCost
     from ..commands.probe_cost import ProbeCost
-    from ..report.content import Content
-    from ..results import Results
+    from ..folders.kind import ResultFolder
 
 _STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
 
@@ -47,13 +45,8 @@ def marked_text(parts: Iterable[tuple[str, str]]) -> Text:
     return text
 
 
-def print_results(results: "Results") -> None:
-    from ..report.page import content_of
-
-    print_content(content_of([results]), results.folder)
-
-
-def print_content(content: "Content", folder: Path | None) -> None:
+def print_results(results: "ResultFolder[Any]") -> None:
+    content, folder = results.content(), results.folder
     for heading, parts in content.samples:
         console().print(f"\n{inert(heading)}", marked_text(parts), sep="\n", soft_wrap=True)
     _print_table(content.table)
@@ -78,7 +71,7 @@ def print_cost(study: "StudyCost") -> None:
             "variant": cost.label,
             "runs": str(cost.runs),
             "trainings": str(cost.trainings),
-            "ms a step": f"{1000 * cost.step:,.0f}" + "*" * cost.scaled,
+            "ms a step": f"{1000 * cost.step:,.0f}" + ("*" if cost.scaled else ""),
             "time": duration(cost.seconds),
         }
         for cost in study.costs

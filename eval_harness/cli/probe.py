@@ -1,6 +1,6 @@
 """`distgen probe`. A flag that is not given stays None, so that the library's default is the only one."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -8,7 +8,7 @@ from typer import Argument, Option
 import eval_harness
 
 from ..errors import UsageError
-from .options import Column, Out, QuestionFirst, Quiet, Split, Subset
+from .options import Out, Quiet, reads_records
 from .output import print_probe_cost, print_results, say
 
 Text = str | None
@@ -16,6 +16,7 @@ Number = int | None
 Texts = list[str] | None
 
 
+@reads_records
 def probe(
     context: typer.Context,
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids or folders, or a server's names.")],
@@ -56,21 +57,15 @@ def probe(
     retries: Annotated[Number, Option(help="Of a failed request (default 4).")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for a request (default 120).")] = None,
     max_new_tokens: Annotated[Number, Option(help="For a request; by default just past the answer.")] = None,
-    split: Split = None,
-    subset: Subset = None,
-    context_column: Column = None,
-    question_column: Column = None,
-    answer_column: Column = None,
-    evidence_column: Column = None,
-    question_first: QuestionFirst = False,
     quiet: Quiet = False,
+    **reading: Any,
 ) -> None:
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
     if price is not None and not dry_run:
         raise UsageError("--price does nothing without --dry-run. Add that, or remove it.")
-    from ..commands.probe import default_folder
+    from ..commands.probe import folder_for
     from ..metrics.summary import reaches
 
     own = ("models", "out", "fail_under", "dry_run", "price", "quiet")
@@ -80,7 +75,7 @@ def probe(
 
         print_probe_cost(estimate_probe(models, options, price, progress=not quiet))
         return
-    results = eval_harness.probe(models, out=out or default_folder(models, options), progress=not quiet, **options)
+    results = eval_harness.probe(models, out=out or folder_for(models, options), progress=not quiet, **options)
     print_results(results)
     short = [row for row in results.results.itertuples() if not reaches(row.exact_match, fail_under or 0)]
     if short:

@@ -28,7 +28,8 @@ def show(
     for excerpt in shown.excerpts:
         _print(excerpt)
     more = "; --limit shows more" if len(shown.excerpts) < shown.matching else ""
-    say(f"{len(shown.excerpts):,} of {shown.matching:,} {'wrong ' * wrong}items{more}. {shown.note}".strip())
+    what = "wrong items" if wrong else "items"
+    say(f"{len(shown.excerpts):,} of {shown.matching:,} {what}{more}. {shown.note}".strip())
 
 
 def _print(excerpt: "Excerpt") -> None:

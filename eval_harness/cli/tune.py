@@ -1,17 +1,18 @@
 """`distgen tune` and `distgen spread`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import eval_harness
 
-from .options import Column, Out, QuestionFirst, Quiet, Split, Subset
-from .output import print_content, say
+from .options import Out, Quiet, reads_records
+from .output import print_results, say
 
 
+@reads_records
 def tune(
     context: typer.Context,
     model: Annotated[str, Argument(metavar="MODEL", help="A Hub id or folder.")],
@@ -20,26 +21,21 @@ def tune(
     context_length: Annotated[int | None, Option(help="Tokens in a test row (default 1024).")] = None,
     merge: Annotated[bool, Option("--merge", help="Also save a whole model, with the adapter in it.")] = False,
     out: Out = None,
-    split: Split = None,
-    subset: Subset = None,
-    context_column: Column = None,
-    question_column: Column = None,
-    answer_column: Column = None,
-    evidence_column: Column = None,
-    question_first: QuestionFirst = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
     quiet: Quiet = False,
+    **reading: Any,
 ) -> None:
     """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
-    from ..report.tuning import tuning_content
-
     options = {key: value for key, value in context.params.items() if key != "quiet"}
     tuning = eval_harness.tune(progress=not quiet, **options)
-    print_content(tuning_content(tuning.manifest, tuning.table), tuning.folder)
-    say(f"Adapter: {tuning.folder}/adapter" + f"\nMerged model: {tuning.folder}/model" * merge)
-    raise typer.Exit(int(tuning.verdict == "harms"))
+    print_results(tuning)
+    say(f"Adapter: {tuning.folder}/adapter")
+    if merge:
+        say(f"Merged model: {tuning.folder}/model")
+    raise typer.Exit(int(tuning.failed))
 
 
+@reads_records
 def spread(
     context: typer.Context,
     data: Annotated[str, Argument(metavar="DATA", help="Records, as for `distgen audit`.")],
@@ -49,15 +45,9 @@ def spread(
     format: Annotated[str, Option(help="prompt (with a completion) or messages.")] = "prompt",
     copies: Annotated[int, Option(help="Of each record, each at another distance.")] = 1,
     seed: Annotated[int, Option(help="Of the filler.")] = 0,
-    split: Split = None,
-    subset: Subset = None,
-    context_column: Column = None,
-    question_column: Column = None,
-    answer_column: Column = None,
-    evidence_column: Column = None,
-    question_first: QuestionFirst = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
     quiet: Quiet = False,
+    **reading: Any,
 ) -> None:
     """Write your records as a training set with the source at every distance. Repeat it to continue."""
     options = {key: value for key, value in context.params.items() if key != "quiet"}

@@ -20,15 +20,15 @@ from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
 from ..backends import adapters
 from ..errors import UsageError
+from ..folders.kind import FOLDERS, load_results
+from ..folders.scores import ScoredFolder
 from ..metrics import METRIC_SCRIPT, metric_path
-from ..metrics.axes import axis_of
-from ..report.page import content_of
-from ..results import KINDS, load_results
+from ..metrics.axes import AXES
+from ..runs.saved import load_model, read_stock_record
 from ..runtime.loading import quiet_libraries
 from ..storage.folder import MANIFEST
 from ..storage.items import ITEMS
 from ..study.public import without_record_names
-from ..study.saved import load_model, read_stock_record
 from .public_results import write_public_copy
 
 _STOCK_FILES = (
@@ -175,14 +175,15 @@ def _earlier_metric(repository: Repository) -> list[str] | None:
 
 def _results(folder: Path, repo_id: str, scratch: Path) -> Bundle:
     """The tables and the report. Models are pushed one by one."""
-    public = write_public_copy(load_results(folder), scratch)
-    manifest = public.manifest
-    axis = axis_of(manifest).name
+    if not isinstance(results := load_results(folder), ScoredFolder):
+        raise UsageError(f"{folder} is of the kind '{results.meta.kind}'. Push a study, a test or a probe.")
+    public = write_public_copy(results, scratch)
+    axis = AXES[public.meta.axis].name
     card = render(
         "results.md",
-        name=manifest["name"],
+        name=public.meta.name,
         axis=axis,
-        verdicts=content_of([public]).verdicts,
+        verdicts=public.content().verdicts,
         figure=(scratch / f"{axis}.png").is_file(),
         tables=[name for name in ("results", "summary", "training") if (scratch / f"{name}.csv").is_file()],
     )
@@ -191,6 +192,7 @@ def _results(folder: Path, repo_id: str, scratch: Path) -> Bundle:
 
 
 def _earlier_results(repository: Repository) -> list[str] | None:
-    if (manifest := repository.record(MANIFEST)).get("kind") not in KINDS:
+    stored = repository.record(MANIFEST)
+    if not issubclass(FOLDERS.get(stored.get("kind", ""), object), ScoredFolder):
         return None
-    return [*manifest.get("checksums", []), ITEMS, "training.csv", "study.yaml", "heatmap.png"]
+    return [*stored.get("checksums", []), ITEMS, "training.csv", "study.yaml", "heatmap.png"]

@@ -11,7 +11,7 @@ from distgen_hf.tasks.task import TASKS
 
 from ..probes.probe import PROBES
 from ..storage.atomic import StrPath
-from ..study.expand import shipped_studies
+from ..study.document import shipped_studies
 from ..study.plugins import load_plugins
 
 

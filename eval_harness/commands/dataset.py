@@ -17,18 +17,20 @@ from distgen_hf.hub.export import (
     write_descriptions,
 )
 from distgen_hf.model.options import OptionError
-from distgen_hf.tasks.delay import FILL
 
 from ..errors import UsageError, as_usage_error
+from ..folders.kind import row_settings_of
+from ..folders.training_sets import DatasetManifest
 from ..progress import Bars, progress_bars
+from ..runs.plan import Study, load_study
+from ..runs.tasks.choice import task_of
 from ..storage.atomic import StrPath
-from ..storage.folder import MANIFEST, OutputFolder, package_versions
+from ..storage.folder import MANIFEST, OutputFolder
+from ..storage.json_files import differences
 from ..storage.keeping import staged_folder
-from ..storage.records import differences
-from ..study.expand import Study, load_study
+from ..storage.manifests import sources_setting
 from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.settings import Overrides
-from ..study.stored_rows import stored_row_settings
 
 MAX_TOKENS = 10**11
 
@@ -55,36 +57,37 @@ def export_dataset(
         problem = f"the dataset would have {tokens:,} tokens, past the limit of {MAX_TOKENS:,}"
         raise UsageError(f"{problem}. Lower train.steps.")
 
-    folder = OutputFolder(path_for(checked.name), "dataset")
+    folder = OutputFolder(path_for(checked.name), DatasetManifest)
     wanted = {name: plan.describe() for name, plan in plans.items()}
     settings = [run.settings.model_dump() for run in checked.runs]
     with progress_bars(progress) as bars, folder.locked(bars.say):
         configs = _whole_configs(folder, wanted)
-        refuse_edited_plugins(folder.path, folder.manifest.get("plugins", {}), settings)
-        manifest = {"name": checked.name, "plans": wanted, "configs": configs, "plugins": plugins_used(settings)}
-        with folder.attempt(manifest), as_usage_error(OptionError):
-            folder.note({}, parquet_files(configs))
+        refuse_edited_plugins(folder.path, folder.manifest.plugins, settings)
+        with (
+            folder.attempt(name=checked.name, plans=wanted, configs=configs, plugins=plugins_used(settings)),
+            as_usage_error(OptionError),
+        ):
+            folder.note(parquet_files(configs))
             for name in (name for name in plans if name not in configs):
                 configs[name] = _write_config(folder.path / name, plans[name], bars)
-                folder.note({"configs": configs}, parquet_files({name: configs[name]}))
+                folder.note(parquet_files({name: configs[name]}), configs=configs)
         _describe(folder, checked.name, plans, {name: configs[name] for name in plans})
-        folder.finish({"versions": package_versions()})
+        folder.finish()
     return folder.path
 
 
 def _stored_rows(folder: Path) -> dict[str, Any]:
     """A dataset from the Hub has its record, and no manifest."""
     if (folder / MANIFEST).exists() or not (folder / RECORD_FILE).exists():
-        return stored_row_settings(folder)
-    fills = any(config.get("sources") == FILL for config in _read_configs(folder).values())
-    return {"eval.sources": FILL} if fills else {}
+        return row_settings_of(folder)
+    return sources_setting(list(_read_configs(folder).values()))
 
 
 def _plans(study: Study) -> dict[str, Plan]:
     plans: dict[str, Plan] = {}
     for run in study.runs:
         settings = run.settings
-        if settings.on_text:
+        if task_of(settings).needs_tokenizer:
             raise UsageError(f"run {run.name} is on text. To write a training set of records, use `distgen spread`.")
         if settings.train.context_length:
             problem = "sets train.context_length, but a config has one length in all its splits"
@@ -120,20 +123,20 @@ def _plans(study: Study) -> dict[str, Plan]:
     return plans
 
 
-def _whole_configs(folder: OutputFolder, wanted: dict[str, Any]) -> dict[str, Any]:
+def _whole_configs(folder: OutputFolder[DatasetManifest], wanted: dict[str, Any]) -> dict[str, Any]:
     """The records of the configs whose files are whole. A folder that holds anything but this dataset is refused."""
-    if folder.manifest:
-        plans, configs = folder.manifest["plans"], folder.manifest["configs"]
+    if folder.is_ours:
+        plans, configs = folder.manifest.plans, folder.manifest.configs
     elif folder.contents():  # a dataset without a manifest, such as one from the Hub
         configs = _read_configs(folder.path)
         plans = {name: {key: config[key] for key in wanted.get(name, ["band"])} for name, config in configs.items()}
     else:
         return {}
     if gaps := differences(plans, wanted):
-        raise UsageError(f"{folder.path} holds another dataset ({gaps[0][:200]}). Choose another --out, or delete it.")
+        raise folder.holds_another(gaps[0])
 
     def is_whole(name: str) -> bool:
-        if folder.manifest:
+        if folder.is_ours:
             return all(map(folder.is_intact, parquet_files({name: configs[name]})))
         return holds_its_rows(folder.path / name, configs[name])
 
@@ -157,7 +160,9 @@ def _write_config(path: Path, plan: Plan, bars: Bars) -> dict[str, Any]:
     return record
 
 
-def _describe(folder: OutputFolder, name: str, plans: dict[str, Plan], configs: dict[str, Any]) -> None:
+def _describe(
+    folder: OutputFolder[DatasetManifest], name: str, plans: dict[str, Plan], configs: dict[str, Any]
+) -> None:
     """Write the record, the card and the tasks. A card that its owner has edited stays."""
     with tempfile.TemporaryDirectory() as scratch:
         write_descriptions(Path(scratch), name, plans, configs)

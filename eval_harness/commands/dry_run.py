@@ -8,10 +8,10 @@ import torch
 
 from ..errors import UsageError
 from ..progress import progress_bars
+from ..runs.cost import Cost, estimate
+from ..runs.plan import load_study
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath
-from ..study.cost import Cost, estimate
-from ..study.expand import load_study
 from ..study.settings import Overrides
 from .run import check_launch, parse_shard, share_hardware
 

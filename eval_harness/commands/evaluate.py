@@ -1,28 +1,28 @@
 """Testing a saved model on other distances, lengths, fillers, layouts or context lengths."""
 
 import functools
-import hashlib
 import time
-from pathlib import Path
 
 from distgen_hf.hub.cards import history
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
-from distgen_hf.training.stock import Trainee
+from distgen_hf.training.stock import TrainableModel
 
 from ..errors import as_usage_error
+from ..folders.scores import StudyResults
 from ..progress import Bars, progress_bars
-from ..results import Results
+from ..runs.execute import describe_failure
+from ..runs.folder import adopt_runs, publish_runs
+from ..runs.retest import describe_test, open_test, without_recipe
+from ..runs.run import identify_test
+from ..runs.saved import fingerprint
+from ..runs.tasks.choice import task_of
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath, make_folder
 from ..storage.folder import OutputFolder, output_folder
+from ..storage.manifests import EvalManifest
 from ..storage.runs import RunFolder
-from ..study.execute import describe_failure
-from ..study.folder import adopt_runs, publish_runs
 from ..study.plugins import plugins_used
-from ..study.retest import describe_test, open_test, refuse_another_test, without_recipe
-from ..study.runs import Run
-from ..study.saved import fingerprint, model_name
-from ..study.scoring import score_model
+from ..study.schema import Run
 from ..study.settings import Overrides, parse_overrides
 
 
@@ -32,7 +32,7 @@ def evaluate_model(
     *,
     out: StrPath | None = None,
     progress: bool = True,
-) -> Results:
+) -> StudyResults:
     """Test a distgen model on the task that it was trained on, changed by `overrides`.
 
     Args:
@@ -49,11 +49,11 @@ def evaluate_model(
     name, loaded, runs = open_test(model, parse_overrides(overrides), ranks.device, out)
     errors: dict[str, Exception] = {}
     with (
-        progress_bars(progress and ranks.leads) as bars,
-        output_folder(out, "test") as folder,
-        ranks.on_leader(folder.locked(bars.say)),
+        progress_bars(progress and ranks.is_rank_0) as bars,
+        output_folder(out, EvalManifest) as folder,
+        ranks.held_by_rank_0(folder.locked(bars.say)),
     ):
-        for run in ranks.by_leader(lambda: _begin(folder, name, loaded, runs)):
+        for run in ranks.on_rank_0(lambda: _begin(folder, name, loaded, runs)):
             run_folder = RunFolder.of(folder.path, run.name)
             try:
                 _test(loaded, run, run_folder, ranks, bars)
@@ -61,40 +61,34 @@ def evaluate_model(
                 errors[run.name] = error
                 run_folder.fail(describe_failure(error))
         failures = {run: describe_failure(error).partition("\n")[0] for run, error in errors.items()}
-        results = ranks.by_leader(lambda: publish_runs(folder, failures))
-    with as_usage_error(FloatingPointError):
-        for failure in errors.values():
-            raise failure
+        results = ranks.on_rank_0(lambda: publish_runs(folder, failures))
+    if errors:
+        with as_usage_error(FloatingPointError):
+            raise next(iter(errors.values()))
     return results
 
 
-def default_folder(command: str, model: str, overrides: Overrides | None) -> Path:
-    """A folder of its own for each test of each model."""
-    digest = hashlib.sha256(repr((model, overrides)).encode()).hexdigest()[:6]
-    return Path("results", f"{command}-{model_name(model)}-{digest}")
-
-
-def _begin(folder: OutputFolder, name: str, model: Trainee, runs: list[Run]) -> list[Run]:
+def _begin(folder: OutputFolder[EvalManifest], name: str, model: TrainableModel, runs: list[Run]) -> list[Run]:
     """Record the tests, and return those that are not finished."""
     weights, describe = fingerprint(model), functools.partial(describe_test, config=model.config)
-    refuse_another_test(folder, {"weights": folder.manifest.get("weights", weights)}, {"weights": weights})
+    folder.refuse_changes({"weights": folder.manifest.weights}, {"weights": weights})
     runs = adopt_runs(folder, runs, describe, without_recipe)
-    described = {run.name: describe(run) for run in runs}
-    manifest = {"name": name, "weights": weights, "history": history(model.config), "runs": described}
-    folder.begin(manifest | {"plugins": plugins_used(run["settings"] for run in described.values())})
+    records = {run.name: describe(run) for run in runs}
+    plugins, axis = plugins_used(run.settings for run in records.values()), runs[0].settings.axis.kind
+    folder.begin(name=name, axis=axis, weights=weights, history=history(model.config), runs=records, plugins=plugins)
     return [run for run in runs if not RunFolder.of(folder.path, run.name).is_finished()]
 
 
-def _test(model: Trainee, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:
+def _test(model: TrainableModel, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:
     started, trained_context = time.perf_counter(), model.config.max_position_embeddings
-    ranks.by_leader(lambda: make_folder(folder.path))
-    ranks.by_leader(folder.clear_failure)
+    ranks.on_rank_0(lambda: make_folder(folder.path))
+    ranks.on_rank_0(folder.clear_failure)
     longest = run.settings.build_task().row_length(run.settings.tested[-1])
     model.config.max_position_embeddings = max(trained_context, longest)
     try:
-        result = score_model(model, run, folder, ranks, functools.partial(bars.show, run.name, "testing"))
+        result = task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, bars)
     finally:
         model.config.max_position_embeddings = trained_context
         bars.drop(run.name)
     result |= {"seconds": time.perf_counter() - started, "device": describe_device(model.device), "dtype": "fp32"}
-    ranks.by_leader(lambda: folder.finish(result))
+    ranks.on_rank_0(lambda: folder.finish(result))

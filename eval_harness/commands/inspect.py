@@ -1,8 +1,6 @@
 """Showing where a trained model's heads look when it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,32 +10,20 @@ from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError
 
 from ..errors import UsageError, as_usage_error
+from ..folders.inspection import Inspection, InspectionManifest, draw_maps
 from ..progress import progress_bars
-from ..report.attention import draw_inspection
+from ..runs.attention import Inspector
+from ..runs.retest import describe_test, open_test, without_recipe
+from ..runs.saved import fingerprint
+from ..runs.tasks.sources import resolve_sources
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath
-from ..storage.folder import OutputFolder, output_folder, package_versions
-from ..storage.tables import as_csv
-from ..study.attention import Inspector
-from ..study.retest import describe_test, open_test, refuse_another_test, without_recipe
-from ..study.runs import Run
-from ..study.saved import fingerprint
-from ..study.schema import RunSettings
+from ..storage.folder import OutputFolder, output_folder
+from ..storage.manifests import RunRecord
+from ..study.schema import Run, RunSettings
 from ..study.settings import Overrides, Setting, flatten, parse_overrides
-from ..study.sources import resolve_sources
 
 EXAMPLES, GRID_POINTS = 32, 32  # by default
-
-
-@dataclass(frozen=True, repr=False)
-class Inspection:
-    folder: Path | None  # None where nothing was written
-    shares: pd.DataFrame  # a row per distance, layer and head
-    seen: int  # the distances whose attention is drawn
-    unseen: int | None
-
-    def __repr__(self) -> str:
-        return f"Inspection({str(self.folder)!r}, {len(self.shares)} shares)"
 
 
 def inspect_model(
@@ -79,18 +65,17 @@ def inspect_model(
     distances = sorted({*grid, seen, seen if unseen is None else unseen})
     examples = settings.eval.examples if "eval.examples" in given else EXAMPLES
 
-    with progress_bars(progress) as bars, output_folder(out, "inspection") as folder, folder.locked(bars.say):
+    with progress_bars(progress) as bars, output_folder(out, InspectionManifest) as folder, folder.locked(bars.say):
         _begin(folder, name, loaded, run)
         shares = inspector.shares(
             distances, seen, examples, lambda done: bars.show(name, "inspecting", done, len(distances))
         )
         unseen = _worst_unseen(shares) if unseen is None else unseen
-        if folder.kept:
-            maps = [inspector.map(distance) for distance in (seen, unseen) if distance is not None]
-            folder.write("attention.csv", as_csv(shares))
-            draw_inspection(name, shares, maps, settings.train.distances, history(loaded.config), folder)
-            folder.finish({"versions": package_versions()})
-    return Inspection(folder.path if folder.kept else None, shares, seen, unseen)
+        folder.note(seen=seen, unseen=unseen)
+        drawn = [distance for distance in (seen, unseen) if distance is not None]
+        maps = draw_maps(list(map(inspector.map, drawn))) if folder.kept else None
+        found = Inspection(folder.path, folder.manifest, shares, shares[shares["distance"] == seen], maps=maps)
+        return found.publish(folder)
 
 
 def _check_distances(settings: RunSettings, seen: int | None, unseen: int | None) -> None:
@@ -118,10 +103,10 @@ def _worst_unseen(shares: pd.DataFrame) -> int | None:
     return int(outside["distance"].iloc[0]) if len(outside) else None
 
 
-def _begin(folder: OutputFolder, name: str, model: DistGenLanguageModel, run: Run) -> None:
-    def identity(manifest: dict[str, Any]) -> dict[str, Any]:
-        return {"weights": manifest["weights"]} | {key: without_recipe(each) for key, each in manifest["runs"].items()}
+def _begin(folder: OutputFolder[InspectionManifest], name: str, model: DistGenLanguageModel, run: Run) -> None:
+    def identity(weights: str | None, runs: dict[str, RunRecord]) -> dict[str, Any]:
+        return {"weights": weights} | {key: without_recipe(each).model_dump() for key, each in runs.items()}
 
-    manifest = {"name": name, "weights": fingerprint(model), "runs": {run.name: describe_test(run, model.config)}}
-    refuse_another_test(folder, identity(folder.manifest or manifest), identity(manifest))
-    folder.begin(manifest)
+    weights, runs = fingerprint(model), {run.name: describe_test(run, model.config)}
+    folder.refuse_changes(identity(folder.manifest.weights, folder.manifest.runs), identity(weights, runs))
+    folder.begin(name=name, axis=run.settings.axis.kind, weights=weights, history=history(model.config), runs=runs)

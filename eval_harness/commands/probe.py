@@ -1,22 +1,22 @@
 """Finding how far back pretrained models still recall."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..backends.backend import BACKENDS
+from ..folders.scores import ProbeResults
 from ..probes.runner import run_probe
 from ..progress import progress_bars
-from ..results import Results
 from ..runtime.ranks import Ranks
-from ..storage.atomic import StrPath
+from ..storage.atomic import StrPath, default_folder
 from ..storage.folder import output_folder
+from ..storage.json_files import short_hash
+from ..storage.manifests import ProbeManifest
 from ..study.plugins import load_plugins
 
 
-def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **options: Any) -> Results:
+def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **options: Any) -> ProbeResults:
     """Measure how far back pretrained models still recall, at a fixed context length.
 
     Args:
@@ -32,14 +32,12 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
     """
     load_plugins(options.get("plugin") or ())
     ranks = Ranks()
-    with progress_bars(progress and ranks.leads) as bars, output_folder(out, "probe") as folder:
+    with progress_bars(progress and ranks.is_rank_0) as bars, output_folder(out, ProbeManifest) as folder:
         return run_probe(models, options, folder, ranks, bars)
 
 
-def default_folder(models: Sequence[str], options: dict[str, Any]) -> Path:
-    """A folder of its own for each command, so that repeating one continues it."""
+def folder_for(models: Sequence[str], options: dict[str, Any]) -> Path:
+    """Name the default folder by all that decides the scores."""
     pace = ["save_inputs", "audit", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
     decisive = sorted((key, value) for key, value in options.items() if value is not False and key not in pace)
-    digest = hashlib.sha256(repr((list(models), decisive)).encode()).hexdigest()[:6]
-    name = re.sub(r"[^\w.-]+", "-", Path(models[0]).name)
-    return Path("results", f"probe-{name}-{digest}")
+    return default_folder("probe", Path(models[0]).name, short_hash((list(models), decisive)))

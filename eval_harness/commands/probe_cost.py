@@ -7,9 +7,10 @@ from typing import Any
 from ..backends.choice import make_backends
 from ..errors import UsageError
 from ..probes.options import parse_options
-from ..probes.plan import plan_curves
+from ..probes.plan import plan_curves, read_sample
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
+from ..storage.manifests import ProbeManifest
 from ..study.plugins import load_plugins
 
 
@@ -29,9 +30,9 @@ def estimate_probe(models: list[str], options: dict[str, Any], price: str | None
     prices = None if price is None else _read_price(price)
     load_plugins(options.get("plugin") or ())
     settings = parse_options(options)
-    backends = make_backends(models, options, Ranks(), {}, offline=True)
+    backends = make_backends(models, options, Ranks(), ProbeManifest(), offline=True)
     with progress_bars(progress) as bars:
-        curves = plan_curves(backends, settings, [settings.examples], bars)
+        curves = plan_curves(backends, settings, [settings.examples], read_sample(settings, bars))
     rows = [
         (curve.backend, context, branch)
         for curve in curves

@@ -10,20 +10,21 @@ from typing import Any
 import torch
 
 from ..errors import UsageError
+from ..folders.kind import row_settings_of
+from ..folders.scores import StudyResults
 from ..progress import Bars, progress_bars
-from ..results import Results
+from ..runs.execute import execute, progress_of
+from ..runs.folder import begin_study, publish_runs
+from ..runs.plan import Study, load_study
+from ..runs.pool import run_side_by_side, worker_environments
 from ..runtime.ranks import Ranks, check_shard
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
+from ..storage.manifests import StudyManifest
 from ..storage.runs import RunFolder
-from ..study.execute import execute, progress_of
-from ..study.expand import Study, load_study
-from ..study.folder import begin_study, publish_runs
 from ..study.plugins import MODULE_PREFIX, components
-from ..study.pool import run_side_by_side, worker_environments
-from ..study.runs import Run
+from ..study.schema import Run
 from ..study.settings import Overrides
-from ..study.stored_rows import stored_row_settings
 
 
 def run_study(
@@ -34,7 +35,7 @@ def run_study(
     jobs: int | None = None,
     shard: str | None = None,
     progress: bool = True,
-) -> Results:
+) -> StudyResults:
     """Train and test every run of a study that `out` does not hold yet, then write the tables and the report.
 
     Args:
@@ -54,18 +55,18 @@ def run_study(
     def path_for(name: str) -> Path:
         return Path("results", name) if out is None else Path(out).expanduser()
 
-    checked = load_study(study, overrides, inherited=lambda name: stored_row_settings(path_for(name)))
+    checked = load_study(study, overrides, inherited=lambda name: row_settings_of(path_for(name)))
     ranks = Ranks(sharded=shard is not None)
     check_launch(checked, ranks, jobs)
     if shard is not None:
         check_shard(index, ranks)
     path = path_for(checked.name)
-    folder = OutputFolder(path, "study")
+    folder = OutputFolder(path, StudyManifest)
 
-    with progress_bars(progress and ranks.leads) as bars:
-        with ranks.on_leader(folder.locked(bars.say)):
-            runs = ranks.by_leader(lambda: begin_study(folder, checked))[index::count]
-        pending = ranks.by_leader(lambda: [run for run in runs if not RunFolder.of(path, run.name).is_finished()])
+    with progress_bars(progress and ranks.is_rank_0) as bars:
+        with ranks.held_by_rank_0(folder.locked(bars.say)):
+            runs = ranks.on_rank_0(lambda: begin_study(folder, checked))[index::count]
+        pending = ranks.on_rank_0(lambda: [run for run in runs if not RunFolder.of(path, run.name).is_finished()])
         bars.say(f"{checked.name}: {len(pending)} of {len(runs)} runs to do in {path}")
         failures = {}
         with contextlib.closing(_execute_all(pending, len(runs), checked, path, ranks, jobs, bars)) as endings:
@@ -75,8 +76,8 @@ def run_study(
                     failures[run.name] = failure.partition("\n")[0]
                 ending = f"failed: {failures[run.name]}" if failure else "done"
                 bars.say(f"[{number}/{len(pending)}] {run.name} {ending}")
-        with ranks.on_leader(folder.locked(bars.say)):
-            return ranks.by_leader(lambda: publish_runs(folder, failures))
+        with ranks.held_by_rank_0(folder.locked(bars.say)):
+            return ranks.on_rank_0(lambda: publish_runs(folder, failures))
 
 
 def _execute_all(

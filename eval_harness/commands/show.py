@@ -1,18 +1,21 @@
 """Choosing the items of a folder to read."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from distgen_hf.tasks.distances import format_distances
 
 from ..errors import UsageError
-from ..metrics.axes import axis_of
+from ..folders.kind import load_results
+from ..folders.scores import ProbeResults, ScoredFolder, run_in_study
+from ..metrics.axes import AXES
 from ..metrics.mistakes import wrong_items
-from ..metrics.probes import LABELS
 from ..report.excerpts import Excerpt, probe_excerpts, spread_sample
-from ..results import is_probe, load_results, run_in_study
+from ..storage.columns import LABELS
 
 MARGIN = 100  # characters that a long stretch of a prompt keeps at each end
 
@@ -32,31 +35,36 @@ def choose_items(
         raise UsageError(f"--limit {limit}: must be at least 1.")
     folder, run = run_in_study(folder)
     results = load_results(folder)
-    probed, axis = is_probe(results.manifest), axis_of(results.manifest).name
+    if not isinstance(results, ScoredFolder):
+        remedy = "Give a study, a test or a probe, such as a tuning's before or after"
+        raise UsageError(f"{folder} is of the kind '{results.meta.kind}'. {remedy}.")
+    axis = AXES[results.meta.axis].name
     items = results.items[~results.items["control"]]
     items = items if run is None else items[items["run"] == run]
     if items.empty:
-        remedy = "Repeat the probe" if probed else "Finish it, or test its models with `distgen eval`"
-        raise UsageError(f"{folder} holds no items. {remedy}.")
+        raise UsageError(f"{folder} holds no items. {results.if_no_items}.")
     if distance is not None:
         tested = sorted(map(int, items[axis].unique()))
         if distance not in tested:
             raise UsageError(f"--distance {distance}: was not tested. Choose from {format_distances(tested)}.")
         items = items[items[axis] == distance]
     items = wrong_items(items) if wrong else items
-    chosen = spread_sample(_in_order(items, LABELS if probed else ["run"], axis), limit)
-    margin = None if full else MARGIN
-
-    if not probed:
-        from ..study.excerpts import run_excerpts  # which needs torch
-
-        excerpts, note = run_excerpts(results, chosen, margin, plugins)
-        return Shown(excerpts, len(items), note)
-    excerpts = probe_excerpts(results, chosen, margin)
-    no_text = "This folder holds no text of its rows. Repeating its command adds that, and scores nothing again."
-    return Shown(excerpts, len(items), "" if all(each.prompt for each in excerpts) else no_text)
+    curve = items.groupby([label for label in ("run", *LABELS) if label in items], sort=False, dropna=False).ngroup()
+    chosen = spread_sample(items.assign(curve=curve).sort_values(["curve", axis, "example"]), limit)
+    excerpts, note = _excerpts(results, chosen, None if full else MARGIN, plugins)
+    return Shown(excerpts, len(items), note)
 
 
-def _in_order(items: pd.DataFrame, labels: list[str], axis: str) -> pd.DataFrame:
-    curve = items.groupby(labels, sort=False).ngroup()
-    return items.assign(curve=curve).sort_values(["curve", axis, "example"])
+@functools.singledispatch
+def _excerpts(results: Any, items: pd.DataFrame, margin: int | None, plugins: list[Path]) -> tuple[list[Excerpt], str]:
+    """A study's rows are generated again, which needs torch."""
+    from ..runs.excerpts import run_excerpts
+
+    return run_excerpts(results, items, margin, plugins)
+
+
+@_excerpts.register
+def _(results: ProbeResults, items: pd.DataFrame, margin: int | None, plugins: list[Path]) -> tuple[list[Excerpt], str]:
+    excerpts = probe_excerpts(results, items, margin)
+    no_text = "This folder holds no text of its rows. Repeating its command adds that."
+    return excerpts, "" if all(each.prompt for each in excerpts) else no_text

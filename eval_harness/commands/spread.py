@@ -2,41 +2,31 @@
 
 import itertools
 import json
-import os
 import shlex
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH
 
-from ..corpus.columns import Columns
-from ..corpus.sample import sample_of
-from ..corpus.sources import Data
 from ..errors import UsageError
 from ..finetuning.prompts import FORMATS, as_example
 from ..finetuning.spreading import Spreader
+from ..folders.training_sets import EXAMPLES, Spread, SpreadManifest
 from ..progress import Bars, progress_bars
+from ..records.flags import ReadingFlags
+from ..records.sample import sample_of
+from ..records.sources import Data
 from ..runtime.loading import load_tokenizer, tokenizer_names
 from ..storage.atomic import StrPath
-from ..storage.folder import OutputFolder, package_versions
+from ..storage.folder import OutputFolder
 from ..storage.growing import GrowingFile, growing_file
-from ..storage.records import differences
 from ..text.counting import TokenCounter
 from ..text.tokens import Tokens
 
-EXAMPLES = "train.jsonl"
 MAX_COPIES = 1000
 ROWS_VERSION = 2  # in 1, an example could lack what its answer needs, so such a folder is written again
-
-
-@dataclass(frozen=True)
-class Spread:
-    path: Path  # of the examples
-    examples: int
-    left_out: dict[str, int]  # how many examples were not written, by the reason
-    command: str  # that audits them
 
 
 def spread(
@@ -49,14 +39,8 @@ def spread(
     copies: int = 1,
     seed: int = 0,
     progress: bool = True,
-    split: str | None = None,
-    subset: str | None = None,
-    context_column: str | None = None,
-    question_column: str | None = None,
-    answer_column: str | None = None,
-    evidence_column: str | None = None,
-    question_first: bool = False,
     trust_remote_code: bool = False,
+    **reading: Any,
 ) -> Spread:
     """Write each record with its source moved to another distance, among the sentences of other records.
 
@@ -69,8 +53,8 @@ def spread(
         copies: Of each record, each at another distance.
         seed: Of the filler.
         progress: Whether to show progress on standard error.
-
-    The other arguments say how `data` is read, as in `audit`.
+        trust_remote_code: Whether to run the tokenizer's own code.
+        reading: How `data` is read, as in `audit`.
     """
     if not 0 < context_length <= MAX_CONTEXT_LENGTH:
         raise UsageError(f"--context-length {context_length}: must be from 1 to {MAX_CONTEXT_LENGTH:,}.")
@@ -78,32 +62,32 @@ def spread(
         raise UsageError(f"--format {format}: choose from {', '.join(FORMATS)}.")
     if not 0 < copies <= MAX_COPIES or seed < 0:
         raise UsageError(f"--copies must be from 1 to {MAX_COPIES:,} and --seed at least 0, not {copies} and {seed}.")
-    columns = Columns(context=context_column, question=question_column, answer=answer_column, evidence=evidence_column)
-    records = Data(os.fspath(data), replace(columns, question_first=question_first), split, subset)
+    records = ReadingFlags.of_keywords(reading).open(data)
     origin, name = tokenizer_names(tokenizer)
     loaded = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
-    tokens, counter = (
-        Tokens(loaded, chat=format == "messages" and bool(loaded.chat_template), name=name),
-        TokenCounter(loaded, name),
-    )
+    tokens = Tokens(loaded, chat=format == "messages" and bool(loaded.chat_template), name=name)
+    counter = TokenCounter(loaded, name)
     settings = {"context_length": context_length, "format": format, "copies": copies, "seed": seed}
     settings |= {"columns": vars(records.columns), "vocabulary_sha256": counter.fingerprint()}
     settings["content_sha256"] = records.identity()["content_sha256"]
 
-    folder = OutputFolder(Path(out).expanduser(), "spread")
+    folder = OutputFolder(Path(out).expanduser(), SpreadManifest)
     with progress_bars(progress) as bars, folder.locked(bars.say):
-        if gaps := differences(folder.manifest.get("settings", settings), settings):
-            raise UsageError(f"{folder.path} holds other examples ({gaps[0]}). Choose another --out, or delete it.")
-        held = folder.manifest if folder.manifest.get("rows_version") == ROWS_VERSION else {}
-        if not (held.get("finished") and folder.is_intact(EXAMPLES)):
-            manifest = {"name": records.name, "tokenizer": name, "settings": settings, "rows_version": ROWS_VERSION}
-            with folder.attempt(manifest | {"saved": held.get("saved")}), growing_file(folder, EXAMPLES) as file:
+        held = folder.manifest
+        folder.refuse_changes(held.settings, settings)
+        is_current = held.rows_version == ROWS_VERSION
+        if not (is_current and held.finished and folder.is_intact(EXAMPLES)):
+            facts = {"name": records.name, "tokenizer": name, "settings": settings, "rows_version": ROWS_VERSION}
+            with (
+                folder.attempt(**facts, saved=held.saved if is_current else None),
+                growing_file(folder, EXAMPLES) as file,
+            ):
                 spreader = Spreader(tokens, sample_of(records, seed, bars).records, context_length, seed)
                 counts = _write_examples(file, records, spreader, counter, settings, bars)
-            folder.finish({"examples": counts.pop("written"), "left_out": counts, "versions": package_versions()})
-    path = folder.path / EXAMPLES
-    command = ["distgen", "audit", str(path), "--tokenizer", origin or "NAME", "--context-length", str(context_length)]
-    return Spread(path, folder.manifest["examples"], folder.manifest["left_out"], shlex.join(command))
+            folder.finish(examples=counts.pop("written"), left_out=counts)
+    written = Spread.load(folder.path, folder.manifest)
+    flags = ["--tokenizer", origin or "NAME", "--context-length", str(context_length)]
+    return replace(written, command=shlex.join(["distgen", "audit", str(written.path), *flags]))
 
 
 def _write_examples(

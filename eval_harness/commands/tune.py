@@ -1,51 +1,33 @@
 """Repairing a pretrained model's recall: probe it, train an adapter, probe it again, and compare."""
 
-import hashlib
 import os
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ..errors import UsageError
-from ..metrics.comparison import comparison_table, overall
-from ..metrics.pairing import pair_curves, probe_curves
+from ..folders.kind import row_settings_of
+from ..folders.scores import ProbeResults
+from ..folders.tuning import AFTER, BEFORE, Tuning, TuningManifest
+from ..metrics.comparison import comparison_table
+from ..metrics.pairing import pair_curves
 from ..progress import progress_bars
-from ..report.comparison import TABLE
-from ..report.page import write_page
-from ..report.tuning import findings, judge_tuning, tuning_content, tuning_figures
-from ..results import Results
+from ..runs.plan import Study, load_study
+from ..runs.run import describe
+from ..runs.tasks.choice import task_of
+from ..runs.tasks.text import TextTask
+from ..runs.tasks.text_tasks import HELD_OUT
+from ..runs.tuner import Tuner
 from ..runtime.ranks import Ranks
-from ..storage.atomic import StrPath
-from ..storage.folder import OutputFolder, package_versions
-from ..storage.records import differences
-from ..storage.tables import as_csv
-from ..study.expand import Study, load_study
+from ..storage.atomic import StrPath, default_folder
+from ..storage.folder import OutputFolder
+from ..storage.json_files import short_hash
+from ..storage.manifests import Settings
 from ..study.plugins import plugins_used, refuse_edited_plugins
-from ..study.runs import describe
 from ..study.settings import Overrides
-from ..study.stored_rows import stored_row_settings
-from ..study.text import HELD_OUT, count_trained_records, wording_label
-from ..study.tuner import Tuner
 from .run import check_launch
 
-PROBES, RANK = ["key_value", "code"], 8  # by default. Training never sees the wording of the second
-
-
-@dataclass(frozen=True, repr=False)
-class Tuning:
-    folder: Path
-    manifest: dict[str, Any]  # `plain_loss` is the loss on plain text before and after
-    before: Results
-    after: Results
-    table: pd.DataFrame  # compare.csv: after minus before
-    summary: pd.DataFrame  # its rows for whole curves, with `verdict`
-    verdict: str  # helps, no better or harms
-
-    def __repr__(self) -> str:
-        return f"Tuning({str(self.folder)!r}, {self.verdict})"
+PROBES, LORA_RANK = ["key_value", "code"], 8  # by default. Training never sees the wording of the second
 
 
 def tune(
@@ -73,82 +55,63 @@ def tune(
         trust_remote_code: Whether to run the model's own code.
         reading: How `data` is read, as in `audit`: `split`, `subset`, `context_column` and so on.
     """
-    task = {key: value for key, value in reading.items() if value}
-    task |= {} if context_length is None else {"context_length": context_length}
-    given = {"model": {"pretrained": os.fspath(model), "lora": RANK, "trust_remote_code": trust_remote_code}}
-    given |= (
-        {"task": task, "sweep": {"task.probe": PROBES}} if data is None else {"task": task | {"data": os.fspath(data)}}
-    )
-    study = load_study(given, overrides, called="distgen tune", inherited=lambda _: stored_row_settings(out))
+    section = {key: value for key, value in reading.items() if value}
+    if context_length is not None:
+        section["context_length"] = context_length
+    given = {
+        "task": section,
+        "model": {"pretrained": os.fspath(model), "lora": LORA_RANK, "trust_remote_code": trust_remote_code},
+    }
+    if data is None:
+        given["sweep"] = {"task.probe": PROBES}
+    else:
+        section["data"] = os.fspath(data)
+    study = load_study(given, overrides, called="distgen tune", inherited=lambda _: row_settings_of(out))
     ranks = Ranks()
     check_launch(study, ranks, None)
-    _require_one_adapter(study)
-    runs = [describe(run)["settings"] for run in study.runs]
-    folder = OutputFolder(_default_folder(runs) if out is None else Path(out).expanduser(), "tuning")
+    tasks = _tasks_of_one_adapter(study)
+    runs = [describe(run).settings for run in study.runs]
+    default = default_folder("tune", tasks[0].tokens.name, short_hash(runs))
+    folder = OutputFolder(Path(out or default).expanduser(), TuningManifest)
 
-    with progress_bars(progress and ranks.leads) as bars, ranks.on_leader(folder.locked(bars.say)):
-        ranks.by_leader(lambda: _begin(folder, study, runs))
-        tuner = Tuner(study, folder, ranks, bars)
+    with progress_bars(progress and ranks.is_rank_0) as bars, ranks.held_by_rank_0(folder.locked(bars.say)):
+        ranks.on_rank_0(lambda: _begin(folder, tasks, runs))
+        tuner = Tuner(study, tasks[0], folder, ranks, bars)
         bars.say(f"Step 1 of 3: probing the model. Results go to {folder.path}.")
         before = tuner.probe_before()
         bars.say("Step 2 of 3: training the adapter.")
         tuner.train()
         bars.say("Step 3 of 3: probing the model with the adapter.")
         after = tuner.probe_after(merge=merge)
-        table = _compare(before, after)
-        if "data" in study.runs[0].settings.task:
-            ranks.by_leader(lambda: folder.note({"records": _count_records(study, before)}))
-        manifest = ranks.by_leader(lambda: _publish(folder, tuner, table, before, after))
-    return Tuning(folder.path, manifest, before, after, table, overall(table), judge_tuning(manifest, table)[0])
+        ranks.on_rank_0(lambda: folder.note(records=tasks[0].count_records(before.meta.curves[0])))
+        return ranks.on_rank_0(lambda: _publish(folder, tuner, before, after))
 
 
-def _require_one_adapter(study: Study) -> None:
+def _tasks_of_one_adapter(study: Study) -> list[TextTask]:
     first = study.runs[0].settings
     if not first.model["lora"] or not first.train.steps:
         raise UsageError(
             "tune trains an adapter, so model.lora and train.steps must be above 0. Otherwise run a study."
         )
-    if "variants" in study.document or len({run.settings.task["name"] for run in study.runs}) < len(study.runs):
+    tasks = [task for run in study.runs if isinstance(task := task_of(run.settings), TextTask)]
+    if "variants" in study.document or len({task.settings.task["name"] for task in tasks}) < len(study.runs):
         raise UsageError("tune trains one adapter, and can sweep only task.probe. For several, run a study.")
+    return tasks
 
 
-def _default_folder(runs: list[dict[str, Any]]) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", Path(runs[0]["model"]["pretrained"]).name)
-    return Path("results", f"tune-{name}-{hashlib.sha256(repr(runs).encode()).hexdigest()[:6]}")
-
-
-def _begin(folder: OutputFolder, study: Study, runs: list[dict[str, Any]]) -> None:
-    held = folder.manifest
-    if held and (gaps := differences(*({run["task"]["name"]: run for run in each} for each in (held["runs"], runs)))):
-        raise UsageError(f"{folder.path} holds another tuning ({gaps[0][:200]}). Choose another --out, or delete it.")
-    refuse_edited_plugins(folder.path, held.get("plugins", {}), runs)
-    wordings = {run.settings.task["name"]: wording_label(run.settings) for run in study.runs}
+def _begin(folder: OutputFolder[TuningManifest], tasks: list[TextTask], runs: list[Settings]) -> None:
+    folder.refuse_changes(*({run["task"]["name"]: run for run in each} for each in (folder.manifest.runs, runs)))
+    refuse_edited_plugins(folder.path, folder.manifest.plugins, runs)
+    wordings = {task.settings.task["name"]: task.describe_test() for task in tasks}
     name = f"{runs[0]['model']['pretrained']}, tuned"
-    folder.begin(held | {"name": name, "runs": runs, "wordings": wordings, "plugins": plugins_used(runs)})
+    folder.begin(name=name, runs=runs, wordings=wordings, plugins=plugins_used(runs))
 
 
-def _count_records(study: Study, before: Results) -> dict[str, Any]:
-    trained, too_long = count_trained_records(study.runs[0].settings)
-    (curve,) = before.manifest["curves"]
-    counts = {"trained": trained, "too_long": too_long, "held_out": curve["records"], "tested": curve["examples"]}
-    return counts | {"left_out": curve["left_out"]}
-
-
-def _compare(before: Results, after: Results) -> pd.DataFrame:
-    pairs = pair_curves(*(probe_curves(each.manifest, each.items) for each in (before, after)))
-    return comparison_table([replace(pair, a="before", b="after") for pair in pairs])
-
-
-def _publish(
-    folder: OutputFolder, tuner: Tuner, table: pd.DataFrame, before: Results, after: Results
-) -> dict[str, Any]:
-    manifest = folder.manifest
-    pictures = tuning_figures(manifest, table, before, after)
-    tuner.write_cards(findings(manifest, table), pictures[0].png)
-    folder.write(TABLE, as_csv(table))
-    seconds = before.manifest["seconds"] + manifest["training"]["seconds"] + after.manifest["seconds"]
-    facts = {"seconds": round(seconds, 1), "versions": package_versions()}
-    facts |= {key: after.manifest[key] for key in ("device", "dtype")}
-    write_page(folder, manifest["name"], tuning_content(manifest, table), pictures, [manifest | facts])
-    folder.finish(facts, [HELD_OUT] if "records" in manifest else [])
-    return folder.manifest
+def _publish(folder: OutputFolder[TuningManifest], tuner: Tuner, before: ProbeResults, after: ProbeResults) -> Tuning:
+    pairs = pair_curves(before.curves(None), after.curves(None))
+    table = comparison_table([replace(pair, a=BEFORE, b=AFTER) for pair in pairs])
+    seconds = (before.meta.seconds or 0) + folder.manifest.training["seconds"] + (after.meta.seconds or 0)
+    folder.note(seconds=round(seconds, 1), device=after.meta.device, dtype=after.meta.dtype)
+    tuning = Tuning.of(folder.path, folder.manifest, table, before, after)
+    tuner.write_cards(tuning.content().verdicts, tuning.recall_figure().png)
+    return tuning.publish(folder, [HELD_OUT] if folder.manifest.records else [])

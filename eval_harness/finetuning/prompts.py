@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..corpus.record import Record
 from ..probes.record_text import CUE, INTRO, QUESTION, TEXT
+from ..records.record import Record
 from ..text.tokens import Ids, Tokens
 
 FORMATS = ("prompt", "messages")  # of an example
@@ -43,7 +43,7 @@ def as_example(record: Record, form: str) -> dict[str, Any]:
 
 
 def _head(record: Record) -> str:
-    return "\n" + f"{QUESTION} {record.question}" * record.question_first + TEXT
+    return f"\n{QUESTION} {record.question}{TEXT}" if record.question_first else f"\n{TEXT}"
 
 
 def _tail(record: Record) -> str:

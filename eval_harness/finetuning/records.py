@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from distgen_hf.tasks.task import Rows
 
-from ..corpus.record import Record
-from ..corpus.rivals import Rivals
 from ..errors import UsageError
 from ..probes.probe import seeded
+from ..records.record import Record
+from ..records.rivals import Rivals
 from ..text.tokens import Tokens
 from . import prompts
 from .rows import Row, batch

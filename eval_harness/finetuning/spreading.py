@@ -10,12 +10,12 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..corpus.needs import gather
-from ..corpus.record import Record
-from ..corpus.sentences import sentences
 from ..probes.options import ProbeOptions
 from ..probes.packing import Sentence, choose
 from ..probes.record_text import RecordWriter
+from ..records.needs import gather
+from ..records.record import Record
+from ..records.sentences import sentences
 from ..text.tokens import Tokens
 from .prompts import overhead
 

@@ -20,8 +20,9 @@ class AxisTables:
     def band(self, settings: Mapping[str, Any]) -> str:
         return settings["train"][f"{self.name}s"]
 
-    def tested(self, settings: Mapping[str, Any]) -> str:
-        return settings["eval"][f"{self.name}s"]
+    def rows_of(self, settings: Mapping[str, Any]) -> object:
+        """Give all that decides a run's test rows."""
+        return settings["task"], self.band(settings), settings["eval"]
 
     def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
         """The `summary_columns` of a finished run."""
@@ -87,6 +88,10 @@ class TextTables(AxisTables):
     def band(self, settings: Mapping[str, Any]) -> str:
         return ""
 
+    def rows_of(self, settings: Mapping[str, Any]) -> object:
+        """Text is in a model's own tokens, and records to train on change which are held out."""
+        return super().rows_of(settings), settings["model"].get("weights"), "data" in settings["train"]
+
     def summarize(self, outcome: Outcome, band: list[int]) -> dict[str, Any]:
         return {column: outcome[column] for column in self.summary_columns}
 
@@ -109,17 +114,4 @@ class LengthTables(AxisTables):
 
 
 DISTANCE, STREAM, TEXT, LENGTH = DistanceTables(), StreamTables(), TextTables(), LengthTables()
-
-
-def axis_of_run(run: Mapping[str, Any]) -> AxisTables:
-    """`run` is as the manifest records it."""
-    if "lengths" in run["settings"]["train"]:
-        return LENGTH
-    if "rows" in run["settings"]["train"]:
-        return TEXT
-    return STREAM if "stream_tokens" in run["settings"]["task"] else DISTANCE
-
-
-def axis_of(manifest: Mapping[str, Any]) -> AxisTables:
-    """All runs of a folder share their axis. A probe has no runs, and is of distances."""
-    return next(map(axis_of_run, manifest.get("runs", {}).values()), DISTANCE)
+AXES = {"distance": DISTANCE, "stream": STREAM, "text": TEXT, "length": LENGTH}  # by the name in a manifest

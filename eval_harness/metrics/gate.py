@@ -18,7 +18,7 @@ FALSE_PASSES = 0.05
 MOST_EXAMPLES = 100_000
 
 
-class Doubt(NamedTuple):
+class OpenPoint(NamedTuple):
     """A point of a curve at which a drop of the margin is not ruled out."""
 
     pair: Paired
@@ -28,13 +28,13 @@ class Doubt(NamedTuple):
     examples: int | None  # that would rule it out, if the scores stay as they are and any number would
 
 
-def doubts(pair: Paired, max_drop: float) -> list[Doubt]:
+def open_points(pair: Paired, max_drop: float) -> list[OpenPoint]:
     found = []
     for point, items in pair.items.groupby(pair.items.columns[0]):
         lost, gained, size = _changes(items)
         if (bound := drop_bound(lost, gained, size)) > max_drop:
             examples = _examples_needed(lost, gained, size / len(items), len(items), max_drop)
-            found.append(Doubt(pair, int(str(point)), lost - gained, bound, examples))
+            found.append(OpenPoint(pair, int(str(point)), lost - gained, bound, examples))
     return found
 
 

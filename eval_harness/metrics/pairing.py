@@ -1,18 +1,20 @@
 """Which curves of two folders can be compared, and their items side by side."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from ..errors import UsageError
-from ..storage.records import differences
-from .axes import axis_of
+from ..storage.columns import ITEM_COLUMNS
+from ..storage.json_files import differences
+from ..storage.manifests import ProbeManifest, StudyManifest
+from .axes import AXES
 from .probes import SCORED, items_of_curve
 
 # If these differ, a probe asks something else, however alike its examples are.
-_PROBE_SETTINGS = (
+_PROBE_SETTINGS = {
     "seed",
     "prompt",
     "layout",
@@ -23,8 +25,7 @@ _PROBE_SETTINGS = (
     "decoys",
     "rows_version",
     "wording_sha256",
-)
-_ITEM_COLUMNS = ["example", "context_id", "block", "exact_match", "record_sha256"]
+}
 _BY_RECORD = "The rows differ in their tokens, as with another tokenizer, so items are paired by their record."
 _BY_EXAMPLE = (
     "The rows differ in their tokens, as with another tokenizer or other --examples, so items are paired by their "
@@ -40,7 +41,7 @@ class Scored:
     """One model's items on one kind of rows."""
 
     name: str
-    labels: dict[str, Any]  # curves with other labels are never compared
+    labels: dict[str, Any]
     settings: dict[str, Any]  # must be equal
     rows: str  # the same where the rows are, token for token
     items: pd.DataFrame  # the axis, example, context_id, exact_match, and block where there are blocks
@@ -50,6 +51,11 @@ class Scored:
     exposed: tuple[int, ...] = ()
     of_records: bool = False  # its examples are numbered by their place in a file, which another may not share
     filler_sha256: str | None = None  # of a text file, where that is known
+
+    @property
+    def subject(self) -> tuple[Any, ...]:
+        """The task or the probe, and the context length. Curves of other subjects are never compared."""
+        return tuple(self.labels.values())
 
 
 @dataclass(frozen=True)
@@ -62,46 +68,55 @@ class Paired:
     exposed: tuple[int, ...] = ()  # on either side. They do not count toward the whole curve
 
 
-def probe_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Scored]:
-    """Those that are complete."""
+def probe_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[Scored]:
+    """Give those that are complete."""
     found = []
-    for curve in manifest["curves"]:
+    for curve in manifest.curves:
         own = items_of_curve(items, curve)
-        if (own["status"].isin(SCORED)).sum() == curve["rows"]:
-            labels = {key: curve[key] for key in ("probe", "context_length")}
-            settings = {key: curve.get(key) for key in _PROBE_SETTINGS}
-            sourced = own[~own["control"]].dropna(axis="columns", how="all")
-            sourced = sourced.filter(["distance", *_ITEM_COLUMNS, "answer"])
-            note = _BY_RECORD if "data" in curve else _BY_EXAMPLE
-            scored = Scored(curve["model"], labels, settings, curve["inputs_sha256"], sourced, note)
-            known = {"of_records": "data" in curve, "filler_sha256": curve.get("filler_sha256")}
-            found.append(replace(scored, exposed=tuple(curve["exposed"]), **known))
+        if own["status"].isin(SCORED).sum() == curve.rows:
+            scored = Scored(
+                name=curve.model,
+                labels={"probe": curve.probe, "context_length": curve.context_length},
+                settings=curve.model_dump(include=_PROBE_SETTINGS),
+                rows=curve.inputs_sha256,
+                items=_paired_columns(own[~own["control"]], "distance"),
+                if_rows_differ=_BY_RECORD if curve.data else _BY_EXAMPLE,
+                exposed=tuple(curve.exposed),
+                of_records=bool(curve.data),
+                filler_sha256=curve.filler_sha256,
+            )
+            found.append(scored)
     return found
 
 
-def run_curves(manifest: Mapping[str, Any], items: pd.DataFrame) -> list[Scored]:
-    """Those of the runs that have items."""
-    axis, found = axis_of(manifest), []
+def run_curves(manifest: StudyManifest, items: pd.DataFrame) -> list[Scored]:
+    """Give those of the runs that have items."""
+    axis, found = AXES[manifest.axis], []
     for name, own in items.groupby("run", sort=False):
-        run = manifest["runs"][name]["settings"]
+        run = manifest.runs[name].settings
         labels = {"task": run["task"]["name"], "context_length": run["task"].get("context_length")}
         settings = {"task": run["task"], "eval": {key: run["eval"].get(key) for key in ("seed", "sources")}}
-        columns = own.dropna(axis="columns", how="all").filter([axis.name, *_ITEM_COLUMNS])
+        columns = _paired_columns(own, axis.name)
         exposed = tuple(own.loc[own["exposed"].eq(True), axis.name].unique()) if "exposed" in own else ()
         rows = axis.band(run) if run["task"].get("layout") == "packed" else ""
         found.append(Scored(str(name), labels, settings, rows, columns, _OTHER_BAND, run["seed"], (_ONE_RUN,), exposed))
     return found
 
 
+def _paired_columns(items: pd.DataFrame, axis: str) -> pd.DataFrame:
+    paired = [name for name, column in ITEM_COLUMNS.items() if column.paired]
+    return items.dropna(axis="columns", how="all").filter([axis, *paired])
+
+
 def pair_curves(a: Sequence[Scored], b: Sequence[Scored]) -> list[Paired]:
-    """Every kind of rows that both sides have."""
+    """Pair every kind of rows that both sides have."""
     pairs = []
-    for labels in {str(each.labels): each.labels for each in a}.values():
-        ours, theirs = ([each for each in side if each.labels == labels] for side in (a, b))
+    for subject in dict.fromkeys(each.subject for each in a):
+        ours, theirs = ([each for each in side if each.subject == subject] for side in (a, b))
         if theirs:
             pairs += [side_by_side(*pair) for pair in _partners(ours, theirs)]
     if not pairs:
-        first, second = (", ".join(map(str, side[0].labels.values())) for side in (a, b))
+        first, second = (", ".join(map(str, side[0].subject)) for side in (a, b))
         raise UsageError(f"A has {first} and B has {second}, so they share no rows. Test both on the same ones.")
     return pairs
 
@@ -120,6 +135,8 @@ def _partners(a: list[Scored], b: list[Scored]) -> list[tuple[Scored, Scored]]:
 
 def side_by_side(a: Scored, b: Scored) -> Paired:
     both = f"{a.name} and {b.name}"
+    if a.settings.keys() != b.settings.keys():
+        raise UsageError(f"of {both}, one was tested on text and the other on symbols, so they share no rows.")
     if gaps := differences(a.settings, b.settings, places=("in A", "in B")):
         raise UsageError(f"{both} were tested on other rows ({gaps[0]}). Test both with the same settings.")
     if a.filler_sha256 and b.filler_sha256 and a.filler_sha256 != b.filler_sha256:
@@ -131,7 +148,7 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     items = a.items.merge(theirs, on=[axis, "example"], suffixes=("_a", "_b"))
     if items.empty:
         raise UsageError(f"{both} were tested on no record that is known to be the same. Probe both with one file.")
-    notes = [*a.notes, *([a.if_rows_differ] if a.rows != b.rows else [])]
+    notes = [*(a.notes or b.notes), *([a.if_rows_differ] if a.rows != b.rows else [])]
     if len(items) < max(len(a.items), len(b.items)):
         notes.append(f"Only the {axis}s and examples that both have are compared.")
     exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))

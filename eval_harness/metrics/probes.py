@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from ..storage.columns import ITEM_COLUMNS, LABELS
+from ..storage.manifests import ProbeCurve, ProbeManifest
 from . import slots, usage, verdict
+from .intervals import newcombe
 from .scores import TOTALS, tabulate, totals
 
 SCORED = ("ok", "unverified")  # an item with any other status is not counted, and is tried again
-LABELS = ["model", "probe", "context_length"]
-ITEM_COLUMNS = ["example", "context_id", "control", "status", "exact_match", "logprob", "token_accuracy"]
-ANSWER_COLUMNS = ["answer", "prediction", "mistake", "decoy", "decoy_distance"]
 _SETTINGS = ["prompt", "layout", "anchor", "filler", "shots", "decoys", "window"]
 _SUMMARY = [
     *("status", "signal", "near_distance", "near", "holds_to", "worst", "worst_distance", "mean", "ci_low", "ci_high"),
@@ -26,46 +26,43 @@ _SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *usage.TOKENS], "Int64") | {"signal": 
 def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.DataFrame:
     """Items as a table that has every usual column, even where no item does. The last label is the axis."""
     table = pd.DataFrame(items)
-    usual = [*labels, *ITEM_COLUMNS]
-    others = [column for column in table if column not in (*usual, *ANSWER_COLUMNS)]
-    table = table.reindex(columns=[*usual, *others, *ANSWER_COLUMNS])
-    types = {labels[-1]: "Int64", "control": bool, "exact_match": "boolean", "logprob": float, "token_accuracy": float}
-    for column in table.columns.intersection(["slot", "block", "group"]):
-        types[column] = "Int64"
+    usual = [*labels, *(name for name, column in ITEM_COLUMNS.items() if column.always)]
+    others, last = [name for name in table if name not in usual], usual.index("answer")
+    table = table.reindex(columns=[*usual[:last], *others, *usual[last:]])
     if "exposed" in table:
         table["exposed"] = table["exposed"].eq(True)
-    return table.astype(types | dict.fromkeys(ANSWER_COLUMNS, object) | {"decoy_distance": "Int64"})
+    return table.astype({name: column.dtype for name, column in ITEM_COLUMNS.items() if column.dtype and name in table})
 
 
-def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The results and the summary. Every curve of the manifest gets its row of the summary, however incomplete."""
     items = items.sort_values(["context_id", "distance"])  # sums must not depend on the order of arrival
     results, summary = [], []
-    for curve in manifest["curves"]:
-        labels = {key: curve[key] for key in LABELS}
+    for curve in manifest.curves:
+        labels = dict(zip(LABELS, curve.key, strict=True))
         own = items_of_curve(items, curve)
         scored = own[own["status"].isin(SCORED)]
         sourced, controls = scored[~scored["control"]], scored[scored["control"]]
         rows = tabulate(sourced)
-        if band := manifest.get("band"):
+        if band := manifest.band:
             rows = [row | {"in_band": band[0] <= row["distance"] <= band[1]} for row in rows]
         unfinished = usage.unfinished(own)
         results += [labels | row | {"unfinished": unfinished.get(row["distance"], 0)} for row in rows]
 
-        decoys = curve["decoys"] + curve.get("look_alikes", 0)
+        decoys = curve.decoys + curve.look_alikes
         facts = {
-            "rows": curve["rows"],
-            "exposed": " ".join(map(str, curve["exposed"])),
+            "rows": curve.rows,
+            "exposed": " ".join(map(str, curve.exposed)),
             "scored": len(scored),
             "unverified": int((scored["status"] == "unverified").sum()),
             "floor": controls["exact_match"].astype(float).mean(),
             "floor_logprob": controls["logprob"].mean(skipna=False),
             "decoys": decoys,
-            "chance": 1 / curve.get("choices", decoys + 1) if decoys else math.nan,
+            "chance": 1 / (curve.choices or decoys + 1) if decoys else math.nan,
         }
-        if len(scored) == curve["rows"]:
+        if len(scored) == curve.rows:
             facts |= {"status": "done", "error": ""}
-            facts |= _judge(rows, sourced, curve["exposed"], totals(controls), facts["chance"])
+            facts |= _judge(rows, sourced, curve.exposed, totals(controls), facts["chance"])
         else:
             first_error = next(iter(own["error"].dropna()), "") if "error" in own else ""
             facts |= {
@@ -73,24 +70,24 @@ def tabulate_probe(manifest: Mapping[str, Any], items: pd.DataFrame) -> tuple[pd
                 "verdict": "",
                 "shape": "",
                 "matters_more": "",
-                "error": manifest.get("halted", {}).get(curve["model"], first_error),
+                "error": manifest.halted.get(curve.model, first_error),
             }
-        summary.append(labels | {key: curve[key] for key in _SETTINGS} | facts | usage.usage(own, curve))
+        summary.append(labels | curve.model_dump(include=set(_SETTINGS)) | facts | usage.usage(own, curve))
     columns = [*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]
-    generated = any("endpoint" in curve for curve in manifest["curves"])
+    of_a_server = ["unfinished"] if any(curve.endpoint for curve in manifest.curves) else []
     return (
-        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, *["unfinished"] * generated]),
+        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, *of_a_server]),
         pd.DataFrame(summary, columns=columns).astype(_SUMMARY_TYPES),
     )
 
 
-def items_of_curve(items: pd.DataFrame, curve: Mapping[str, Any]) -> pd.DataFrame:
+def items_of_curve(items: pd.DataFrame, curve: ProbeCurve) -> pd.DataFrame:
     """With a `context_id` that says which of them are alike, and a `block` or a `group` only if they have one."""
-    own = items[(items[LABELS] == [curve[key] for key in LABELS]).all(axis=1)]
+    own = items[(items[LABELS] == list(curve.key)).all(axis=1)]
     own = own.drop(columns=[name for name in ("block", "group") if name in own and own[name].isna().all()])
     if "group" in own:
         return own.assign(context_id=own["group"])
-    if "data" in curve or "block" in own:  # an example's rows are alike, though each has a context of its own
+    if curve.data or "block" in own:  # an example's rows are alike, though each has a context of its own
         return own.assign(context_id=own["example"])
     return own
 
@@ -108,8 +105,8 @@ def _judge(
 
     def is_signal(scores: dict[str, Any]) -> bool:
         """Above chance, and above the floor by Newcombe's interval for a difference."""
-        doubt = math.hypot(scores["exact_match"] - scores["ci_low"], floor["ci_high"] - floor["exact_match"])
-        return scores["exact_match"] - floor["exact_match"] > doubt and not scores["ci_low"] <= chance
+        a, b = ((each["exact_match"], each["ci_low"], each["ci_high"]) for each in (scores, floor))
+        return newcombe(a, b)[0] > 0 and not scores["ci_low"] <= chance
 
     def between(first: int, last: int) -> dict[str, Any]:
         return totals(fair[fair["distance"].between(first, last)])

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from .axes import Outcome, axis_of
-from .bands import band_points
+from ..storage.bands import band_points
+from ..storage.manifests import RunRecord, StudyManifest
+from .axes import AXES, Outcome
 from .scores import TOTALS
 from .summary import summarize
 
@@ -17,13 +18,13 @@ _SUMMARY_TYPES = {"worst_distance": "Int64", "reach_low": "Int64", "reach_high":
 
 
 def tabulate_runs(
-    runs: Mapping[str, Mapping[str, Any]], outcomes: Mapping[str, Outcome]
+    manifest: StudyManifest, outcomes: Mapping[str, Outcome]
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Every run gets its row of the summary, whether it is done, failed or still pending."""
-    axis = axis_of({"runs": runs})
+    axis, runs = AXES[manifest.axis], manifest.runs
     results, summary, training = [], [], []
     for name, run in runs.items():
-        outcome, labels, band = outcomes[name], labels_of(name, run), axis.band(run["settings"])
+        outcome, labels, band = outcomes[name], labels_of(name, run), axis.band(run.settings)
         row = labels | {"band": band, "error": outcome.get("error", "")}
         if "scores" not in outcome:
             summary.append(row | {"status": "failed" if "error" in outcome else "pending"})
@@ -31,7 +32,7 @@ def tabulate_runs(
         scores = outcome["scores"]
         row |= summarize({score[axis.name]: score[axis.measure] for score in scores}, band_points(band))
         row |= axis.summarize(outcome, band_points(band))
-        if tuned_on := run["settings"]["eval"].get("tuned_on"):
+        if tuned_on := run.settings["eval"].get("tuned_on"):
             known = {*band_points(band), *band_points(tuned_on)}
             scores = [score | {"held_out": score[axis.name] not in known} for score in scores]
             row |= {"tuned_on": tuned_on} | _held_out(scores, axis.measure)
@@ -40,10 +41,10 @@ def tabulate_runs(
         results += [labels | score for score in scores]
         training += [{"run": name, **point} for point in outcome.get("curve", [])]
 
-    swept = list(dict.fromkeys(key for run in runs.values() for key in run["swept"]))
+    swept = list(dict.fromkeys(key for run in runs.values() for key in run.swept))
     score_columns = [axis.name, "in_band", *TOTALS, *axis.score_columns]
     summary_columns = ["band", "status", *_CURVE_SUMMARY, *axis.summary_columns]
-    if any("tuned_on" in run["settings"]["eval"] for run in runs.values()):
+    if any("tuned_on" in run.settings["eval"] for run in runs.values()):
         score_columns += ["held_out"]
         summary_columns += ["tuned_on", "held_out", "held_out_worst"]
     summary_table = pd.DataFrame(
@@ -56,18 +57,18 @@ def tabulate_runs(
     )
 
 
-def labels_of(name: str, run: Mapping[str, Any]) -> dict[str, Any]:
+def labels_of(name: str, run: RunRecord) -> dict[str, Any]:
     """The `LABELS` of a run, and its swept keys."""
-    settings = run["settings"]
+    settings = run.settings
     return {
         "run": name,
-        "variant": run["variant"],
+        "variant": run.variant,
         "task": settings["task"]["name"],
         "encoding": settings["model"].get("encoding", ""),
         "positions": settings["model"]["positions"],
         "seed": settings["seed"],
         "context_length": settings["task"].get("context_length"),
-        **run["swept"],
+        **run.swept,
     }
 
 

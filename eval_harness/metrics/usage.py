@@ -1,22 +1,23 @@
 """What a server counted of one curve's rows, and how far that lies from our own counts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+
+from ..storage.manifests import ProbeCurve
 
 TOKENS = ["prompt_tokens", "cached_tokens", "completion_tokens"]
 COLUMNS = [*TOKENS, "approximate", "count_error", "count_error_low", "count_error_high", "unfinished"]
 _JOIN_TOKENS = 2  # by which counts may vary where a message meets its template
 
 
-def usage(items: pd.DataFrame, curve: Mapping[str, Any]) -> dict[str, Any]:
+def usage(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
     """The `COLUMNS`. A template adds the same tokens to every row; any other difference is another tokenizer's."""
     counts = items.reindex(columns=["sent_tokens", *TOKENS]).astype(float)
     surplus = counts["prompt_tokens"] - counts["sent_tokens"]
     error = surplus / counts["sent_tokens"]
     return counts[TOKENS].sum(min_count=1).to_dict() | {
-        "approximate": bool(curve.get("stand_in") or surplus.max() - surplus.min() > _JOIN_TOKENS),
+        "approximate": bool(curve.stand_in or surplus.max() - surplus.min() > _JOIN_TOKENS),
         "count_error": error.dropna().median(),
         "count_error_low": error.min(),
         "count_error_high": error.max(),

@@ -62,15 +62,15 @@ def _judge_fall(scores: np.ndarray, distances: Sequence[int], blocks: np.ndarray
         return {"verdict": "drop", "p_value": fall.p_value} | _describe_drop(scores, distances, blocks, fall)
 
     half = len(distances) // 2
-    far_half, doubt = _difference(scores[:, :half], scores[:, half:], blocks)
+    far_half, half_width = _difference(scores[:, :half], scores[:, half:], blocks)
     places = range(1, len(distances))
     at_one = max(sum(_difference(scores[:, :index], scores[:, [index]], blocks)) for index in places)
     found = {"p_value": fall.p_value, "holds_to": distances[-1]}
-    found |= {"missed_far_half": min(max(far_half + doubt, 0), 1), "missed_at_one": min(max(at_one, 0), 1)}
-    if fall.p_value > SUGGESTIVE and far_half + doubt <= MARGIN:
+    found |= {"missed_far_half": min(max(far_half + half_width, 0), 1), "missed_at_one": min(max(at_one, 0), 1)}
+    if fall.p_value > SUGGESTIVE and far_half + half_width <= MARGIN:
         return {"verdict": "no_drop"} | found
     # Enough to rule the margin out, or to confirm the fall that shows, in about four of five tries.
-    growth = (doubt / Z_95 * (Z_95 + 0.84) / MARGIN) ** 2
+    growth = (half_width / Z_95 * (Z_95 + 0.84) / MARGIN) ** 2
     if fall.p_value <= SUGGESTIVE:
         growth = max(growth, ((fall.critical_z + 0.84) / fall.z) ** 2)
     return {"verdict": "unclear", "examples_needed": 16 * math.ceil(len(scores) * max(growth, 2) / 16)} | found
@@ -116,13 +116,13 @@ def _describe_drop(
     while start > 1 and (earlier := largest_fall(scores[:, :start], blocks)).p_value <= FALSE_ALARMS:
         start = earlier.start  # a gradual fall begins before its steepest part
     before, within, after = np.split(scores, [start, fall.stop], axis=1)
-    size, doubt = _difference(before, within, blocks)
+    size, half_width = _difference(before, within, blocks)
     found = {"holds_to": distances[start - 1], "drop_from": distances[start], "drop_to": distances[fall.stop - 1]}
     found_sizes = {"before_drop": before.mean(), "in_drop": within.mean()}
-    found_sizes |= {"drop_low": max(size - doubt, 0), "drop_high": min(size + doubt, 1)}
+    found_sizes |= {"drop_low": max(size - half_width, 0), "drop_high": min(size + half_width, 1)}
     if after.size:
-        rise, doubt = _difference(after, within, blocks)
-        if rise > doubt / Z_95 * max(fall.critical_z, Z_95):  # the stretch was picked for being low, so ask as much
+        rise, half_width = _difference(after, within, blocks)
+        if rise > half_width / Z_95 * max(fall.critical_z, Z_95):  # it was picked for being low, so ask as much
             found_sizes["after_drop"] = after.mean()
     return found | found_sizes
 

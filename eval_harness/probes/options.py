@@ -10,28 +10,19 @@ from distgen_hf.model.options import OptionError, suggest
 from distgen_hf.tasks.distances import SpellingError, parse_distances
 
 from ..backends.choice import backend_options
-from ..corpus.columns import Columns
 from ..errors import UsageError
-from ..flags import Flags, flag
+from ..flags import flag
+from ..records.flags import ReadingFlags
 from .layouts.layout import LAYOUTS
 from .payloads import MAX_SHOTS, MAX_SOURCES
 from .probe import PROBES
 from .wording import is_file_name
 
 _ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
-_ONLY_DATA = (
-    "split",
-    "subset",
-    "context_column",
-    "question_column",
-    "answer_column",
-    "evidence_column",
-    "question_first",
-)
 _NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it, and `selective_list` is the same task
 
 
-class ProbeOptions(Flags):
+class ProbeOptions(ReadingFlags):
     """Each is a keyword of `eval_harness.probe`, and a flag of `distgen probe`. docs/probes.md describes them."""
 
     probe: list[str] = Field(default=["key_value"])
@@ -47,21 +38,8 @@ class ProbeOptions(Flags):
     isolated: bool = False
     seed: int = Field(default=0, ge=0)
     save_inputs: bool = False
-
     data: str | None = None
-    split: str | None = None
-    subset: str | None = None
-    context_column: str | None = None
-    question_column: str | None = None
-    answer_column: str | None = None
-    evidence_column: str | None = None
-    question_first: bool = False
     audit: str | None = None
-
-    @property
-    def columns(self) -> Columns:
-        named = {part: getattr(self, f"{part}_column") for part in ("context", "question", "answer", "evidence")}
-        return Columns(**named, question_first=self.question_first)
 
     @field_validator("probe", mode="before")
     @classmethod
@@ -111,7 +89,7 @@ def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
         if key not in known and value is not None:
             raise UsageError(f"unknown option {key!r}. {suggest(key, known)}")
     options = ProbeOptions.pick(given)
-    for key in options.model_fields_set.intersection(_ONLY_BUILT_IN if options.data else _ONLY_DATA):
+    for key in options.model_fields_set.intersection(_ONLY_BUILT_IN if options.data else ReadingFlags.model_fields):
         if getattr(options, key) is not False:
             raise UsageError(f"{flag(key)} does nothing {'with' if options.data else 'without'} --data. Remove it.")
     if "examples" in options.model_fields_set:

@@ -12,10 +12,10 @@ import numpy as np
 from distgen_hf.tasks.distances import format_distances, parse_distances
 
 from ..backends.backend import Backend
-from ..corpus.sample import sample_of
-from ..corpus.sources import Data
 from ..errors import UsageError
 from ..progress import Bars
+from ..records.sample import Sample, sample_of
+from ..storage.manifests import ProbeCurve
 from ..text.rows import Context
 from ..text.tokens import Tokens
 from .layouts.layout import LAYOUTS, RowBuilder
@@ -34,21 +34,27 @@ class Curve:
 
     backend: Backend
     contexts: list[Context]
-    settings: dict[str, Any]  # everything that decides its scores
-    moves_with_distance: list[str]  # the other properties of its rows that do
+    settings: ProbeCurve
     about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
 
     @property
-    def record(self) -> dict[str, Any]:
-        """For the manifest."""
-        return {"model": self.backend.label, **self.settings, "moves_with_distance": self.moves_with_distance}
+    def record(self) -> ProbeCurve:
+        """Its settings under the model's present label, which a folder may have changed."""
+        return self.settings.model_copy(update={"model": self.backend.label})
 
     @property
     def key(self) -> tuple[str, str, int]:
-        return self.backend.label, self.settings["probe"], self.settings["context_length"]
+        return self.backend.label, self.settings.probe, self.settings.context_length
 
 
-def plan_curves(backends: Sequence[Backend], options: ProbeOptions, rounds: list[int], bars: Bars) -> list[Curve]:
+def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
+    """Read the user's records, if the probe is of any."""
+    return None if options.data is None else sample_of(options.open(options.data), options.seed, bars)
+
+
+def plan_curves(
+    backends: Sequence[Backend], options: ProbeOptions, rounds: list[int], sample: Sample | None
+) -> list[Curve]:
     """`rounds` take the place of `options.examples`."""
     options = options.model_copy(update={"examples": sum(rounds)})
     lengths = options.context_length or [min([DEFAULT_CONTEXT, *(each.limit for each in backends if each.limit)])]
@@ -58,7 +64,7 @@ def plan_curves(backends: Sequence[Backend], options: ProbeOptions, rounds: list
             raise UsageError(f"--context-length {lengths[-1]}: {problem}. Use {backend.limit} or less.")
 
     curves, tokens, rows = [], 0, 0
-    for length, layouts in _layouts([backend.tokens for backend in backends], options, lengths, bars):
+    for length, layouts in _layouts([backend.tokens for backend in backends], options, lengths, sample):
         distances = _distances(layouts, options, must_fit=length == lengths[-1])
         for backend, layout in zip(backends, layouts, strict=True) if distances else ():
             rows += options.examples * (len(distances) + 1)
@@ -71,18 +77,15 @@ def plan_curves(backends: Sequence[Backend], options: ProbeOptions, rounds: list
 
 
 def _layouts(
-    readers: list[Tokens], options: ProbeOptions, lengths: list[int], bars: Bars
+    readers: list[Tokens], options: ProbeOptions, lengths: list[int], sample: Sample | None
 ) -> Iterator[tuple[int, Sequence[RowBuilder]]]:
     """For each probe and context length, a layout for each model."""
     layout = LAYOUTS[options.layout]
-    if options.data is None:
+    if sample is None:
         for kind, length in itertools.product(find_probes(options.probe), lengths):
             yield length, [layout(kind(tokens), options, length) for tokens in readers]
         return
-    data = Data(options.data, options.columns, options.split, options.subset)
-    sample = sample_of(data, options.seed, bars)
     selection = fitting_records(sample, readers, options, lengths[0])
-    selection.facts["data"] = data.name
     for length in lengths:
         yield length, [layout.of_records(selection, tokens, options, length) for tokens in readers]
 
@@ -141,6 +144,7 @@ def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: l
     first = arrangement.contexts[0]
     row = first.row(first.branches[0])
     settings = {
+        "model": backend.label,
         "probe": layout.probe_name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),
@@ -153,15 +157,16 @@ def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: l
         "shots": layout.shots,
         "seed": options.seed,
         "decoys": arrangement.decoys,
-        **({"look_alikes": look_alikes} if (look_alikes := arrangement.look_alikes) else {}),
+        "look_alikes": arrangement.look_alikes,
+        "moves_with_distance": arrangement.moves_with_distance(),
         "paired": arrangement.paired,
         "exposed": arrangement.exposed,
         "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),
         "rows": sum(len(context.branches) for context in arrangement.contexts),
         "window": backend.window,
-        "inputs_sha256": digest.hexdigest()[:16],  # covers the tokenizer, the wording and a filler file's content
+        "inputs_sha256": digest.hexdigest()[:16],
     }
-    if taken := backend.identity.keys() & {"model", *settings}:
+    if taken := backend.identity.keys() & settings.keys():
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
-    moves = arrangement.moves_with_distance()
-    return Curve(backend, arrangement.contexts, settings | backend.identity, moves, layout.about_examples())
+    record = ProbeCurve.model_validate(settings | backend.identity)
+    return Curve(backend, arrangement.contexts, record, layout.about_examples())

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..corpus.mentions import CLOSING_STOPS
-from ..corpus.needs import gather
-from ..corpus.record import Record
-from ..corpus.rivals import Rivals
-from ..corpus.sentences import sentences
-from ..corpus.spans import Span, find, find_loosely
+from ..records.mentions import CLOSING_STOPS
+from ..records.needs import gather
+from ..records.record import Record
+from ..records.rivals import Rivals
+from ..records.sentences import sentences
+from ..records.spans import Span, find, find_loosely
 from ..text.counting import TokenCounter
 from ..text.tokens import Ids, Tokens
 from .fillers import prose_phrases
@@ -99,9 +99,8 @@ class RecordWriter:
         first = list(itertools.islice(plain, _FEWEST_FILLERS))
         if len(first) == _FEWEST_FILLERS:
             return _halves(itertools.chain(first, plain), count)
-        return _halves(
-            list(self._prose(record)) or [Sentence([self.padding])], count
-        )  # an answer of one letter is in every sentence
+        prose = list(self._prose(record))  # there is none for an answer of one letter, which every sentence holds
+        return _halves(prose or [Sentence([self.padding])], count)
 
     def decoys(self, record: Record, count: int) -> list[Sentence]:
         """Sentences that answer other records. Short ones leave more distances that a whole block fits."""
@@ -178,7 +177,8 @@ class RecordWriter:
         for other in self._by_context[context]:
             assert other.source
             low, high = max(other.source[0], start), min(other.source[1], end)
-            for first, last in find(context[low:high], other.answer)[:1] if low < high and other.answer.strip() else ():
+            if low < high and other.answer.strip() and (places := find(context[low:high], other.answer)):
+                first, last = places[0]
                 lead, source, tail = self._counter.cut(text, (low + first - shift, low + last - shift))
                 value = self._user_text(f" {other.answer}")
                 return Sentence(lead + source + tail, value if source else None, (len(lead), len(lead + source)))

@@ -9,89 +9,93 @@ from typing import Any
 from ..backends.backend import Backend, Halted, Score, Work
 from ..backends.choice import make_backends
 from ..errors import UsageError
+from ..folders.audit import AuditManifest
+from ..folders.kind import open_manifest
+from ..folders.scores import ProbeResults
 from ..progress import Bars
-from ..report.page import publish_results
-from ..results import Results
 from ..runtime.ranks import Ranks
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
-from ..storage.records import read_record
+from ..storage.manifests import ProbeManifest
 from ..text.counting import TokenCounter
 from .options import parse_options
-from .plan import Curve, plan_curves
-from .rounds import rounds_for
+from .plan import Curve, plan_curves, read_sample
 from .staleness import forget_stale_scores
 from .store import Missing, Store
 
 Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 
-def run_probe(models: Any, options: Mapping[str, Any], folder: OutputFolder, ranks: Ranks, bars: Bars) -> Results:
-    """The arguments are those of `eval_harness.probe`."""
-    held = ranks.by_leader(folder.read_manifest)
-    settings = parse_options({**options, "layout": options.get("layout") or _stored_layout(held)})
+def run_probe(
+    models: Any, options: Mapping[str, Any], folder: OutputFolder[ProbeManifest], ranks: Ranks, bars: Bars
+) -> ProbeResults:
+    """The arguments are those of `eval_harness.probe`. A folder continues with the layout that it has."""
+    held = ranks.on_rank_0(folder.read)
+    held_layout = held.curves[0].layout if held.curves else None
+    settings = parse_options({**options, "layout": options.get("layout") or held_layout})
     backends = make_backends(models, options, ranks, held)
-    facts = {} if settings.audit is None else {"band": _audited_band(settings.audit, backends)}
+    band = held.band if settings.audit is None else _audited_band(settings.audit, backends)
     # Rows are planned before the folder is made. `open` checks it again, under its lock.
-    held_rounds, rounds = rounds_for(settings.examples, held)
-    smaller = plan_curves(backends, settings, held_rounds, bars) if held_rounds not in ([], rounds) else []
-    store = Store(folder, plan_curves(backends, settings, rounds, bars), smaller)
-    with ranks.on_leader(folder.locked(bars.say)):
-        ranks.by_leader(store.open)
-        ranks.by_leader(lambda: forget_stale_scores(store, bars))
-        ranks.by_leader(lambda: store.begin(facts | {"rounds": rounds}, save_inputs=settings.save_inputs))
+    rounds, sample = _rounds(settings.examples, held.rounds), read_sample(settings, bars)
+    smaller = plan_curves(backends, settings, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
+    store = Store(folder, plan_curves(backends, settings, rounds, sample), smaller)
+    with ranks.held_by_rank_0(folder.locked(bars.say)):
+        ranks.on_rank_0(store.open)
+        ranks.on_rank_0(lambda: forget_stale_scores(store, bars))
+        ranks.on_rank_0(lambda: store.begin(rounds, band, save_inputs=settings.save_inputs))
         for backend in backends:
             _score_model(backend, store, ranks, bars)
-        ranks.by_leader(store.rewrite)
-        return ranks.by_leader(lambda: publish_results(folder, files=[ITEMS]))
+        ranks.on_rank_0(store.rewrite)
+        return ranks.on_rank_0(lambda: ProbeResults.tabulate(folder.path, folder.manifest).publish(folder, [ITEMS]))
 
 
-def _stored_layout(manifest: Mapping[str, Any]) -> str | None:
-    """A folder continues with the layout that it has."""
-    return next((curve["layout"] for curve in manifest.get("curves", [])), None)
+def _rounds(examples: int, held: list[int]) -> list[int]:
+    """Raising `--examples` in a folder adds a round: more examples, beside rows that stay as they were scored."""
+    if examples < sum(held):
+        return [examples]
+    return held if examples == sum(held) else [*held, examples - sum(held)]
 
 
 def _audited_band(folder: str, backends: Sequence[Backend]) -> list[int]:
-    path = Path(folder).expanduser() / MANIFEST
-    manifest = read_record(path) if path.is_file() else {}
-    if manifest.get("kind") != "audit" or "band" not in manifest:
+    path = Path(folder).expanduser()
+    audit = open_manifest(path) if (path / MANIFEST).is_file() else None
+    if not isinstance(audit, AuditManifest) or not audit.finished:
         raise UsageError(f"--audit {folder}: holds no finished audit. Give the --out of `distgen audit`.")
     for backend in backends:
-        if TokenCounter(backend.tokens.tokenizer, backend.label).fingerprint() != manifest["vocabulary_sha256"]:
-            problem = f"it counted the tokens of {manifest['tokenizer']}, which are not those of {backend.label}"
+        if TokenCounter(backend.tokens.tokenizer, backend.label).fingerprint() != audit.vocabulary_sha256:
+            problem = f"it counted the tokens of {audit.tokenizer}, which are not those of {backend.label}"
             raise UsageError(f"--audit {folder}: {problem}. Audit the data with that model's tokenizer.")
-    return manifest["band"]
+    return list(audit.band)
 
 
 def _score_model(backend: Backend, store: Store, ranks: Ranks, bars: Bars) -> None:
     curves, folder = [curve for curve in store.curves if curve.backend is backend], store.folder
-    missing = ranks.by_leader(lambda: [store.missing(curve) for curve in curves])
+    missing = ranks.on_rank_0(lambda: [store.missing(curve) for curve in curves])
     if not any(missing):
         return  # and the weights are never loaded
-    halted = {label: why for label, why in folder.manifest.get("halted", {}).items() if label != backend.label}
+    halted = {label: why for label, why in folder.manifest.halted.items() if label != backend.label}
     with contextlib.ExitStack() as stack:
         ranks.each(lambda: stack.enter_context(backend.opened()))
-        ranks.by_leader(lambda: folder.note(backend.facts() | {"halted": halted}))
+        ranks.on_rank_0(lambda: folder.note(**backend.facts(), halted=halted))
         try:
             for curve, work in zip(curves, missing, strict=True):
                 if work:
                     _score_curve(curve, work, store, ranks, bars)
         except Halted as halt:
             halted[backend.label] = str(halt)
-            ranks.by_leader(lambda: folder.note({"halted": halted}))
+            ranks.on_rank_0(lambda: folder.note(halted=halted))
 
 
 def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
-    """Each rank takes a context in turn, and the leader saves the scores of all."""
+    """Each rank takes a context in turn, and rank 0 saves the scores of all."""
     folder, label, started = store.folder, "{} {} {}".format(*curve.key), time.perf_counter()
-    total = curve.settings["rows"]
+    total = curve.settings.rows
     done = total - sum(len(indices) for _, indices in work)
     bars.show(label, "scoring", done, total)
     method = ranks.each(lambda: curve.backend.prepare(curve.contexts[0]))[0]
-    ranks.by_leader(lambda: folder.note({"scoring": folder.manifest["scoring"] | {label: method}}))
+    ranks.on_rank_0(lambda: folder.note(scoring=folder.manifest.scoring | {label: method}))
     if refused := curve.backend.refused_parameters():
-        so_far = folder.manifest.get("refused_parameters", {})
-        folder.note({"refused_parameters": so_far | {curve.backend.label: refused}})
+        folder.note(refused_parameters=folder.manifest.refused_parameters | {curve.backend.label: refused})
 
     own_work = [(curve.contexts[number], indices) for number, indices in work[ranks.rank :: ranks.size]]
     with contextlib.closing(_batches(curve.backend, own_work)) as batches:
@@ -99,7 +103,7 @@ def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: 
             done += saved
             bars.show(label, "scoring", done, total)
     seconds = time.perf_counter() - started
-    ranks.by_leader(lambda: folder.note({"seconds": round(folder.manifest["seconds"] + seconds, 1)}))
+    ranks.on_rank_0(lambda: folder.note(seconds=round((folder.manifest.seconds or 0) + seconds, 1)))
     bars.drop(label)
     bars.say(f"{label}: {seconds:.0f} s, {method}")
 
@@ -113,5 +117,5 @@ def _save_next_batches(batches: Batches, curve: Curve, store: Store, ranks: Rank
     """A batch of each rank. Returns the number of scores, or None once all ranks have run out."""
     finished = [batch for batch in ranks.each(lambda: next(batches, None)) if batch is not None]
     scores = [score for batch in finished for score in batch]
-    ranks.by_leader(lambda: store.add(curve, scores))
+    ranks.on_rank_0(lambda: store.add(curve, scores))
     return len(scores) if finished else None

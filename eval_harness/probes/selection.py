@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..corpus.record import Record
-from ..corpus.sample import Sample
 from ..errors import UsageError
+from ..records.record import Record
+from ..records.sample import Sample
 from ..text.tokens import Tokens
 from .record_text import RecordWriter
 
@@ -49,7 +49,13 @@ def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOp
             else "Give more varied records, with their sources"
         )
         raise UsageError(f"none of the {total:,} records can be probed at context length {length}: {reasons}. {fix}.")
-    facts = {"records": total, "left_out": left_out, "examples": len(chosen), "rows_version": ROWS_VERSION}
+    facts = {
+        "data": sample.name,
+        "records": total,
+        "left_out": left_out,
+        "examples": len(chosen),
+        "rows_version": ROWS_VERSION,
+    }
     return Selection(chosen, pool, facts | {"reading": str(chosen[0].reading)})
 
 

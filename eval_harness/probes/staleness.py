@@ -30,7 +30,7 @@ def forget_stale_scores(store: Store, bars: Bars) -> None:
     """The folder's earlier state is kept whole, in a folder inside it."""
     backends = dict.fromkeys(curve.backend for curve in store.curves)
     served = [backend for backend in backends if not backend.sees_weights]
-    if store.folder.manifest.get("finished", True) and not any(map(store.missing, store.curves)):
+    if store.folder.manifest.finished and not any(map(store.missing, store.curves)):
         stale, why = served, "A server's model may have changed, so its rows are asked afresh"
     else:
         stale = [backend for backend in served if not _still_agrees(backend, _sample(store, backend))]
@@ -39,7 +39,7 @@ def forget_stale_scores(store: Store, bars: Bars) -> None:
     if earlier := store.forget(lambda item: item["model"] in labels):
         bars.say(f"{why}. The earlier result is in {earlier}.")
 
-    unended = store.folder.manifest.get("unended_answers", [])
+    unended = store.folder.manifest.unended_answers
     if earlier := store.forget(lambda item: item["model"] in unended and item["exact_match"]):
         bars.say(f"Right answers are scored again, to see that they end there. The earlier result is in {earlier}.")
 

@@ -9,14 +9,16 @@ from typing import Any
 
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
-from ..metrics.probes import LABELS, SCORED
+from ..metrics.probes import SCORED
+from ..storage.columns import LABELS
 from ..storage.contexts import CONTEXTS, StoredContext, context_lines
 from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
+from ..storage.json_files import differences
 from ..storage.keeping import set_aside
-from ..storage.records import differences
+from ..storage.manifests import ProbeCurve, ProbeManifest
 from ..text.rows import Branch, Context
-from .mistakes import diagnose
+from .diagnosis import diagnose
 from .plan import Curve
 
 Key = tuple[Any, ...]  # an item's values of `_KEY`
@@ -25,7 +27,9 @@ _KEY = (*LABELS, "distance", "example")
 
 
 class Store:
-    def __init__(self, folder: OutputFolder, curves: Sequence[Curve], smaller: Sequence[Curve] = ()) -> None:
+    def __init__(
+        self, folder: OutputFolder[ProbeManifest], curves: Sequence[Curve], smaller: Sequence[Curve] = ()
+    ) -> None:
         """`smaller` are the same curves with as many examples as the folder holds, if that is fewer."""
         self.folder, self.curves, self._smaller = folder, curves, smaller
         self._path = folder.path / ITEMS
@@ -40,14 +44,14 @@ class Store:
         """
         held = self.folder.manifest
         self._items = {tuple(map(item.get, _KEY)): item for item in read_items(self._path)}
-        self._was_changed = ITEMS in held.get("checksums", {}) and not self.folder.is_intact(ITEMS)
-        binding = held.get("curves", [])
+        self._was_changed = ITEMS in held.checksums and not self.folder.is_intact(ITEMS)
+        binding = held.curves
         if self._path.exists() and not self._was_changed:
             binding = self._forget_unscored(binding)
         _keep_stored_names(self._backends, binding)
         self._refuse_changes(binding)
         counts = Counter(key[: len(LABELS)] for key in self._items)
-        if self._was_changed and all(counts[_labels(curve)] >= curve["rows"] for curve in binding):  # so not just cut
+        if self._was_changed and all(counts[curve.key] >= curve.rows for curve in binding):  # so not just cut
             raise Damaged(self._path, "Delete it, and the same command scores every row again.")
 
     def forget(self, is_stale: Callable[[Item], bool]) -> Path | None:
@@ -55,23 +59,24 @@ class Store:
         if not any(map(is_stale, self._items.values())):
             return None
         self._items = {key: item for key, item in self._items.items() if not is_stale(item)}
-        return self.folder.keep_copy([ITEMS, CONTEXTS, "results.csv", "summary.csv"])
+        return self.folder.keep_copy([ITEMS, CONTEXTS])
 
-    def begin(self, facts: dict[str, Any], *, save_inputs: bool) -> None:
+    def begin(self, rounds: list[int], band: list[int] | None, *, save_inputs: bool) -> None:
         """Record this command, and put the items that still count in order."""
         held = self.folder.manifest
         if self._was_changed or not holds_only_items(self._path):
             set_aside(self._path)
-        manifest: dict[str, Any] = {"scoring": {}} | held | facts
-        manifest["seconds"] = held.get("seconds", 0.0) if self._items else 0.0
-        manifest["name"] = ", ".join(backend.label for backend in self._backends)
-        manifest["save_inputs"] = save_inputs or held.get("save_inputs", False)
-        manifest["curves"] = [curve.record for curve in self.curves]
-        self.folder.begin(manifest)
+        self.folder.begin(
+            name=", ".join(backend.label for backend in self._backends),
+            curves=[curve.record for curve in self.curves],
+            rounds=rounds,
+            band=band,
+            seconds=held.seconds if self._items else 0.0,
+            save_inputs=save_inputs or held.save_inputs,
+        )
         self.rewrite()
-        if manifest.get("unended_answers"):
-            self.folder.note({"unended_answers": []})
-        distinct = {curve.settings["inputs_sha256"]: curve for curve in self.curves}.values()
+        self.folder.note(unended_answers=[])
+        distinct = {curve.settings.inputs_sha256: curve for curve in self.curves}.values()
         texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
         self.folder.write(CONTEXTS, context_lines(texts))
 
@@ -104,11 +109,11 @@ class Store:
         """Put the file in order, with each item once and no line cut short."""
         write_items(self._path, self._lines())
 
-    def _forget_unscored(self, curves: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _forget_unscored(self, curves: list[ProbeCurve]) -> list[ProbeCurve]:
         """A curve without a single score holds nothing worth keeping, so its settings may be mended or dropped."""
         scored = {key[: len(LABELS)] for key, item in self._items.items() if item["status"] in SCORED}
         self._items = {key: item for key, item in self._items.items() if key[: len(LABELS)] in scored}
-        return [curve for curve in curves if _labels(curve) in scored]
+        return [curve for curve in curves if curve.key in scored]
 
     def _lines(self) -> Iterator[Item]:
         for curve in self.curves:
@@ -117,30 +122,29 @@ class Store:
                 yield from (self._line(curve, context, branch) for branch in scored)
 
     def _line(self, curve: Curve, context: Context, branch: Branch) -> Item:
-        inputs = context.inputs(branch) if self.folder.manifest["save_inputs"] else {}
+        inputs = context.inputs(branch) if self.folder.manifest.save_inputs else {}
         known: Item = {"context_id": context.number, "answer": curve.backend.tokens.answer_text(branch.answer)}
         known["slot"] = branch.slot
-        if branch.distance in curve.settings["exposed"]:
+        if branch.distance in curve.settings.exposed:
             known["exposed"] = True
         if context.block is not None:
             known["block"] = context.block
         known |= curve.about_examples.get(branch.example, {})
         return self._items[_key(curve, branch)] | known | inputs
 
-    def _refuse_changes(self, kept: list[dict[str, Any]]) -> None:
-        wanted = {curve.key: _settings(curve.record) for curve in self.curves}
-        smaller = {curve.key: _settings(curve.record) for curve in self._smaller}
-        for old in map(_settings, kept):
-            holds = "{} holds {probe} of {model} at context length {context_length}".format(self.folder.path, **old)
-            if (new := wanted.get(_labels(old))) is None:
+    def _refuse_changes(self, kept: list[ProbeCurve]) -> None:
+        wanted, smaller = ({curve.key: curve.record for curve in each} for each in (self.curves, self._smaller))
+        for old in kept:
+            holds = f"{self.folder.path} holds {old.probe} of {old.model} at context length {old.context_length}"
+            if (new := wanted.get(old.key)) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
-            if old.get("rows_version") != new.get("rows_version"):
+            if old.rows_version != new.rows_version:
                 problem = (
                     "whose rows an earlier release built with filler cut in mid-sentence, so they would now differ"
                 )
                 raise UsageError(f"{holds}, {problem}. It still opens. To probe again, choose another --out.")
-            grown_from = smaller.get(_labels(old), new) | {"distances": new["distances"]}
-            if differences(old, new) and (gaps := differences(old, grown_from)):
+            grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
+            if _differences(old, new) and (gaps := _differences(old, grown_from)):
                 raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")
 
 
@@ -152,16 +156,16 @@ def _as_text(curve: Curve, context: Context) -> StoredContext:
         {"distance": each.distance, "example": each.example, "cut": each.cut, "query": tokens.piece_text(each.query)}
         for each in context.branches
     ]
-    key = {"inputs_sha256": curve.settings["inputs_sha256"], "context_id": context.number}
+    key = {"inputs_sha256": curve.settings.inputs_sha256, "context_id": context.number}
     return key | {"pieces": pieces, "spans": context.spans, "rows": rows}
 
 
-def _keep_stored_names(backends: Sequence[Backend], kept: list[dict[str, Any]]) -> None:
+def _keep_stored_names(backends: Sequence[Backend], kept: list[ProbeCurve]) -> None:
     """Models of one name are numbered. One that the folder knows keeps its label there, and the others avoid it."""
     new = list(backends)
-    for label, curve in {curve["model"]: curve for curve in kept}.items():
+    for label, curve in {curve.model: curve for curve in kept}.items():
         namesakes = [each for each in new if _unnumbered(each.label) == _unnumbered(label)]
-        if same := [each for each in namesakes if each.identity.items() <= curve.items()]:
+        if same := [each for each in namesakes if each.identity.items() <= curve.model_dump().items()]:
             known = next((each for each in same if each.label == label), same[0])
             known.label = label
             new.remove(known)
@@ -176,13 +180,9 @@ def _unnumbered(label: str) -> str:
     return re.sub(r" \(\d+\)$", "", label)
 
 
-def _settings(record: dict[str, Any]) -> dict[str, Any]:
-    """Without what follows from its rows."""
-    return {key: value for key, value in record.items() if key not in ("moves_with_distance", "filler_sha256")}
-
-
-def _labels(curve: dict[str, Any]) -> Key:
-    return tuple(curve[label] for label in LABELS)
+def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:
+    """Leave out what follows from the rows."""
+    return differences(*(curve.model_dump(exclude={"moves_with_distance", "filler_sha256"}) for curve in (old, new)))
 
 
 def _key(curve: Curve, branch: Branch) -> Key:

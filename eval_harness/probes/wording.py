@@ -49,8 +49,8 @@ def read_probe(path: Path) -> type[Probe]:
         raise UsageError(
             f"{path}: write at least two lines, such as `source: 'Pin {{key}} is {{value}}.'` and `cue: ...`."
         )
-    for key in fields.keys() - {*_TEXTS, *_COUNTS}:
-        raise UsageError(f"{path}: unknown key {key!r}. {suggest(key, [*_TEXTS, *_COUNTS])}")
+    if unknown := [key for key in fields if key not in (*_TEXTS, *_COUNTS)]:
+        raise UsageError(f"{path}: unknown key {unknown[0]!r}. {suggest(unknown[0], [*_TEXTS, *_COUNTS])}")
     fields = {key: value for key, value in fields.items() if value is not None}
     if isinstance(filler := fields.get("filler"), str) and (path.parent / filler).is_file():
         fields["filler"] = str(path.parent / filler)

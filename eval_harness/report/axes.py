@@ -8,21 +8,20 @@ import pandas as pd
 
 from ..metrics import axes
 from ..metrics.summary import LEARNED
-from . import text_study
+from . import seeds, sweeps, text_study, transfer
 from .content import Grid, number
 from .curves import SEED_LINES, Plot, figures, learning_plots, score_plot
 from .differences import MAX_BASELINES, difference_grids
-from .diversity import diversity_figures, diversity_grids
 from .leaderboard import leaderboard
 from .lengths import LENGTH_NOTES, length_grids
-from .paper import seeds, sweeps, transfer
 from .plot import Guide, plot
 from .sentences import band_score, describe_retest, describe_seeds
 from .series import Series
 from .style import Picture
-from .transfer import transfer_figures, transfer_grids
 
 _WILSON = "A single seed is shaded by its 95% Wilson interval."
+_EXACT_MATCH = f"Exact match against distance. {SEED_LINES} {_WILSON}"
+_FIRST_TOKEN = f"The accuracy of an answer's first token, for which the source must be found. {SEED_LINES}"
 
 
 class AxisReport:
@@ -95,13 +94,7 @@ class DistanceReport(AxisReport):
         "In band, below and above are means over the tested distances. The ratio is the mean outside the band over "
         "the mean inside it. The source-blind baseline is the best score that is possible without reading the source.",
     ]
-    card_plot = score_plot(
-        "distance",
-        "exact_match",
-        f"Exact match against distance. {SEED_LINES} {_WILSON}",
-        "distance (tokens)",
-        _source_blind,
-    )
+    card_plot = score_plot("distance", "exact_match", _EXACT_MATCH, _source_blind)
     plots: ClassVar[list[Plot]] = [card_plot]
 
     def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
@@ -114,11 +107,11 @@ class DistanceReport(AxisReport):
         }
 
     def grids(self, series: Sequence[Series]) -> list[Grid]:
-        ranking = diversity_grids(series) or leaderboard(series)
-        return ranking + difference_grids(series, baselines=1) + transfer_grids(series)
+        ranking = sweeps.diversity_grids(series) or leaderboard(series)
+        return ranking + difference_grids(series, baselines=1) + transfer.gain_grids(series)
 
     def figures(self, series: Sequence[Series]) -> list[Picture]:
-        return diversity_figures(series) + transfer_figures(series) + super().figures(series)
+        return sweeps.diversity_figures(series) + transfer.gain_figures(series) + super().figures(series)
 
 
 class StreamReport(AxisReport):
@@ -132,25 +125,11 @@ class StreamReport(AxisReport):
         "Summed is token accuracy over the distances 1 to 120, and P is its part above the band over its part in the "
         "band. Both are empty unless all those distances were tested.",
     ]
-    card_plot = score_plot(
-        "distance", "token_accuracy", f"Token accuracy against distance. {SEED_LINES}", "distance (tokens)", _induction
-    )
+    card_plot = score_plot("distance", "token_accuracy", f"Token accuracy against distance. {SEED_LINES}", _induction)
     plots: ClassVar[list[Plot]] = [
         card_plot,
-        score_plot(
-            "first_token",
-            "first_token",
-            f"The accuracy of an answer's first token, for which the source must be found. {SEED_LINES}",
-            "distance (tokens)",
-            lambda _: [],
-        ),
-        score_plot(
-            "exact_match",
-            "exact_match",
-            f"Exact match against distance. {SEED_LINES} {_WILSON}",
-            "distance (tokens)",
-            lambda _: [],
-        ),
+        score_plot("first_token", "first_token", _FIRST_TOKEN),
+        score_plot("exact_match", "exact_match", _EXACT_MATCH),
     ]
 
     def cells(self, run: Mapping[str, Any]) -> dict[str, str]:
@@ -164,10 +143,10 @@ class StreamReport(AxisReport):
         }
 
     def grids(self, series: Sequence[Series]) -> list[Grid]:
-        return sweeps.band_grids(series) + transfer.transfer_grids(series) + seeds.seed_grids(series)
+        return sweeps.band_grids(series) + transfer.region_grids(series) + seeds.seed_grids(series)
 
     def figures(self, series: Sequence[Series]) -> list[Picture]:
-        comparisons = sweeps.band_figures(series) + sweeps.width_figures(series) + transfer.transfer_figures(series)
+        comparisons = sweeps.band_figures(series) + sweeps.width_figures(series) + transfer.curve_figures(series)
         with_a_choice = [each for each in series if len(each.finished) > 1 and seeds.best_run(each)]
         usual = super().figures(series)
         return comparisons + usual[:1] + figures(seeds.BEST_PLOT, with_a_choice) + usual[1:]
@@ -179,7 +158,6 @@ class TextReport(AxisReport):
         "distance",
         "exact_match",
         f"Exact match against distance. A line is the mean of the seeds, and its shading is their range. {_WILSON}",
-        "distance (tokens)",
         lambda series: [Guide("floor (source removed)", series.runs["floor"].mean(), label=series.label)],
     )
     plots: ClassVar[list[Plot]] = [card_plot]
@@ -205,16 +183,16 @@ class LengthReport(AxisReport):
         "exact_match",
         "exact_match",
         f"Exact match against length. {SEED_LINES} {_WILSON}",
-        "length (tokens)",
         functools.partial(_input_blind, "blind_exact_match"),
+        "length (tokens)",
     )
     plots: ClassVar[list[Plot]] = [
         score_plot(
             "length",
             "token_accuracy",
             f"Token accuracy against length. {SEED_LINES}",
-            "length",
             functools.partial(_input_blind, "blind_token_accuracy"),
+            "length",
         ),
         card_plot,
     ]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..metrics.comparison import axis_column, comparison_table, overall
 from ..metrics.pairing import probe_curves, side_by_side
-from ..results import Results
+from ..results import OfProbe
 from .content import Content, Grid, number
 from .gate import gate_verdicts
 from .plot import SHARE, Guide, Line, Panel, plot
@@ -24,11 +24,11 @@ _NOTES = [
 ]
 
 
-def within_probe(folders: Sequence[Results]) -> pd.DataFrame:
+def within_probe(folders: Sequence[OfProbe]) -> pd.DataFrame:
     """In one folder of several models, each of the others against the first. Otherwise an empty table."""
     if len(folders) > 1 or folders[0].summary["model"].nunique() < 2:
         return pd.DataFrame()
-    curves, first = probe_curves(folders[0].manifest, folders[0].items), folders[0].summary["model"].iloc[0]
+    curves, first = probe_curves(folders[0].meta, folders[0].items), folders[0].summary["model"].iloc[0]
     pairs = [
         side_by_side(a, b)
         for a in curves

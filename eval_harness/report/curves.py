@@ -6,12 +6,13 @@ from itertools import groupby
 
 import pandas as pd
 
-from ..metrics.bands import band_spans
 from ..metrics.summary import LEARNED
+from ..storage.bands import band_spans
 from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
 from .series import SEEDS, Series
 from .style import COLOURS, HELD_OUT, Picture
 
+Baseline = Callable[[Series], list[Guide]]
 MAX_PANELS = 24  # in one figure
 SEED_LINES = (
     "A line is the mean of the seeds that learned their band, and its shading is their range. A seed that did not "
@@ -32,8 +33,10 @@ class Plot:
     limits: tuple[float, float] | None = SHARE
 
 
-def score_plot(name: str, column: str, caption: str, xlabel: str, baseline: Callable[[Series], list[Guide]]) -> Plot:
-    """A column of the results against the axis."""
+def score_plot(
+    name: str, column: str, caption: str, baseline: Baseline = lambda _: [], xlabel: str = "distance (tokens)"
+) -> Plot:
+    """Draw a column of the results against the axis."""
 
     def panel(title: str, members: Sequence[Series]) -> Panel:
         lines = [line for series in members for line in score_lines(series, column)]
@@ -96,7 +99,7 @@ def arrange(series: Sequence[Series]) -> list[tuple[str, list[Series]]]:
         return [(f"{each.label} ({each.setting})" if several else each.label, [each]) for each in series]
     shared: dict[str, list[Series]] = {}
     for each in series:
-        shared.setdefault(each.setting + f", band {each.band}" * bool(each.band), []).append(each)
+        shared.setdefault(f"{each.setting}, band {each.band}" if each.band else each.setting, []).append(each)
     return list(shared.items())
 
 

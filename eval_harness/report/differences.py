@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 import pandas as pd
-from scipy.special import stdtrit
 
 from ..metrics.comparison import difference, slope_difference
+from ..metrics.intervals import spanning_seeds
 from .content import Grid
 from .series import Series
 
@@ -27,19 +27,12 @@ def difference_grids(series: Sequence[Series], baselines: int) -> list[Grid]:
         members = [(each, items) for each in tested if len(items := _items(each))] if len(tested) > 1 else []
         rows = []
         for place, (each, items) in enumerate(members):
-            alike = [member for member in members[:place] if _rows_of(member[0]) == _rows_of(each)]
+            alike = [member for member in members[:place] if member[0].test_rows == each.test_rows]
             for baseline, baseline_items in alike[:baselines]:
                 rows.append({"variant": each.label, "baseline": baseline.label} | _cells(baseline_items, items))
         if rows:
             grids.append(Grid(f"Paired differences: {setting}", rows, _METHOD))
     return grids
-
-
-def _rows_of(series: Series) -> object:
-    """All that decides its test rows."""
-    settings = series.settings
-    tokens = settings["model"].get("weights") if "rows" in settings["train"] else None  # text is in a model's own
-    return settings["task"], series.band, "data" in settings["train"], settings["eval"], tokens
 
 
 def _items(series: Series) -> pd.DataFrame:
@@ -74,9 +67,7 @@ def _cell(change: float, low: float, high: float, by_seed: list[pd.Series], word
     if math.isnan(change):
         return ""
     several = [side for side in by_seed if len(side) > 1]
-    if several:
-        error = math.sqrt(sum(side.sem() ** 2 for side in several))
-        half_width = stdtrit(min(map(len, several)) - 1, 0.975) * error
-        low, high = min(low, change - half_width), max(high, change + half_width)
+    error = math.hypot(*(side.sem() for side in several))
+    low, high = spanning_seeds(change, (low, high), error, min(map(len, several), default=1))
     word = words[0] if high < 0 else words[1] if low > 0 else "no detectable change"
     return f"{change:+.2f} ({low:+.2f} to {high:+.2f}), {word}"

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..metrics.probes import LABELS, SCORED
-from ..results import Results, check_file
+from ..metrics.probes import SCORED
+from ..results import OfProbe
+from ..storage.columns import LABELS
 from ..storage.contexts import CONTEXTS, StoredContext, read_contexts
+from ..storage.json_files import check_file
 
 Item = Mapping[Any, Any]
 Marks = Mapping[str, tuple[int, int]]  # the half-open token spans of the source, the decoy and the query
@@ -41,14 +43,14 @@ def excerpt_of(item: Item, curve: str, axis: str, prompt: list[Part]) -> Excerpt
     return Excerpt(curve, f"{axis} {item[axis]}, example {item['example']}", prompt, answer, prediction, _outcome(item))
 
 
-def probe_excerpts(results: Results, items: pd.DataFrame, margin: int | None) -> list[Excerpt]:
+def probe_excerpts(results: OfProbe, items: pd.DataFrame, margin: int | None) -> list[Excerpt]:
     """`margin` is as in `marked`."""
-    digests = {tuple(curve[key] for key in LABELS): curve["inputs_sha256"] for curve in results.manifest["curves"]}
+    digests = {curve.key: curve.inputs_sha256 for curve in results.meta.curves}
     records = items.to_dict("records")
     keys = [(digests[tuple(item[key] for key in LABELS)], item["context_id"]) for item in records]
     contexts = {}
     if results.folder and (path := results.folder / CONTEXTS).exists():
-        check_file(path, results.manifest)
+        check_file(path, results.meta.checksums)
         contexts = read_contexts(path, set(keys))
     excerpts = []
     for item, key in zip(records, keys, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..metrics.gate import Doubt, doubts, unchecked
+from ..metrics.gate import OpenPoint, open_points, unchecked
 from ..metrics.pairing import Paired, Scored
 
 
@@ -14,7 +14,7 @@ def gate_failures(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: f
         what = "this curve" if points is None else f"the {axis} {', '.join(map(str, points))}"
         failures.append(f"{_title(curve.labels)}: B was not tested on {what}. Test it as A was")
     for pair in pairs:
-        if found := doubts(pair, max_drop):
+        if found := open_points(pair, max_drop):
             failures.append(f"{pair.b}, {_title(pair.labels)}: {_describe(found, max_drop)}")
     return failures
 
@@ -31,12 +31,12 @@ def _title(labels: dict[str, object]) -> str:
     return str(name) if context is None else f"{name}, context {context}"
 
 
-def _describe(found: list[Doubt], max_drop: float) -> str:
-    worst, axis = max(found, key=lambda doubt: doubt.bound), found[0].pair.items.columns[0]
+def _describe(found: list[OpenPoint], max_drop: float) -> str:
+    worst, axis = max(found, key=lambda each: each.bound), found[0].pair.items.columns[0]
     others = f" and {len(found) - 1} more" if len(found) > 1 else ""
     words = f"at {axis} {worst.point}{others}, a larger drop is not ruled out"
     words += f" (the difference there is {0 - worst.drop:+.2f}, and may be as low as {-worst.bound:+.2f})"
-    needed = [doubt.examples for doubt in found if doubt.examples]
+    needed = [each.examples for each in found if each.examples]
     if len(needed) == len(found):
         return f"{words}. If the scores hold, about {max(needed):,} examples on both sides would settle it"
     return f"{words}. If the scores hold, no number of examples would pass, since the drop reaches {max_drop:g}"

@@ -27,7 +27,8 @@ def leaderboard(series: Sequence[Series]) -> list[Grid]:
 
     marked = any(each.tuned_on for each in done)
     rows = [_row(each, marked) for each in sorted(done, key=rank)]
-    return [Grid("Leaderboard", without_constant(rows, ["task", "context", "band"]), _NOTE + _HELD_OUT * marked)]
+    note = _NOTE + _HELD_OUT if marked else _NOTE
+    return [Grid("Leaderboard", without_constant(rows, ["task", "context", "band"]), note)]
 
 
 def _learned(series: Series) -> pd.DataFrame:
@@ -38,19 +39,16 @@ def _row(series: Series, marked: bool) -> dict[str, str]:
     done, learned = series.finished, _learned(series)
     worst = reach = ""
     if len(learned):
-        lowest, low, high = (
-            learned.loc[learned["worst"].idxmin()],
-            learned["reach_low"].max(),
-            learned["reach_high"].min(),
-        )
+        lowest = learned.loc[learned["worst"].idxmin()]
+        low, high = learned["reach_low"].max(), learned["reach_high"].min()
         worst = f"{lowest['worst']:.2f} at {lowest['worst_distance']:.0f}"
         reach = f"{low:.0f}-{high:.0f}" if low <= high else "none"
     return {
-        "variant": series.label + " (exploratory)" * series.exploratory,
+        "variant": series.flagged_label,
         "task": series.task_label,
         "context": str(series.context_length),
         "band": series.band,
-        "seeds that learned": f"{len(learned)} of {len(series.runs)}",
+        "seeds that learned": series.learned_count,
         "in band": number(done["in_band"].mean()),
         "outside": number(learned["out_of_band"].mean()),
         **({"held out": number(learned["held_out"].mean() if series.tuned_on else None, 3)} if marked else {}),

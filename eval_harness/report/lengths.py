@@ -58,7 +58,8 @@ def _rows(series: Sequence[Series], pairs: list[Pair], column: str, blind: str) 
     for each in sorted(series, key=lambda each: [*LEVELS, _level(each)].index(_level(each))):
         mixed = len({_lengths(other) for other in series if other.task == each.task}) > 1
         swept = [word for word in each.swept if not word.startswith(_IN_HEADING)]
-        groups.setdefault(", ".join([each.task, *swept, *[_lengths(each)] * mixed]), []).append(each)
+        words = [each.task, *swept, _lengths(each)] if mixed else [each.task, *swept]
+        groups.setdefault(", ".join(words), []).append(each)
 
     def row(task: str, members: Sequence[Series], whole: bool) -> dict[str, str]:
         cells = {"task": task, "level": "" if whole else LEVELS.get(_level(members[0]), _level(members[0]))}

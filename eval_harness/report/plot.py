@@ -58,6 +58,11 @@ class Panel:
     xlabel: str = ""  # in place of the figure's
 
 
+def range_line(label: str, groups: Any, stroke: Stroke | None = None) -> Line:
+    """Draw the mean of each group of a pandas column, shaded by its range."""
+    return Line(label, groups.mean(), (groups.min(), groups.max()), stroke or Stroke())
+
+
 def plot(
     contents: Sequence[Panel],
     xlabel: str,

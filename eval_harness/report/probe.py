@@ -5,13 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from ..results import Results
+from ..results import OfProbe
+from ..storage.manifests import ProbeCurve
 from . import slots, verdict
 from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
-from .mistakes import failed_rows, mistake_sentences
 from .series import folder_prefixes
 from .servers import server_caveats
+from .wrong_answers import failed_rows, mistake_sentences
 
 _ANCHORS = {
     "query": "The query is anchored: it keeps its position, so the tokens attended to are equally many at every "
@@ -33,7 +34,7 @@ _NOTES = [
 ]
 
 
-def probe_tables(folders: Sequence[Results]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def probe_tables(folders: Sequence[OfProbe]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The results and the summary of all folders, with each model's name saying which folder it is from."""
     named = list(zip(folders, folder_prefixes(folders), strict=True))
     results = [each.results.assign(model=prefix + each.results["model"].astype(str)) for each, prefix in named]
@@ -41,7 +42,7 @@ def probe_tables(folders: Sequence[Results]) -> tuple[pd.DataFrame, pd.DataFrame
     return pd.concat(results, ignore_index=True), pd.concat(summaries, ignore_index=True)
 
 
-def probe_content(folders: Sequence[Results]) -> Content:
+def probe_content(folders: Sequence[OfProbe]) -> Content:
     results, summary = probe_tables(folders)
     tested = results.groupby(["model", "probe", "context_length"])["distance"].agg(list)
     by_slot = slots.slot_curves(folders)
@@ -59,26 +60,26 @@ def probe_content(folders: Sequence[Results]) -> Content:
         if not pd.isna(row["window"]) and row["window"] < row["context_length"]:
             notes.append(f"Some layers of {row['model']} see only the last {row['window']:.0f} tokens (dash-dotted).")
     verdicts += slot_findings + comparison_verdicts(within_probe(folders))
-    for manifest in (each.manifest for each in folders):
-        notes += [note for curve in manifest["curves"] if "data" in curve for note in _data_notes(curve)]
-        if band := manifest.get("band"):
+    for manifest in (each.meta for each in folders):
+        notes += [note for curve in manifest.curves if curve.data for note in _data_notes(curve)]
+        if band := manifest.band:
             notes.append(f"The audited data's band is {band[0]} to {band[1]}.")
-        for curve in (curve for curve in manifest["curves"] if curve.get("left_out")):
-            reasons = ", ".join(f"{count:,} {why}" for why, count in curve["left_out"].items())
-            verdicts.append((curve["data"], f"left out before {curve['examples']} records were found: {reasons}"))
-        if not all(curve["paired"] for curve in manifest["curves"]):
+        for curve in (curve for curve in manifest.curves if curve.left_out):
+            reasons = ", ".join(f"{count:,} {why}" for why, count in curve.left_out.items())
+            verdicts.append((str(curve.data), f"left out before {curve.examples} records were found: {reasons}"))
+        if not all(curve.paired for curve in manifest.curves):
             notes.append("There are fewer examples than distances in a context, so distances are only partly paired.")
-        for curve in (curve for curve in manifest["curves"] if curve["unknown_tokens"]):
-            share = f"{curve['unknown_tokens']:.1%} of the tokens of {curve['probe']}"
-            notes.append(f"The tokenizer of {curve['model']} does not know {share}, which may lower its scores.")
-        for method in dict.fromkeys(manifest["scoring"].values()):
-            labels = [label for label, used in manifest["scoring"].items() if used == method]
-            which = "" if len(labels) == len(manifest["scoring"]) else f": {'; '.join(labels)}"
+        for curve in (curve for curve in manifest.curves if curve.unknown_tokens):
+            share = f"{curve.unknown_tokens:.1%} of the tokens of {curve.probe}"
+            notes.append(f"The tokenizer of {curve.model} does not know {share}, which may lower its scores.")
+        for method in dict.fromkeys(manifest.scoring.values()):
+            labels = [label for label, used in manifest.scoring.items() if used == method]
+            which = "" if len(labels) == len(manifest.scoring) else f": {'; '.join(labels)}"
             notes.append(f"Scored by {method}{which}.")
-    moves = (slots.describe_what_moves(curve) for each in folders for curve in each.manifest["curves"])
+    moves = (slots.describe_what_moves(curve) for each in folders for curve in each.meta.curves)
     caveats = [
         *dict.fromkeys(filter(None, [*moves, *hints])),
-        *server_caveats(summary, [each.manifest for each in folders]),
+        *server_caveats(summary, [each.meta for each in folders]),
     ]
     return Content(
         list(dict.fromkeys(verdicts)),
@@ -90,16 +91,16 @@ def probe_content(folders: Sequence[Results]) -> Content:
     )
 
 
-def _data_notes(curve: dict[str, Any]) -> list[str]:
+def _data_notes(curve: ProbeCurve) -> list[str]:
     notes = [
-        f"data: {curve['examples']} of the {curve['records']:,} records of {curve['data']}, drawn at random. The floor "
+        f"data: {curve.examples} of the {curve.records:,} records of {curve.data}, drawn at random. The floor "
         "is what the model knew anyway. Intervals are clustered by article, or else by passage."
     ]
-    if "reading" in curve:
-        notes.append(f"It was read as {curve['reading']}. Its decoys are other records' answers, in the median row.")
-    if cut := curve["cut_sentences"]:
+    if curve.reading:
+        notes.append(f"It was read as {curve.reading}. Its decoys are other records' answers, in the median row.")
+    if cut := curve.cut_sentences:
         notes.append(
-            f"In {cut} rows of {curve['model']}, the distance is too short for the rest of the source's sentence."
+            f"In {cut} rows of {curve.model}, the distance is too short for the rest of the source's sentence."
         )
     return notes
 

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..results import Results
+from ..results import OfProbe
+from ..storage.columns import LABELS
 from .comparison import comparison_figures, within_probe
-from .mistakes import mistake_figures
 from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
 from .probe import probe_tables
 from .servers import distance_label
 from .slots import slot_curves
 from .style import COLOURS, Picture, finish, house_style, wrapped
+from .wrong_answers import mistake_figures
 
-_KEY = ["model", "probe", "context_length"]
 _CHANCE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
 _EXPOSED = Stroke(
     "exposed", {"linestyle": "", "marker": "o", "markersize": 7, "markerfacecolor": "white", "markevery": 1}
@@ -24,11 +24,11 @@ _EXPOSED = Stroke(
 _WINDOW: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
 
 
-def probe_figures(folders: Sequence[Results]) -> list[Picture]:
+def probe_figures(folders: Sequence[OfProbe]) -> list[Picture]:
     results, summary = probe_tables(folders)
     if results.empty:
         return []
-    bands = sorted({(band[0], band[1]) for each in folders if (band := each.manifest.get("band"))})
+    bands = sorted({(band[0], band[1]) for each in folders if (band := each.meta.band)})
     captions = {
         "exact_match": "Exact match against distance, with its 95% interval.",
         "logprob": "The answer's log-probability, which still shows recall where exact match is near 0 or 1.",
@@ -53,16 +53,16 @@ def _curves(
     by_slot: dict[tuple[Any, ...], pd.DataFrame],
 ) -> bytes:
     models, exact = list(results["model"].unique()), column == "exact_match"
-    facts = summary.set_index(_KEY).to_dict("index")
+    facts = summary.set_index(LABELS).to_dict("index")
     contents = []
     for (*names, context_length), group in results.groupby(
-        _KEY if len(models) > len(COLOURS) else _KEY[1:], sort=False
+        LABELS if len(models) > len(COLOURS) else LABELS[1:], sort=False
     ):
         panel = Panel(", ".join([*names, f"context length {context_length}"]), xlabel=distance_label(summary))
         beside = Panel("the same items, by slot", xlabel="slot (1 is the earliest)")
         if len(bands) == 1:  # of several audits, no one band is true of every curve
             panel.shades.append(Shade("the data's band", bands))
-        for key, curve in group.set_index("distance").groupby(_KEY, sort=False):
+        for key, curve in group.set_index("distance").groupby(LABELS, sort=False):
             panel.lines.append(Line(key[0], curve[column], (curve["ci_low"], curve["ci_high"]) if exact else None))
             panel.guides += _guides(key[0], context_length, facts[key], exact)
             if exposed := curve.index.intersection(list(map(int, facts[key]["exposed"].split()))).tolist():
@@ -91,7 +91,7 @@ def _guides(model: str, context_length: int, facts: dict[str, Any], exact: bool)
 
 
 def _heat_maps(results: pd.DataFrame, xlabel: str) -> bytes:
-    groups = list(results.groupby(_KEY[:2], sort=False))
+    groups = list(results.groupby(LABELS[:2], sort=False))
     height = 0.4 * results["context_length"].nunique() + 1.1
     figure = Figure(figsize=(9, height * len(groups)), layout="constrained")
     for axes, (key, group) in zip(figure.subplots(len(groups), squeeze=False).flat, groups, strict=True):

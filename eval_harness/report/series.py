@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.axes import DISTANCE, AxisTables, axis_of
-from ..results import Results
+from ..metrics.axes import AXES, DISTANCE, AxisTables
+from ..results import OfStudy, Results
 
 SEEDS = 3  # with fewer, a variant is exploratory
 
@@ -57,6 +57,11 @@ class Series:
         return str(self.runs["band"].iloc[0])
 
     @property
+    def test_rows(self) -> object:
+        """The same for series that were tested on the same rows."""
+        return self.axis.rows_of(self.settings)
+
+    @property
     def mix(self) -> dict[str, str]:
         """The other tasks that it was trained on, and their bands."""
         return self.settings.get("train", {}).get("mix", {})
@@ -75,6 +80,14 @@ class Series:
     @property
     def exploratory(self) -> bool:
         return len(self.finished) < SEEDS
+
+    @property
+    def flagged_label(self) -> str:
+        return f"{self.label} (exploratory)" if self.exploratory else self.label
+
+    @property
+    def learned_count(self) -> str:
+        return f"{len(self.learned)} of {len(self.runs)}"
 
     @property
     def learned(self) -> list[str]:
@@ -103,11 +116,11 @@ class Series:
         return list(self.runs["run"][self.runs["learned_band"].eq(False).fillna(False)])
 
 
-def gather_series(folders: Sequence[Results]) -> list[Series]:
+def gather_series(folders: Sequence[OfStudy]) -> list[Series]:
     """Folders are never pooled, since nothing says that their settings agree. Their names tell them apart."""
     found = []
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
-        summary, retested = results.summary, results.manifest["kind"] == "test"
+        summary, retested = results.summary, results.meta.weights is not None
         swept = [column for column in summary if "." in column or column == "dataset"]
         identity = ["variant", "task", "context_length", *swept]
         for _, runs in summary.groupby(identity, sort=False, dropna=False):
@@ -118,8 +131,8 @@ def gather_series(folders: Sequence[Results]) -> list[Series]:
                 table[table["run"].isin(runs["run"])] if len(table) else table
                 for table in (results.results, results.training)
             )
-            settings = results.manifest.get("runs", {}).get(first["run"], {}).get("settings", {})
-            axis = axis_of(results.manifest)
+            settings = results.meta.runs[first["run"]].settings
+            axis = AXES[results.meta.axis]
             name, items = prefix + first["variant"], functools.partial(getattr, results, "items")
             found.append(Series(name, runs, scores, training, axis, words, settings, retested, items))
     return found
@@ -134,13 +147,7 @@ def families(series: Sequence[Series], *keys: str) -> list[list[Series]]:
     return [members for members in found.values() if len({each.setting_of(keys[0]) for each in members}) > 1]
 
 
-def shared_label(members: Sequence[Series]) -> str:
-    """What their labels have in common."""
-    names = " / ".join(dict.fromkeys(each.name for each in members))
-    return ", ".join([names, *(word for word in members[0].swept if all(word in each.swept for each in members))])
-
-
-def folder_prefixes(folders: Sequence[Results]) -> list[str]:
+def folder_prefixes(folders: Sequence[Results[Any]]) -> list[str]:
     if len(folders) == 1:
         return [""]
     names = [results.folder.resolve().name if results.folder else "" for results in folders]

@@ -1,16 +1,15 @@
 """What a reader must know about scores that came from a server."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import pandas as pd
 
+from ..storage.manifests import ProbeManifest
 
-def server_caveats(summary: pd.DataFrame, manifests: list[Mapping[str, Any]]) -> list[str]:
+
+def server_caveats(summary: pd.DataFrame, manifests: list[ProbeManifest]) -> list[str]:
     caveats = []
     for manifest in manifests:
-        for model, refused in manifest.get("refused_parameters", {}).items():
-            sampled = " Its answers may be sampled, and not the likeliest." * ("temperature" in refused)
+        for model, refused in manifest.refused_parameters.items():
+            sampled = " Its answers may be sampled, and not the likeliest." if "temperature" in refused else ""
             caveats.append(f"The server of {model} refused {', '.join(refused)}, so requests went without.{sampled}")
     if "prompt_tokens" not in summary:
         return caveats

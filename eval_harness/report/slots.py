@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.probes import LABELS, SCORED, items_of_curve, without_exposed
+from ..metrics.probes import SCORED, items_of_curve, without_exposed
 from ..metrics.scores import tabulate
 from ..metrics.slots import slots_are_crossed
-from ..results import Results
+from ..results import OfProbe
+from ..storage.manifests import ProbeCurve
 from .series import folder_prefixes
 
 NOTE = (
@@ -28,7 +29,7 @@ _WHICH = {
 }
 
 
-def slot_curves(folders: Sequence[Results]) -> dict[tuple[Any, ...], pd.DataFrame]:
+def slot_curves(folders: Sequence[OfProbe]) -> dict[tuple[Any, ...], pd.DataFrame]:
     """Totals by slot, under the labels of each curve in which slots and distances are crossed."""
     return {
         key: pd.DataFrame(tabulate(items, "slot")).set_index("slot")
@@ -50,18 +51,17 @@ def describe_slots(row: Mapping[Any, Any], by_slot: pd.DataFrame | None) -> str 
     return words
 
 
-def describe_what_moves(curve: Mapping[str, Any]) -> str | None:
-    """`curve` is as the manifest records it."""
-    if not (moves := [_MOVES[name] for name in curve["moves_with_distance"]]):
+def describe_what_moves(curve: ProbeCurve) -> str | None:
+    if not (moves := [_MOVES[name] for name in curve.moves_with_distance]):
         return None
-    rows = f"layout {curve['layout']}, anchor {curve['anchor']}, filler {curve['filler']}"
+    rows = f"layout {curve.layout}, anchor {curve.anchor}, filler {curve.filler}"
     return f"In these rows ({rows}) a farther source also has {' and '.join(moves)}. The curve mixes their effects."
 
 
-def _curves(folders: Sequence[Results]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
+def _curves(folders: Sequence[OfProbe]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
-        for curve in results.manifest["curves"]:
+        for curve in results.meta.curves:
             items = items_of_curve(results.items, curve)
             sourced = items[items["status"].isin(SCORED) & ~items["control"]]
-            model, *labels = (curve[label] for label in LABELS)
-            yield (prefix + model, *labels), without_exposed(sourced, curve["exposed"])
+            model, *labels = curve.key
+            yield (prefix + model, *labels), without_exposed(sourced, curve.exposed)

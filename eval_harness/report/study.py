@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..results import Results
+from ..results import OfStudy
 from .axes import REPORTS
 from .content import Content, number, without_constant
 from .series import Series, folder_prefixes, gather_series
@@ -17,12 +17,12 @@ _SOURCES = {
 _SCATTERED = "have the layout scattered, in which a farther source also has more decoys between it and the query"
 
 
-def study_figures(folders: Sequence[Results]) -> list[Picture]:
+def study_figures(folders: Sequence[OfStudy]) -> list[Picture]:
     series = gather_series(folders)
     return REPORTS[series[0].axis].figures(series)
 
 
-def study_content(folders: Sequence[Results]) -> Content:
+def study_content(folders: Sequence[OfStudy]) -> Content:
     series = gather_series(folders)
     report = REPORTS[series[0].axis]
     several = len({each.setting for each in series}) > 1
@@ -36,7 +36,7 @@ def study_content(folders: Sequence[Results]) -> Content:
     ]
     seen = _histories(series) + _tunings(series)
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
-        seen += [prefix + note for note in results.manifest.get("history", [])]
+        seen += [prefix + note for note in results.meta.history]
     table = without_constant(table, ["task", "context", "band"])
     caveats = _test_rows(series)
     return Content(verdicts, table, caveats + report.notes + seen, report.grids(series), caveats=caveats)

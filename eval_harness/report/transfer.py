@@ -1,93 +1,152 @@
-"""What training on another task too does to the first: mixed minus alone, at each distance."""
+"""What training on another task too does to the first: each mixture beside its task alone.
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+Tasks of distances are matched by their rows of the tested task, and get a gain with an interval at each distance.
+Stream tasks are matched by their steps, and drawn as in figures 4 and 5 of Nevermann and Gros (arXiv 2609.11913).
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
-from scipy.special import stdtrit
 
-from ..metrics.bands import band_spans
+from ..metrics.intervals import newcombe, spanning_seeds
 from ..metrics.scores import wilson
+from ..storage.bands import band_points, band_spans
 from .content import Grid
-from .plot import Guide, Line, Panel, Shade, plot
+from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
+from .seeds import ALL_SEEDS, MEASURES, mean_line
 from .series import Series
-from .style import COLOURS, OTHER_BAND, Picture
+from .style import BAND, COLOURS, OTHER_BAND, Picture
 
-_METHOD = (
+NEARBY = 15  # distances from either band
+_MIXED = Stroke("in one stream with the other task", {"marker": ""})
+_ALONE = Stroke("alone", {"linestyle": "--", "linewidth": 1.2, "marker": ""})
+_DATA_KEYS = ("task.name", "task.test_pairs", "train.distances", "train.mix")
+_OF_GAINS = (
     "Exact match mixed minus alone, after equally many rows of the tested task: the mean over the seeds in which "
     "both learned their band. The 95% interval spans both Student's over those seeds and Newcombe's over the examples."
 )
+_OF_REGIONS = (
+    "Mixed minus alone, as token accuracy / first token, with all seeds. Both have equally many steps, so a mixed task "
+    f"gets fewer examples, as in the paper. Nearby is within {NEARBY} of either band, and far is the rest."
+)
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(NamedTuple):
     mixed: Series
-    seeds: int
-    gains: pd.DataFrame  # by distance: gain, low, high
+    alone: Series
+
+    def learned_pairs(self) -> pd.DataFrame:
+        """Put the scores of both side by side, for each seed in which both learned their band."""
+        one, other = (each.scores[each.scores["run"].isin(each.learned)] for each in self)
+        return one.merge(other, on=["seed", "distance"], suffixes=("", "_alone"))
+
+    def gains(self) -> pd.DataFrame:
+        gains = {distance: _gain(seeds) for distance, seeds in self.learned_pairs().groupby("distance")}
+        return pd.DataFrame.from_dict(gains, orient="index", columns=["gain", "low", "high"])
 
 
-def transfers(series: Sequence[Series]) -> list[Transfer]:
-    """Each mixture beside the variant that has the same settings, and as many rows of its task, but no other task."""
-
-    def key(each: Series) -> tuple[str, float]:
-        rows = each.settings["train"]["batch_size"] / (1 + len(each.mix))
-        return each.identity("train.mix", "train.batch_size"), rows
-
+def _transfers(series: Sequence[Series], key: Callable[[Series], Any]) -> list[Transfer]:
+    """Pair each mixture with the variant that was trained on its task alone, and has the same `key`."""
     trained = [each for each in series if len(each.scores) and not each.retested]
     alone = {key(each): each for each in trained if not each.mix}
-    return [_compare(each, alone[key(each)]) for each in trained if each.mix and key(each) in alone]
+    return [Transfer(each, alone[key(each)]) for each in trained if each.mix and key(each) in alone]
 
 
-def _compare(mixed: Series, alone: Series) -> Transfer:
-    one, other = (each.scores[each.scores["run"].isin(each.learned)] for each in (mixed, alone))
-    pairs = one.merge(other, on=["seed", "distance"], suffixes=("", "_alone"))
-    gains = {distance: _gain(seeds) for distance, seeds in pairs.groupby("distance")}
-    table = pd.DataFrame.from_dict(gains, orient="index", columns=["gain", "low", "high"])
-    return Transfer(mixed, pairs["seed"].nunique(), table)
+def _by_rows(series: Series) -> tuple[str, float]:
+    rows = series.settings["train"]["batch_size"] / (1 + len(series.mix))
+    return series.identity("train.mix", "train.batch_size"), rows
+
+
+def _by_steps(series: Series) -> tuple[str, str, str]:
+    return series.identity(*_DATA_KEYS), series.task, series.band
 
 
 def _gain(seeds: pd.DataFrame) -> tuple[float, float, float]:
     """All seeds meet the same examples, so more seeds do not add to their number."""
-    a, b, count = seeds["exact_match"].mean(), seeds["exact_match_alone"].mean(), len(seeds)
-    (a_low, a_high), (b_low, b_high) = (wilson(rate, seeds["n"].iloc[0]) for rate in (a, b))
-    spread = stdtrit(count - 1, 0.975) * (seeds["exact_match"] - seeds["exact_match_alone"]).sem() if count > 1 else 0
-    below, above = max(spread, math.hypot(a - a_low, b_high - b)), max(spread, math.hypot(a_high - a, b - b_low))
-    return a - b, max(a - b - below, -1), min(a - b + above, 1)
+    mixed, alone = seeds["exact_match"], seeds["exact_match_alone"]
+    a, b = ((rate, *wilson(rate, seeds["n"].iloc[0])) for rate in (mixed.mean(), alone.mean()))
+    gain = a[0] - b[0]
+    low, high = spanning_seeds(gain, newcombe(a, b), (mixed - alone).sem(), len(seeds))
+    return gain, max(low, -1), min(high, 1)
 
 
-def transfer_grids(series: Sequence[Series]) -> list[Grid]:
-    if not (found := transfers(series)):
-        return []
-    columns = {
-        f"{each.mixed.label} ({each.mixed.task}, {each.seeds} seeds)": {
-            distance: f"{gain:+.2f} ({low:+.2f} to {high:+.2f})"
-            for distance, gain, low, high in each.gains.itertuples()
-        }
-        for each in found
-    }
+def gain_grids(series: Sequence[Series]) -> list[Grid]:
+    found, columns = _transfers(series, _by_rows), {}
+    for each in found:
+        heading = f"{each.mixed.label} ({each.mixed.task}, {each.learned_pairs()['seed'].nunique()} seeds)"
+        gains = each.gains().itertuples()
+        columns[heading] = {point: f"{gain:+.2f} ({low:+.2f} to {high:+.2f})" for point, gain, low, high in gains}
     distances = sorted({distance for each in found for distance in each.mixed.scores["distance"]})
     rows = [{"distance": str(d)} | {name: cells.get(d, "") for name, cells in columns.items()} for d in distances]
-    return [Grid("Transfer", rows, _METHOD, long=True)]
+    return [Grid("Transfer", rows, _OF_GAINS, long=True)] if rows else []
 
 
-def transfer_figures(series: Sequence[Series]) -> list[Picture]:
-    found = [each for each in transfers(series) if each.seeds]
-    if not found:
+def gain_figures(series: Sequence[Series]) -> list[Picture]:
+    found = [(each.mixed, gains) for each in _transfers(series, _by_rows) if len(gains := each.gains())]
+    labels, panels = list(dict.fromkeys(mixed.label for mixed, _ in found)), dict[str, Panel]()
+    for mixed, gains in found:
+        others = ", ".join(f"{task} at {band}" for task, band in mixed.mix.items())
+        title = f"{mixed.task} at {mixed.band}, with {others}"
+        title = title if len(labels) <= len(COLOURS) else f"{mixed.label}: {title}"
+        other_spans = [span for band in mixed.mix.values() for span in band_spans(band)]
+        shades = [Shade("the other task's band", other_spans, OTHER_BAND), Shade("its band", band_spans(mixed.band))]
+        panel = panels.setdefault(title, Panel(title, [], [Guide("", 0)], shades))
+        panel.lines.append(Line(mixed.label, gains["gain"], (gains["low"], gains["high"])))
+    if not panels:
         return []
-    labels, shared = list(dict.fromkeys(each.mixed.label for each in found)), dict[str, list[Transfer]]()
-    for each in found:
-        others = ", ".join(f"{task} at {band}" for task, band in each.mixed.mix.items())
-        title = f"{each.mixed.task} at {each.mixed.band}, with {others}"
-        shared.setdefault(title if len(labels) <= len(COLOURS) else f"{each.mixed.label}: {title}", []).append(each)
-    contents = [_panel(title, members) for title, members in shared.items()]
-    png = plot(contents, "distance (tokens)", "exact match, mixed minus alone", limits=(-1.03, 1.03), labels=labels)
-    return [Picture("transfer", png, _METHOD)]
+    ylabel = "exact match, mixed minus alone"
+    png = plot(list(panels.values()), "distance (tokens)", ylabel, limits=(-1.03, 1.03), labels=labels)
+    return [Picture("transfer", png, _OF_GAINS)]
 
 
-def _panel(title: str, members: list[Transfer]) -> Panel:
+def region_grids(series: Sequence[Series]) -> list[Grid]:
+    rows = [_regions(each) for each in _transfers(series, _by_steps)]
+    return [Grid("Transfer", rows, _OF_REGIONS)] if rows else []
+
+
+def _regions(transfer: Transfer) -> dict[str, str]:
+    mixed, alone = (each.scores.groupby("distance")[list(MEASURES)].mean() for each in transfer)
+    gains = mixed - alone
+    own = set(band_points(transfer.mixed.band))
+    other = {distance for band in transfer.mixed.mix.values() for distance in band_points(band)} - own
+    nearby = {distance + step for distance in own | other for step in range(-NEARBY, NEARBY + 1)}
+    regions = {"its band": own, "the other's band": other, "nearby": nearby - own - other}
+    regions["far"] = set(gains.index) - nearby
+    learned = " / ".join(each.learned_count for each in transfer)
+    row = {"variant": transfer.mixed.label, "task": transfer.mixed.task, "learned, mixed / alone": learned}
+    for name, distances in regions.items():
+        row[name] = " / ".join(f"{gain:+.2f}" for gain in gains[gains.index.isin(distances)].mean().dropna())
+    return row
+
+
+def curve_figures(series: Sequence[Series]) -> list[Picture]:
+    """Draw a panel for each trained mixture, with both of its tasks if both were tested."""
+    shared: dict[tuple[str, str], list[Transfer]] = {}
+    for each in _transfers(series, _by_steps):
+        shared.setdefault((json.dumps(_bands(each.mixed)), each.mixed.identity(*_DATA_KEYS)), []).append(each)
+    return [
+        Picture(
+            f"transfer-{column}",
+            plot([_curves(members, column) for members in shared.values()], "distance (tokens)", words, limits=SHARE),
+            f"{words.capitalize()} of each task, when trained in one stream with the other and alone. {ALL_SEEDS}",
+        )
+        for column, words in MEASURES.items()
+        if shared
+    ]
+
+
+def _curves(members: list[Transfer], column: str) -> Panel:
     first = members[0].mixed
-    other_spans = [span for band in first.mix.values() for span in band_spans(band)]
-    shades = [Shade("the other task's band", other_spans, OTHER_BAND), Shade("its band", band_spans(first.band))]
-    lines = [Line(each.mixed.label, each.gains["gain"], (each.gains["low"], each.gains["high"])) for each in members]
-    return Panel(title, lines, [Guide("", 0)], shades)
+    model = ", ".join(first.swept) or first.setting_of("model.encoding")
+    panel = Panel(f"{model}; bands {' and '.join(_bands(first).values())}")
+    for (task, band), colour in zip(_bands(first).items(), (BAND, OTHER_BAND), strict=False):
+        panel.shades.append(Shade(f"band of {task}", band_spans(band), colour))
+    for mixed, alone in sorted(members, key=lambda each: each.mixed.task):
+        panel.lines += [mean_line(mixed.task, mixed, column, _MIXED), mean_line(alone.task, alone, column, _ALONE)]
+    return panel
+
+
+def _bands(series: Series) -> dict[str, str]:
+    return dict(sorted({series.task: series.band, **series.mix}.items()))

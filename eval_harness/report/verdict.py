@@ -78,7 +78,9 @@ def _no_signal(row: Row, level: str, farthest: int | None) -> str:
     elif row["floor"] > 0.5:
         remedy = "The model answers without the source, so try other questions"
     else:
-        easier = ["nearer --distances", "more --shots", *["--isolated"] * bool(row["decoys"])]
+        easier = ["nearer --distances", "more --shots"]
+        if row["decoys"]:
+            easier.append("--isolated")
         easier += {"raw": ["--chat for a chat model"], "chat": ["no --chat"]}.get(row["prompt"], [])
         remedy = f"Try {', '.join(easier[:-1])}, or {easier[-1]}"
     return f"no signal above the floor (mean {row['mean']:.2f}, floor {row['floor']:.2f}{chance}). {remedy}"

@@ -57,7 +57,7 @@ class Ranks:
             _side_group(FAILED_ALONE_AFTER)
 
     @property
-    def leads(self) -> bool:
+    def is_rank_0(self) -> bool:
         return self.rank == 0
 
     def each(self, action: Callable[[], T]) -> list[T]:
@@ -75,16 +75,16 @@ class Ranks:
                 raise failure
         return [result for result, _ in outcomes]
 
-    def by_leader(self, action: Callable[[], T]) -> T:
+    def on_rank_0(self, action: Callable[[], T]) -> T:
         """Let rank 0 act. All get its result, or its error."""
-        results: list[Any] = self.each(lambda: action() if self.leads else None)
+        results: list[Any] = self.each(lambda: action() if self.is_rank_0 else None)
         return results[0]
 
     @contextlib.contextmanager
-    def on_leader(self, held: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+    def held_by_rank_0(self, held: contextlib.AbstractContextManager[None]) -> Iterator[None]:
         """A `with` block that only rank 0 enters, such as that of a lock."""
         with contextlib.ExitStack() as stack:
-            self.by_leader(lambda: stack.enter_context(held))
+            self.on_rank_0(lambda: stack.enter_context(held))
             yield
 
     def all_failed(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError, PermissionError, FileNotFoundError) as error:
         raise UsageError(f"cannot make the folder {path}: {error.strerror}. Choose another --out.") from None
+
+
+def default_folder(command: str, subject: str, digest: str) -> Path:
+    """Name a folder of its own for each command, so that repeating one continues it."""
+    return Path("results", "-".join([command, re.sub(r"[^\w.-]+", "-", subject), digest]))
 
 
 def write_file(path: Path, content: Content) -> None:

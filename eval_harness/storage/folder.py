@@ -1,13 +1,12 @@
 """The output folder of any command.
 
-with output_folder(out, "probe") as folder, folder.locked(say):
+with output_folder(out, ProbeManifest) as folder, folder.locked(say):
     ...                               refuse it if `folder.manifest` is of another experiment
-    folder.begin(manifest)            before any result, so that the same command knows the folder again
+    folder.begin(name=...)            before any result, so that the same command knows the folder again
     folder.write(name, content)       what is missing
-    folder.finish(facts)
+    folder.finish()
 
-The manifest has the `checksums` of the files that are up to date, and under `outdated` those of our other files. A file
-that has neither checksum is somebody's own, and is never replaced.
+The manifest has a checksum of each file that we wrote. Any other file is somebody's own, and is never replaced.
 """
 
 import contextlib
@@ -18,64 +17,81 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
-from ..errors import UsageError
+from ..errors import Damaged, UsageError
 from .atomic import Content, StrPath, is_partial, make_folder, staged_file
+from .json_files import START_AGAIN, checksum, differences, has_checksum, read_record, write_record
 from .keeping import make_way, staged_folder
+from .manifests import Manifest
 from .migrate import migrate
-from .records import checksum, has_checksum, read_record, write_record
 
 MANIFEST, LOCK = "manifest.json", ".lock"
-Manifest = dict[str, Any]
-_OF_SCORES = ("results.csv", "summary.csv", "report.html")
-# In a folder without a manifest, these may be the command's own input, so it refuses to move them.
-_NAMES_BY_KIND = {
-    "study": ("study.yaml", "runs", "training.csv", *_OF_SCORES),
-    "test": ("runs", *_OF_SCORES),
-    "probe": ("items.jsonl", "contexts.jsonl", "compare.csv", *_OF_SCORES),
-    "audit": ("distances.csv", "against.csv", "problems.csv", "report.html"),
-    "inspection": ("attention.csv", "report.html"),
-    "comparison": ("compare.csv", "report.html"),
-    "spread": ("train.jsonl",),
-    "tuning": (
-        *("adapter", "model", "before", "after", "checkpoint.safetensors"),
-        *("held_out.jsonl", "compare.csv", "report.html"),
-    ),
-}
+M = TypeVar("M", bound=Manifest)
 
 
-class OutputFolder:
-    def __init__(self, path: Path, kind: str, *, kept: bool = True) -> None:
-        self.path, self.kind = path, kind
+class OutputFolder(Generic[M]):
+    def __init__(self, path: Path, kind: type[M], *, kept: bool = True) -> None:
+        self.path = path
         self.kept = kept  # False for the scratch folder of a call without `out`
+        self.manifest = kind()  # as it is on disk, while the lock is held
         self._is_new = not path.exists()
-        self.manifest: Manifest = {}  # as it is on disk, while the lock is held
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether a command has begun to write here."""
+        return (self.path / MANIFEST).is_file()
 
     @contextlib.contextmanager
     def locked(self, say: Callable[[str], None]) -> Iterator[None]:
         """Make the folder, hold it against other commands, and read its manifest."""
         with lock(self.path, lambda: say(f"Waiting for another command that is writing to {self.path}.")):
-            self.manifest = self.read_manifest()
+            self.manifest = self.read()
             yield
 
-    def begin(self, manifest: Manifest) -> None:
+    def read(self) -> M:
+        """Read the manifest as it is now. A folder that is not for this kind of results is refused."""
+        kind = type(self.manifest)
+        if self.is_ours:
+            stored = stored_manifest(self.path)
+            if (held := stored.get("kind")) != self.manifest.kind:
+                raise UsageError(
+                    f"{self.path} holds {held} results, not {self.manifest.kind} results. Choose another --out."
+                )
+            return parse_manifest(kind, stored, self.path)
+        if taken := [name for name in kind.reserved if (self.path / name).exists()]:
+            raise UsageError(f"{self.path} holds a {taken[0]} that would be overwritten. Choose another --out.")
+        return kind()
+
+    def refuse_changes(self, there: Any, here: Any) -> None:
+        """Raise a `UsageError` if the folder's record of its experiment, `there`, is not this command's."""
+        if self.is_ours and (gaps := differences(there, here)):
+            raise self.holds_another(gaps[0])
+
+    def holds_another(self, difference: str) -> UsageError:
+        problem = f"{self.path} holds another {self.manifest.kind} ({difference[:200]})"
+        return UsageError(f"{problem}. Choose another --out, or delete it.")
+
+    def begin(self, **facts: Any) -> None:
         """Record what is about to be written. The files so far are now out of date."""
-        outdated = self.manifest.get("outdated", {}) | self.manifest.get("checksums", {})
-        self._save(manifest | {"finished": False, "checksums": {}, "outdated": outdated})
+        outdated = self.manifest.outdated | self.manifest.checksums
+        self.note(
+            **{"versions": package_versions()} | facts, finished=False, checksums={}, outdated=outdated, adopted={}
+        )
 
     @contextlib.contextmanager
-    def attempt(self, manifest: Manifest) -> Iterator[None]:
-        """`begin`, for input that may yet turn out to be bad. The folder is then left as it was."""
-        before = self.manifest
-        self.begin(manifest)
+    def attempt(self, **facts: Any) -> Iterator[None]:
+        """Do as `begin`, for input that may yet turn out to be bad. The folder is then left as it was."""
+        before = self.manifest.model_copy() if self.is_ours else None
+        self.begin(**facts)
         try:
             yield
         except UsageError:
             if before:
-                write_record(self.path / MANIFEST, before)
+                write_record(self.path / MANIFEST, before.model_dump())
             else:
                 self._undo()
             raise
@@ -84,27 +100,28 @@ class OutputFolder:
         """The manifest knows the old content and the new before the one replaces the other, in case of a kill."""
         make_folder((path := self.path / name).parent)
         with staged_file(path, content) as staged:
-            checksums, outdated = self.manifest.get("checksums", {}), self.manifest.get("outdated", {})
-            new = checksum(staged)
+            checksums, outdated, new = self.manifest.checksums, self.manifest.outdated, checksum(staged)
             if old := make_way(path, [new, checksums.get(name), outdated.get(name)]):
                 outdated = outdated | {name: old}
-            self._save(self.manifest | {"checksums": checksums | {name: new}, "outdated": outdated})
+            self.note(checksums=checksums | {name: new}, outdated=outdated)
 
-    def note(self, facts: Manifest, files: Iterable[str] = ()) -> None:
-        """Add to the manifest. `files` are up to date, and came there otherwise than by `write`."""
-        checksums = self.manifest.get("checksums", {}) | {name: checksum(self.path / name) for name in files}
-        self._save(self.manifest | facts | {"checksums": checksums})
+    def note(self, files: Iterable[str] = (), /, **facts: Any) -> None:
+        """Set fields of the manifest. `files` are up to date, and came there otherwise than by `write`."""
+        for field, value in facts.items():
+            setattr(self.manifest, field, value)
+        self.manifest.checksums = self.manifest.checksums | {name: checksum(self.path / name) for name in files}
+        write_record(self.path / MANIFEST, self.manifest.model_dump())
 
-    def finish(self, facts: Manifest, files: Iterable[str] = ()) -> None:
-        """As `note`."""
+    def finish(self, files: Iterable[str] = (), /, **facts: Any) -> None:
+        """Do as `note`, and mark the folder finished."""
         files = list(files)
-        current = {*files, *self.manifest["checksums"]}
-        outdated = {name: old for name, old in self.manifest.get("outdated", {}).items() if name not in current}
-        self.note(facts | {"finished": True, "outdated": outdated}, files)
+        current = {*files, *self.manifest.checksums}
+        outdated = {name: old for name, old in self.manifest.outdated.items() if name not in current}
+        self.note(files, **facts, finished=True, outdated=outdated)
 
     def keep_copy(self, others: Iterable[str]) -> Path:
         """Copy the manifest, the files that it knows and any `others` to a new folder under `earlier`, and name it."""
-        names = {MANIFEST, *self.manifest.get("checksums", {}), *others}
+        names = {MANIFEST, *self.manifest.checksums, *self.manifest.adopted, *others}
         targets = (self.path / "earlier" / str(number) for number in itertools.count(1))
         target = next(target for target in targets if not target.exists())
         with staged_folder(target) as staged:
@@ -114,15 +131,15 @@ class OutputFolder:
         return target
 
     def is_intact(self, name: str) -> bool:
-        return has_checksum(self.path / name, self.manifest.get("checksums", {}).get(name))
+        return has_checksum(self.path / name, self.manifest.checksums.get(name))
 
     def contents(self) -> list[str]:
-        """The names in the folder, besides our lock and what a killed command left half written."""
+        """List the names in the folder, besides our lock and what a killed command left half written."""
         return [path.name for path in self.path.iterdir() if path.name != LOCK and not is_partial(path)]
 
     def _undo(self) -> None:
         """Remove what a first command has written, and the folders that this leaves empty."""
-        written = [self.path / name for name in self.manifest["checksums"] if self.is_intact(name)]
+        written = [self.path / name for name in self.manifest.checksums if self.is_intact(name)]
         for path in [*written, self.path / MANIFEST, self.path / LOCK]:
             with contextlib.suppress(OSError):  # Windows does not let go of a lock that is held
                 path.unlink()
@@ -130,29 +147,21 @@ class OutputFolder:
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
-    def _save(self, manifest: Manifest) -> None:
-        write_record(self.path / MANIFEST, {"kind": self.kind} | manifest)
-        self.manifest = read_record(self.path / MANIFEST)
 
-    def read_manifest(self) -> Manifest:
-        if (self.path / MANIFEST).is_file():
-            manifest = load_manifest(self.path)
-            if (kind := manifest.get("kind")) != self.kind:
-                raise UsageError(f"{self.path} holds {kind} results, not {self.kind} results. Choose another --out.")
-            return manifest
-        for name in _NAMES_BY_KIND.get(self.kind, ()):
-            if (self.path / name).exists():
-                raise UsageError(f"{self.path} holds a {name} that would be overwritten. Choose another --out.")
-        return {}
+def stored_manifest(folder: Path) -> dict[str, Any]:
+    return migrate(read_record(folder / MANIFEST), folder)
 
 
-def load_manifest(folder: Path) -> Manifest:
-    return migrate(read_record(folder / MANIFEST))
+def parse_manifest(kind: type[M], stored: dict[str, Any], folder: Path) -> M:
+    try:
+        return kind.model_validate(stored)
+    except ValidationError:
+        raise Damaged(folder / MANIFEST, START_AGAIN) from None
 
 
 @contextlib.contextmanager
-def output_folder(out: StrPath | None, kind: str) -> Iterator[OutputFolder]:
-    """The folder `out`, or else a scratch folder that lasts as long as the block."""
+def output_folder(out: StrPath | None, kind: type[M]) -> Iterator[OutputFolder[M]]:
+    """Give the folder `out`, or else a scratch folder that lasts as long as the block."""
     if out is not None:
         yield OutputFolder(Path(out).expanduser(), kind)
         return

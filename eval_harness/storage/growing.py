@@ -9,33 +9,41 @@ from typing import Any, BinaryIO
 from ..errors import UsageError
 from .atomic import partial_of
 from .folder import OutputFolder
+from .manifests import Manifest, Stored
 
 SAVE_EVERY = 2.0  # seconds
 
 
-class GrowingFile:
-    """The manifest's `saved` says how many of its bytes are on disk, and what their writer's `state` was."""
+class Saved(Stored):
+    bytes: int = 0  # that are on disk
+    state: dict[str, Any] = {}  # of their writer
 
-    def __init__(self, folder: OutputFolder, file: BinaryIO) -> None:
+
+class GrowingManifest(Manifest):
+    saved: Saved | None = None
+
+
+class GrowingFile:
+    def __init__(self, folder: OutputFolder[Any], file: BinaryIO) -> None:
         self._folder, self._file, self._saved_at = folder, file, time.monotonic()
-        saved = folder.manifest.get("saved")
-        if not saved or file.seek(0, os.SEEK_END) < saved["bytes"]:
-            saved = {"bytes": 0, "state": {}}
-        self.state: dict[str, Any] = saved["state"]
-        file.truncate(saved["bytes"])
-        file.seek(saved["bytes"])
+        saved = folder.manifest.saved
+        if not saved or file.seek(0, os.SEEK_END) < saved.bytes:
+            saved = Saved()
+        self.state: dict[str, Any] = saved.state
+        file.truncate(saved.bytes)
+        file.seek(saved.bytes)
 
     def append(self, content: bytes, state: Mapping[str, Any]) -> None:
         self._file.write(content)
         if time.monotonic() - self._saved_at >= SAVE_EVERY:
             self._file.flush()
             os.fsync(self._file.fileno())
-            self._folder.note({"saved": {"bytes": self._file.tell(), "state": dict(state)}})
+            self._folder.note(saved=Saved(bytes=self._file.tell(), state=dict(state)))
             self._saved_at = time.monotonic()
 
 
 @contextlib.contextmanager
-def growing_file(folder: OutputFolder, name: str) -> Iterator[GrowingFile]:
+def growing_file(folder: OutputFolder[Any], name: str) -> Iterator[GrowingFile]:
     """It takes its name once the block has ended well. Bad input leaves nothing of it."""
     path = partial_of(folder.path / f"{name}.growing")
     try:
@@ -46,5 +54,5 @@ def growing_file(folder: OutputFolder, name: str) -> Iterator[GrowingFile]:
     except UsageError:
         path.unlink()
         raise
-    folder.note({"saved": None})
+    folder.note(saved=None)
     path.unlink()

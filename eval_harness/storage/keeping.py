@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..terminal import inert
 from .atomic import Content, make_folder, partial_of, staged_file
-from .records import checksum
+from .json_files import checksum
 
 _NOT_OURS = "is not as distgen wrote it"
 

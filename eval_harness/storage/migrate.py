@@ -1,41 +1,94 @@
 """Manifests that earlier releases stored, as today's code reads them. No other code needs to know of them."""
 
+import contextlib
+import itertools
+import shlex
+from pathlib import Path
 from typing import Any
 
-Record = dict[str, Any]
+from ..errors import UsageError
+from .bands import band_points
+from .json_files import checksum, checksum_of_place
+from .tables import read_table
+
+Json = dict[str, Any]
+_TABLES = ("results", "summary", "training", "distances", "against", "problems", "attention")
 
 
-def migrate(manifest: Record) -> Record:
-    """In place. Until format 3, rows had one layout, and a packed test row as many sources as fit.
-
-    A local model's answer was also right without ending there. `unended_answers` lists the models that were so scored.
-    """
-    if manifest["format_version"] >= 3:
+def migrate(manifest: Json, folder: Path) -> Json:
+    """Bring the manifest up to date, in place."""
+    if manifest["format_version"] >= 3 or "kind" not in manifest:
         return manifest
+    runs = manifest.get("runs", {})
+    settings = runs if isinstance(runs, list) else [run["settings"] for run in runs.values()]
+    manifest["axis"] = _axis(settings[0]) if settings else "distance"
+    _name_the_rows(manifest, settings)
+    if curves := manifest.get("curves"):
+        manifest.setdefault("rounds", [curves[0]["examples"]])
+        manifest["unended_answers"] = list(dict.fromkeys(curve["model"] for curve in curves if "weights" in curve))
+    if manifest["kind"] == "audit" and "sources" not in manifest:
+        manifest["sources"] = _audited_sources(manifest.get("command"))
+    if manifest["kind"] == "inspection":
+        with contextlib.suppress(UsageError, IndexError):
+            seen = read_table(folder / "attention.csv", needs=["in_band"]).query("in_band")["distance"]
+            manifest["seen"] = int(seen.iloc[len(seen) // 2])
+    if manifest["kind"] == "tuning":
+        manifest.pop("records", None)  # its counts took in records that were never tested
+    if "checksums" not in manifest:
+        tables = [path for name in _TABLES if (path := folder / f"{name}.csv").is_file()]
+        manifest.setdefault("finished", bool(tables))
+        manifest["adopted"] = {path.name: "" if _is_cut(path, manifest) else checksum(path) for path in tables}
+    return manifest
+
+
+def _axis(settings: Json) -> str:
+    if "lengths" in settings["train"]:
+        return "length"
+    if "rows" in settings["train"]:
+        return "text"
+    return "stream" if "stream_tokens" in settings["task"] else "distance"
+
+
+def _name_the_rows(manifest: Json, settings: list[Json]) -> None:
+    """Until format 3, a probe's rows were scattered, and a packed test row had as many sources as fit."""
     for curve in manifest.get("curves", []):
         curve["layout"] = "scattered"
         curve["moves_with_distance"] = _moved_in_scattered_rows(curve)
-    if local := [curve["model"] for curve in manifest.get("curves", []) if "weights" in curve]:
-        manifest["unended_answers"] = list(dict.fromkeys(local))
-    for settings in run_settings(manifest):
-        if "rows" in settings["train"]:  # of text
-            settings["task"]["layout"] = "scattered"
-        elif settings["task"].get("layout") == "packed":
-            settings["eval"]["sources"] = "fill"
+    for run in settings:
+        if manifest["axis"] == "text":
+            run["task"]["layout"] = "scattered"
+        elif run["task"].get("layout") == "packed":
+            run["eval"]["sources"] = "fill"
     for config in (*manifest.get("plans", {}).values(), *manifest.get("configs", {}).values()):  # of a dataset
         if config["task"].get("layout") == "packed":
             config["sources"] = "fill"
-    return manifest | {"format_version": 3}
 
 
-def run_settings(manifest: Record) -> list[Record]:
-    """Of each run. A tuning lists them, and other folders keep them under the runs' names."""
-    runs = manifest.get("runs", {})
-    return runs if isinstance(runs, list) else [run["settings"] for run in runs.values()]
-
-
-def _moved_in_scattered_rows(curve: Record) -> list[str]:
-    has_decoys = curve["decoys"] or curve.get("look_alikes")
+def _moved_in_scattered_rows(curve: Json) -> list[str]:
     if curve["anchor"] == "source":
         return ["decoys_between", "query_position"] if curve.get("look_alikes") else ["query_position"]
-    return ["slot", "decoys_between"] if has_decoys else []
+    return ["slot", "decoys_between"] if curve["decoys"] or curve.get("look_alikes") else []
+
+
+def _audited_sources(command: str | None) -> list[dict[str, str]]:
+    """Such a manifest names its file only in the command to run next."""
+    words = shlex.split(command or "")
+    following = dict(itertools.pairwise(words))
+    return [{"place_sha256": checksum_of_place(following["--data"], following.get("--subset"))}] if words else []
+
+
+def _is_cut(path: Path, manifest: Json) -> bool:
+    """Without a checksum, that shows in a last line without its end, or in fewer rows than the manifest calls for."""
+    if not path.read_bytes().rstrip(b"\0").endswith((b"\n", b"\r")):
+        return True
+    key = "lengths" if manifest["axis"] == "length" else "distances"
+    tested = [curve["distances"] for curve in manifest.get("curves", [])]
+    tested += [run["settings"]["eval"][key] for run in manifest.get("runs", {}).values()]
+    with contextlib.suppress(UsageError):  # whoever reads the table is told what is wrong with it
+        if path.name == "summary.csv":
+            return len(read_table(path)) != len(tested)
+        if path.name == "results.csv":
+            statuses = read_table(path.with_name("summary.csv"), needs=["status"])["status"]
+            done = [points for points, status in zip(tested, statuses, strict=False) if status == "done"]
+            return len(read_table(path)) < sum(len(band_points(points)) for points in done)
+    return False

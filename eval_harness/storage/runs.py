@@ -8,8 +8,8 @@ from typing import Any
 from ..errors import Damaged
 from .atomic import write_file
 from .items import ITEMS, holds_only_items
+from .json_files import checksum, has_checksum, read_record, write_record
 from .keeping import make_way, set_aside
-from .records import checksum, has_checksum, read_record, write_record
 
 Outcome = dict[str, Any]  # `scores` and more if the run is finished, `error` if it failed, and otherwise empty
 _DIVERGED = "diverged"  # the name of a marker file. Format 1 has none, and starts error.txt with this word
@@ -64,7 +64,7 @@ class RunFolder:
         except FileNotFoundError:
             return {}
 
-    def sound_outcome(self) -> Outcome:
+    def outcome_or_empty(self) -> Outcome:
         """As `outcome`, where a damaged result counts as none."""
         try:
             return self.outcome()
@@ -82,12 +82,12 @@ class RunFolder:
         return [path for path in expected if not has_checksum(path, files[path])]
 
     def is_finished(self) -> bool:
-        return "scores" in self.sound_outcome() and not self.damaged_files()
+        return "scores" in self.outcome_or_empty() and not self.damaged_files()
 
     def begin_test(self, test_id: str) -> None:
         """Make way for the items, and record which weights and settings they are of, until the result says so."""
         if not (self._test_id.is_file() and holds_only_items(self.items)):
-            make_way(self.items, [self.sound_outcome().get("checksums", {}).get(ITEMS)])
+            make_way(self.items, [self.outcome_or_empty().get("checksums", {}).get(ITEMS)])
         if not self.continues_test(test_id):
             self.items.unlink(missing_ok=True)
         write_file(self._test_id, test_id)
@@ -118,7 +118,7 @@ class RunFolder:
 
     def failed_for_good(self) -> bool:
         """Such a run holds nothing worth keeping, so its settings may be mended or dropped."""
-        error = self.sound_outcome().get("error")
+        error = self.outcome_or_empty().get("error")
         if error is None:
             return False
         return (self.path / _DIVERGED).exists() or error.startswith(_DIVERGED) or not self.checkpoint.exists()

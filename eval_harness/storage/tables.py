@@ -9,35 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import UsageError
+from .columns import is_text
 from .text import read_text
 
 # A spreadsheet runs a cell that starts with one of =+-@ as a formula, unless an apostrophe comes first.
 _RISKY = re.compile(r"'*[=+\-@\t\r]")
-_TEXT = {
-    "run",
-    "variant",
-    "task",
-    "encoding",
-    "positions",
-    "band",
-    "tuned_on",
-    "shape",
-    "status",
-    "error",
-    "model",
-    "probe",
-    "prompt",
-    "anchor",
-    "dataset",
-    "exposed",
-    "filler",
-    "layout",
-    "level",
-    "matters_more",
-    "measure",
-    "verdict",
-    "wording",
-}
 _FLAGS = {"true": True, "false": False, "": None}
 
 
@@ -64,7 +40,7 @@ def read_table(path: Path, *, needs: Iterable[str] = ()) -> pd.DataFrame:
         raise UsageError(f"{path}: the first line names no column '{missing[0]}'. Use the file as distgen wrote it.")
     for column in table:
         name, cells = str(column), table[column]
-        if name in _TEXT or "." in name:
+        if is_text(name) or (name, path.name) == ("unfinished", "summary.csv"):  # which lists distances there
             table[column] = cells.map(lambda cell: cell[1:] if cell[:1] == "'" and _RISKY.match(cell) else cell)
         elif cells.str.lower().isin(_FLAGS).all() and (cells != "").any():
             flags = cells.str.lower().map(_FLAGS).astype("boolean")

@@ -1,1 +1,1 @@
-"""Studies: reading and checking them, running them, and their output folder."""
+"""What a study is: its settings, its overrides, and its variants and sweep."""

@@ -33,9 +33,9 @@ def components(settings: Mapping[str, Any]) -> list[type[Component]]:
     """The classes of a run's encodings, positions, and tasks or probe."""
     model, task, train = settings["model"], settings["task"], settings["train"]
     encodings = [ENCODINGS[name] for name in encoding_names(model["encoding"])] if "encoding" in model else []
-    registry: Mapping[str, type[Component]] = PROBES if "rows" in train else TASKS
-    names = [name for name in (task["name"], *train.get("mix", {}), *train.get("wordings", [])) if name in registry]
-    return [*encodings, POSITIONS[model["positions"]], *(registry[name] for name in names)]
+    names = [task["name"], *train.get("mix", {}), *train.get("wordings", [])]
+    tasks = [registry[name] for registry in (TASKS, PROBES) for name in names if name in registry]
+    return [*encodings, POSITIONS[model["positions"]], *tasks]
 
 
 def plugins_used(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:

@@ -13,6 +13,8 @@ def without_record_names(settings: Mapping[str, Any]) -> dict[str, Any]:
     def public(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return without_record_names(value)
-        return NOT_NAMED if value is not None and key.rpartition(".")[2] in _OF_RECORDS else value
+        if value is not None and key.rpartition(".")[2] in _OF_RECORDS:
+            return NOT_NAMED
+        return [public(key, each) for each in value] if isinstance(value, list) else value
 
     return {key: public(key, value) for key, value in settings.items()}

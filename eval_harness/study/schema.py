@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -17,7 +19,6 @@ from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 
 from ..errors import UsageError
-from .saved import model_name
 
 if TYPE_CHECKING:
     from distgen_hf.hub.stored import StoredRows
@@ -110,6 +111,12 @@ class RunSettings(BaseModel):
                 owner[key] = _without_path(owner[key], model_name if name == "model" else os.path.basename)
         return settings
 
+    def refuse(self, keys: Iterable[str], why: str) -> None:
+        """Raise an `OptionError` if any of these dotted keys is set."""
+        for key in keys:
+            if operator.attrgetter(key)(self) not in (None, {}):
+                raise OptionError(key, f"{why}. Remove it.")
+
     def open_dataset(self) -> "StoredRows | None":
         if self.dataset is None:
             return None
@@ -118,12 +125,8 @@ class RunSettings(BaseModel):
         return StoredRows(self.dataset, self.build_task())
 
     @property
-    def on_text(self) -> bool:
-        return is_text(self.task)
-
-    @property
     def axis(self) -> Axis:
-        return TEXT if self.on_text else TASKS[self.task["name"]].axis
+        return TEXT if is_text(self.task) else TASKS[self.task["name"]].axis
 
     @property
     def band(self) -> list[int]:
@@ -134,10 +137,24 @@ class RunSettings(BaseModel):
         return parse_distances(getattr(self.eval, self.axis.key))
 
 
+@dataclasses.dataclass(frozen=True)
+class Run:
+    name: str  # of its folder
+    variant: str
+    settings: RunSettings
+    swept: dict[str, str] = dataclasses.field(default_factory=dict)  # each swept key but the seed, and its value here
+
+
 def is_text(task: dict[str, Any]) -> bool:
     """Whether the `task` section stands for a probe or a user's records, and not for rows of symbols."""
     own_options = {field.name for field in dataclasses.fields(TASKS.get(str(task.get("name")), Task).Options)}
     return any(key in task and key not in own_options for key in ("probe", "data"))
+
+
+def model_name(model: str) -> str:
+    """A run's name for `runs/RUN/model`; otherwise the last part of the path or Hub id."""
+    path = Path(model).absolute()
+    return path.parent.name if path.name == "model" else path.name
 
 
 def _without_path(value: Any, name_of: Callable[[str], str]) -> Any:

@@ -43,7 +43,7 @@ def flatten(mapping: Mapping[Any, Any], place: str, prefix: str = "") -> Setting
             found = flatten(value, where, f"{name}.")
         else:
             found = {name: Setting(plain(value, f"{where}: {name}"), where)}
-        for twice in found.keys() & flat.keys():
+        if twice := min(found.keys() & flat.keys(), default=None):
             raise UsageError(f"{where}: duplicate key '{twice}', also set at {flat[twice].place}. Keep one of the two.")
         flat |= found
     return flat

@@ -114,7 +114,8 @@ class Tokens:
 
     def _render(self, messages: list[dict[str, str]], **options: Any) -> str:
         template = self.tokenizer.get_chat_template()
-        template = _frozen_clock() * ("strftime_now" in template) + template
+        if "strftime_now" in template:
+            template = _frozen_clock() + template
         return self.tokenizer.apply_chat_template(
             messages, chat_template=template, tokenize=False, enable_thinking=False, **options
         )

@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe, tune
 from eval_harness.finetuning.plain_text import SHIPPED
-from eval_harness.report.tuning import judge_tuning
+from eval_harness.folders.tuning import judge_tuning
+from eval_harness.metrics.comparison import overall
 
 SMALL = {"train.steps": 6, "train.learning_rate": 0.02, "eval.examples": 3, "eval.distances": [0, 40]}
 
@@ -73,12 +74,13 @@ print(all(weight.any() for name, weight in model.named_parameters() if "lora_B" 
         ([(-0.1, 0.1), (-0.1, 0.3)], 1.9, "no better", "is no better"),
         ([(0.1, 0.3), (-0.3, -0.1)], 2.0, "harms", "detectably worse on code"),
         ([(0.1, 0.3), (0.1, 0.3)], 2.05, "harms", "rose by more than 2%"),
+        ([(0.1, 0.3), (0.1, 0.3)], float("nan"), "harms", "rose by more than 2%"),
     ],
 )
 def test_the_verdict(intervals, loss, verdict, words, tuned):
     table = tuned.table.copy()
     table.loc[table["distance"].isna(), ["ci_low", "ci_high"]] = intervals
-    found, sentence = judge_tuning({"plain_loss": [2.0, loss]}, table)
+    found, sentence = judge_tuning(overall(table), [2.0, loss])
     assert found == verdict
     assert words in sentence
 
@@ -88,7 +90,7 @@ def test_a_gain_nearby_is_not_called_a_repair_of_distance(tuned):
     columns = ["ci_low", "ci_high", "a_slope", "b_slope", "slope_change", "slope_low", "slope_high"]
     far_catches_up, near_catches_up = (0.1, 0.3, -0.2, 0, 0.2, 0.1, 0.3), (0.1, 0.3, 0.2, 0, -0.2, -0.3, -0.1)
     table.loc[table["distance"].isna(), columns] = [far_catches_up, near_catches_up]
-    _, sentence = judge_tuning({"plain_loss": [2.0, 2.0]}, table)
+    _, sentence = judge_tuning(overall(table), [2.0, 2.0])
     assert "helps more far away than nearby on key_value, and more nearby than far away on code" in sentence
 
 

@@ -20,6 +20,10 @@ FILLED = {
     "selective_copy_noise": "db7d3f39ec0ecb203866b392dcbf2f5f0a988d8bb0266b79c342c4bb8b39a3ee",
 }
 CANONICAL = {
+    "full_copy_blank": "4a577bd8b3fb88f7b506dcfd7ee9444adc68b026b8ad945df9c9741a9b55c747",
+    "full_copy_noise": "444b57a3a3682782219bfa9ce1a9409f8b41b12bbb598aa3899e2ded3c2e3a9c",
+    "selective_copy_blank": "712802b5fca5264601a1785f063c7615aaa73245d9e085c55cf95f3412468cd7",
+    "selective_copy_noise": "48acfac8b380ea720fa3adfb7130d9a71d712578a68a1ee0768f715f13cdd2c4",
     "stream_copy": "09047565e788c0e782390e180d02c8202e359a34efcf1dab6e1832a11a3c4eaa",
     "stream_selective_copy": "c0d5bdeb614bfab4c5a7f95c59f27627d2c6cf209c2c025c7a8f514340431c02",
     "stream_copy_mixed": "188166ce8f2a009fa9eedfb388010fd51879d8f308b0a9a6d56349d4535587c9",
@@ -28,7 +32,9 @@ CANONICAL = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("study", "overrides"), [("delay-copy", []), ("delay-copy", ["eval.sources=fill"]), ("paper-data", [])])
+@pytest.mark.parametrize(
+    ("study", "overrides"), [("delay-copy", []), ("delay-copy", ["eval.sources=fill"]), ("paper-data", [])]
+)
 def test_the_canonical_release_never_changes(study, overrides, tmp_path):
     folder = export_dataset(study, overrides, out=tmp_path / "data", progress=False)
     for config, record in json.loads((folder / "distgen.json").read_text())["configs"].items():

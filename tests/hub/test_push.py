@@ -199,7 +199,7 @@ def test_records_from_a_hub_id_keep_their_spelling(hub, tmp_path):
     huggingface_hub.create_repo("lab/records", repo_type="dataset")
     files = {"train.csv": b"context,question,answer\nagent 007 or 7,who,007\n"}
     hub.repos["dataset", "lab/records"].files |= files
-    code = "from eval_harness.corpus.sources import Data; print([r.source for r in Data('lab/records').records()])"
+    code = "from eval_harness.records.sources import Data; print([r.source for r in Data('lab/records').records()])"
     assert hub.stranger(code, with_package=True) == "[(6, 9)]\n"
 
 

@@ -12,7 +12,6 @@ from test_layout import NAMES, branches, layout
 from eval_harness import compare, probe
 from eval_harness.commands.bundles import bundle
 from eval_harness.probes.plan import default_distances
-from eval_harness.report.page import content_of
 
 FACT = re.compile(r"Code (\w+) =([ \w]+)\.")
 ROWS = {"context_length": 320, "distances": [64, 100, 133, 170, 200], "examples": 32, "shots": 0}
@@ -53,7 +52,7 @@ def run(model, **options):
 
 
 def said(results):
-    content = content_of([results])
+    content = results.content()
     return " ".join([*(sentence for _, sentence in content.verdicts), *content.caveats])
 
 

@@ -11,7 +11,6 @@ from support import ROOT, api
 
 from eval_harness import UsageError, load_results, probe
 from eval_harness.backends import chat, routes
-from eval_harness.report.page import content_of
 from eval_harness.report.servers import distance_label
 
 ACCEPTED = {"model", "messages", "max_completion_tokens"}
@@ -152,7 +151,7 @@ def test_unfinished_rows_are_counted_for_each_distance(distgen):
     with api(slow_when_far) as (url, _):
         results = run(url, api="chat", max_new_tokens=50)
     assert (results.failed, results.summary["unfinished"][0]) == (True, "60:3")
-    assert "of the unfinished rows, distance 60 has 3" in content_of([results]).verdicts[0][1]
+    assert "of the unfinished rows, distance 60 has 3" in results.content().verdicts[0][1]
 
 
 def test_a_chat_server_that_truncates_stops_the_probe():

@@ -12,7 +12,6 @@ from test_endpoint import server, solved
 
 from eval_harness import UsageError, compare, evaluate_model, load_results, probe, run_study
 from eval_harness.probes.staleness import FEWEST_CHECKED
-from eval_harness.report.page import content_of
 
 ROWS = {"context_length": 256, "distances": [16, 48, 120, 150], "examples": 16, "layout": "scattered"}
 ROWS |= {"progress": False}
@@ -36,7 +35,7 @@ def folders(tmp_path_factory):
 
 
 def test_the_verdicts(folders):
-    good, bad = (content_of([load_results(folder)]).verdicts[0][1] for folder in folders)
+    good, bad = (load_results(folder).content().verdicts[0][1] for folder in folders)
     assert good.startswith("no drop up to distance 150, at a level of 1.00")
     assert bad.startswith("a drop after distance 48, from 1.00 to 0.00 at distances 120 to 150")
 
@@ -49,7 +48,7 @@ def test_a_stored_summary_gets_its_verdict_from_the_items(folders, tmp_path):
         folder / "summary.csv", index=False
     )
     assert load_results(folder).summary[["verdict", "holds_to"]].values.tolist() == [["drop", 48]]
-    assert "there is no verdict" in content_of([load_results(ROOT / "docs/measured/probes")]).verdicts[0][1]
+    assert "there is no verdict" in load_results(ROOT / "docs/measured/probes").content().verdicts[0][1]
 
 
 def test_the_table_and_the_gate(distgen, folders):
@@ -88,7 +87,7 @@ def test_other_rows_are_refused(folders, change, expected):
 def test_what_has_no_whole_items_is_refused(folders, trained):
     with pytest.raises(UsageError, match="not finished"):
         compare(folders[0], run(lambda prompt, n: solved(prompt) if n < 9 else (500, {}), retries=0))
-    with pytest.raises(UsageError, match="a probe and the other a study"):
+    with pytest.raises(UsageError, match="so they share no rows"):
         compare(folders[0], trained)
     with pytest.raises(UsageError, match="distgen eval"):
         compare(ROOT / "docs/measured/cure", trained)
@@ -118,7 +117,7 @@ def test_runs_of_a_study_and_tests_of_their_models(trained, trained_model, tmp_p
 def test_a_probe_of_several_models_compares_them(tmp_path):
     results = run(lambda prompt, n: forgetful(prompt, n) if n > 81 else solved(prompt), tmp_path, ["first", "second"])
     assert pd.read_csv(tmp_path / "compare.csv").iloc[-1][["a", "b", "lost"]].tolist() == ["first", "second", 32]
-    assert re.match("worse", dict(content_of([results]).verdicts)["second against first, key_value, context 256"])
+    assert re.match("worse", dict(results.content().verdicts)["second against first, key_value, context 256"])
 
 
 @pytest.mark.parametrize("layout", ["block", "scattered"])

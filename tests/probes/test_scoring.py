@@ -9,7 +9,6 @@ from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe
 from eval_harness.metrics.scores import clustered_interval, wilson
-from eval_harness.report.page import content_of
 
 WAYS = {
     "llama": "one prefill of what contexts share, queries side by side",
@@ -118,7 +117,7 @@ def test_a_perfect_copier_scores_one_and_its_floor_is_zero():
     results = scripted(lambda facts, key, text: facts.get(key), examples=16)
     assert results.results["exact_match"].tolist() == [1] * 5
     assert results.summary[["floor", "decoys"]].values.tolist() == [[0, 6]]
-    assert content_of([results]).verdicts[0][1].startswith("no drop up to distance 180, at a level of 1.00")
+    assert results.content().verdicts[0][1].startswith("no drop up to distance 180, at a level of 1.00")
 
 
 def test_the_verdict_finds_a_planted_limit():
@@ -126,7 +125,7 @@ def test_the_verdict_finds_a_planted_limit():
         lambda facts, key, text: facts.get(key) if len(tokenizer().encode(text.partition(f" {key} ")[2])) < 135 else ""
     )
     assert results.results["exact_match"].tolist() == [1, 1, 1, 0, 0]
-    assert content_of([results]).verdicts[0][1].startswith("a drop after distance 100, from 1.00 to 0.00")
+    assert results.content().verdicts[0][1].startswith("a drop after distance 100, from 1.00 to 0.00")
 
 
 @pytest.mark.parametrize(
@@ -146,7 +145,7 @@ def test_the_verdict_finds_a_planted_limit():
 def test_guessers_stay_at_chance(guess, options):
     results = scripted(guess, distances=[0, 40, 80, 120], **options)
     assert (results.results["ci_low"][1:] <= results.summary["chance"][0]).all()
-    verdict = content_of([results]).verdicts[0][1]
+    verdict = results.content().verdicts[0][1]
     assert verdict.startswith("no signal above the floor")
     assert "distance 0 is exposed" in verdict
 

@@ -1,21 +1,20 @@
 """The leaderboard, and the comparisons of bands and of mixtures, on curves that are made up."""
 
-from dataclasses import replace
-
 import pandas as pd
 import pytest
 from scipy import stats
 from support import TINY
 
-from eval_harness import Results, load_results, write_report
+from eval_harness import load_results, write_report
+from eval_harness.folders.scores import StudyResults
 from eval_harness.metrics.runs import tabulate_runs
 from eval_harness.metrics.scores import wilson
-from eval_harness.report.page import content_of, figures_of, save_results
 from eval_harness.report.series import gather_series
-from eval_harness.report.transfer import transfers
+from eval_harness.report.transfer import _by_rows, _transfers
+from eval_harness.runs.plan import load_study
+from eval_harness.runs.run import describe
 from eval_harness.storage.folder import OutputFolder
-from eval_harness.study.expand import load_study
-from eval_harness.study.runs import describe
+from eval_harness.storage.manifests import StudyManifest
 
 DISTANCES = [0, 3, 6, 20]
 
@@ -31,13 +30,14 @@ def made_up(study, curves):
         ]
         outcomes[run.name] = {"scores": scores, "source_blind": 0, "seconds": 1, "ms_per_step": 5}
     described = {run.name: describe(run) for run in runs}
-    return Results(None, {"kind": "study", "name": "made up", "runs": described}, *tabulate_runs(described, outcomes))
+    manifest = StudyManifest(name="made up", axis=runs[0].settings.axis.kind, runs=described)
+    return StudyResults(None, manifest, *tabulate_runs(manifest, outcomes))
 
 
 def test_the_leaderboard_ranks_by_the_seeds_that_learned():
     variants = {"a": {}, "b": {"model.encoding": "alibi", "sweep.seed": [0]}}
     curves = [[0, 1, 1, 0.2], [1, 1, 1, 0.4], [1, 0.1, 1, 1], [1, 1, 1, 0.7]]
-    (grid,) = content_of([made_up({"variants": variants, "sweep": {"seed": [0, 1, 2]}}, curves)]).grids
+    (grid,) = made_up({"variants": variants, "sweep": {"seed": [0, 1, 2]}}, curves).content().grids
     assert [list(row.values()) for row in grid.rows] == [
         ["b (exploratory)", "1 of 1", "1.00", "0.90", "0.70 at 20", "0-6", "5"],
         ["a", "2 of 3", "0.70", "0.60", "0.00 at 0", "3-6", "5"],
@@ -47,7 +47,7 @@ def test_the_leaderboard_ranks_by_the_seeds_that_learned():
 def test_bands_are_compared_on_the_distances_that_none_holds(tmp_path):
     curves = [[0.2, 1, 1, 0.0], [0.4, 1, 1, 0.2], [1, 1, 1, 0.6]]
     results = made_up({"sweep": {"train.distances": ["3", "3-6", "3,6"]}}, curves)
-    assert [list(row.values()) for row in content_of([results]).grids[0].rows] == [
+    assert [list(row.values()) for row in results.content().grids[0].rows] == [
         ["rope", "3", "1", "1 of 1", "0.10", "0.40"],
         ["rope", "3-6", "4", "1 of 1", "0.30", "0.30"],
         ["rope", "3,6", "2", "1 of 1", "0.80", "0.80"],
@@ -62,10 +62,11 @@ def test_transfer_is_paired_by_seed_at_equal_exposure(tmp_path):
     alone, mixed = [0.9, 0.6, 0.8], [0.5, 0.3, 0.3]
     curves = [[0, 1, score, 0] for score in (*alone, 1, *mixed)] + [[1, 0.5, 1, 1], [0, 1, 0, 0]]
     results = made_up({"variants": variants, "sweep": {"seed": [0, 1, 2, 3]}}, curves)
-    (found,) = transfers(gather_series([results]))
-    assert (found.mixed.name, found.seeds) == ("mixed", 3)
-    assert found.gains.loc[6].tolist() == pytest.approx([-0.4, *stats.ttest_rel(mixed, alone).confidence_interval()])
-    assert found.gains["low"][20] < 0 < found.gains["high"][20]  # equal scores are not certainty
+    (found,) = _transfers(gather_series([results]), _by_rows)
+    assert (found.mixed.name, found.learned_pairs()["seed"].nunique()) == ("mixed", 3)
+    gains = found.gains()
+    assert gains.loc[6].tolist() == pytest.approx([-0.4, *stats.ttest_rel(mixed, alone).confidence_interval()])
+    assert gains["low"][20] < 0 < gains["high"][20]  # equal scores are not certainty
     assert "-0.40 (-0.65 to -0.15)" in write_report(results, out=tmp_path).read_text()
     assert (tmp_path / "transfer.png").is_file()
 
@@ -73,15 +74,15 @@ def test_transfer_is_paired_by_seed_at_equal_exposure(tmp_path):
 def test_distances_outside_the_band_and_the_tuning_are_held_out(tmp_path):
     variants = {"tuned": {"eval.tuned_on": "0"}, "silent": {}}
     made = made_up({"variants": variants, "sweep": {"seed": [0, 1]}}, [[0, 1, 0.8, 0.5], [0, 1, 0.6, 0.1]] * 2)
-    (folder := OutputFolder(tmp_path, "study")).begin(made.manifest)
-    save_results(replace(made, folder=tmp_path), folder, [])
+    (folder := OutputFolder(tmp_path, StudyManifest)).begin(runs=made.meta.runs)
+    made.publish(folder)
     results = load_results(tmp_path)
     assert results.results["held_out"].tolist() == [False, False, True, True] * 2 + [pd.NA] * 8
     assert results.summary[["tuned_on", "held_out", "held_out_worst"]].values.tolist()[:2] == [
         ["0", 0.65, 0.5],
         ["0", 0.35, 0.1],
     ]
-    content = content_of([results])
+    content = results.content()
     assert [row["held out"] for row in content.grids[0].rows] == ["0.500", ""]
     assert [row["worst held out"] for row in content.table] == ["0.50", "0.10", "", ""]
     assert "the settings of tuned were chosen on the distances 0." in content.notes[-1]
@@ -90,5 +91,5 @@ def test_distances_outside_the_band_and_the_tuning_are_held_out(tmp_path):
 
 def test_exploratory_variants_leave_a_crowded_figure():
     variants = {"firm": {"sweep.seed": [0, 1, 2]}} | {f"trial {number}": {} for number in range(6)}
-    pictures = figures_of([made_up({"variants": variants}, [[0, 1, 1, 0]] * 9)])
+    pictures = made_up({"variants": variants}, [[0, 1, 1, 0]] * 9).figures()
     assert [picture.name for picture in pictures] == ["distance", "distance-exploratory"]

@@ -4,14 +4,14 @@ import math
 
 import pytest
 
-from eval_harness import Results
+from eval_harness.folders.scores import StudyResults
 from eval_harness.metrics.runs import tabulate_runs
-from eval_harness.report.page import content_of
-from eval_harness.report.paper import sweeps, transfer
-from eval_harness.report.paper.seeds import BEST_PLOT
+from eval_harness.report import sweeps, transfer
+from eval_harness.report.seeds import BEST_PLOT
 from eval_harness.report.series import gather_series
-from eval_harness.study.expand import load_study
-from eval_harness.study.runs import describe
+from eval_harness.runs.plan import load_study
+from eval_harness.runs.run import describe
+from eval_harness.storage.manifests import StudyManifest
 
 
 def made_up(study, overrides, accuracy):
@@ -27,7 +27,8 @@ def made_up(study, overrides, accuracy):
         ]
         outcomes[run.name] = {"scores": scores, "seconds": 1}
     described = {run.name: describe(run) for run in runs}
-    return Results(None, {"kind": "study", "name": "made up", "runs": described}, *tabulate_runs(described, outcomes))
+    manifest = StudyManifest(name="made up", axis=runs[0].settings.axis.kind, runs=described)
+    return StudyResults(None, manifest, *tabulate_runs(manifest, outcomes))
 
 
 def falls_after_the_band(settings, distance):
@@ -43,7 +44,7 @@ def test_the_sums_and_p_are_the_papers():
     assert summary["p_ratio"].tolist() == [5 / end for end in ends]
     assert summary["first_token_p_ratio"].tolist() == [2.5 / end for end in ends]
     assert summary["learned_band"].all()  # by token accuracy, though no answer is right in full
-    assert [row["P: that over the sum in the band"] for row in content_of([results]).grids[0].rows][:2] == [
+    assert [row["P: that over the sum in the band"] for row in results.content().grids[0].rows][:2] == [
         "1.00",
         "0.50",
     ]
@@ -61,7 +62,7 @@ def test_there_is_no_sum_over_a_part_of_the_distances():
 def test_the_best_seed_is_shown_beside_all_of_them():
     levels = [0.2, 0.5, 1.0, 0.3, 0.5]
     results = made_up("paper-encodings", {"model.encoding": "rope"}, lambda settings, _: levels[settings.seed])
-    row = content_of([results]).grids[0].rows[0]
+    row = results.content().grids[0].rows[0]
     assert (row["token accuracy"], row["summed"], row["best of them"]) == (
         "0.50 / 0.50",
         "24.0, 60.0, 120.0, 36.0, 60.0",
@@ -82,13 +83,13 @@ def test_transfer_is_mixed_minus_alone_in_both_directions():
         )
 
     results = made_up("paper-transfer", {"model.encoding": "alibi", "seed": 0}, accuracy)
-    rows = {row["variant"].partition(",")[0]: row for row in content_of([results]).grids[0].rows}
+    rows = {row["variant"].partition(",")[0]: row for row in results.content().grids[0].rows}
     assert list(rows) == ["c+s25", "c+s45", "s25+c", "s45+c"]
     assert {row["the other's band"] for row in rows.values()} == {"+0.25 / +0.31"}
     assert [rows["c+s45"][region] for region in ("its band", "nearby", "far")] == ["+0.00 / +0.00"] * 2 + [
         "-0.50 / -0.25"
     ]
-    assert len(transfer.transfer_figures(gather_series([results]))) == 2
+    assert len(transfer.curve_figures(gather_series([results]))) == 2
 
 
 def test_figure_7_has_a_line_for_each_encoding_and_number_of_heads(monkeypatch):

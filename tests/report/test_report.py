@@ -6,12 +6,11 @@ import pytest
 from support import ROOT, TINY, python
 
 from eval_harness import UsageError, load_results, run_study, write_report
-from eval_harness.metrics.bands import band_spans
 from eval_harness.metrics.summary import summarize
 from eval_harness.report.curves import arrange, score_lines
-from eval_harness.report.page import content_of
 from eval_harness.report.sentences import describe_seeds
 from eval_harness.report.series import Series
+from eval_harness.storage.bands import band_spans
 
 WIDE, NARROW, UNLEARNED = {0: 1, 5: 1, 9: 1}, {0: 0, 5: 1, 9: 0.9}, {0: 0, 5: 0.899, 9: 0}
 
@@ -69,7 +68,7 @@ def test_names_stay_text_everywhere(tmp_path):
 def test_runs_that_differ_in_more_than_their_seed_are_never_pooled_or_mislabelled(tmp_path):
     study = TINY | {"variants": {"rope": {}}, "sweep": {"task": [{"filler": "blank"}, {"filler": "noise"}]}}
     run_study(study, ["model.encoding=alibi"], out=tmp_path, jobs=1, progress=False)
-    assert [label for label, _ in content_of([load_results(tmp_path)]).verdicts] == [
+    assert [label for label, _ in load_results(tmp_path).content().verdicts] == [
         "rope, filler=blank, encoding=alibi",
         "rope, filler=noise, encoding=alibi",
     ]
@@ -87,7 +86,7 @@ def test_a_report_is_redrawn_from_the_tables_without_torch(trained, tmp_path):
     page = write_report([trained.folder, folder], out=tmp_path / "both").read_text()
     assert page.count("learned its band; holds") == 2
     assert "copy: rope" in page
-    with pytest.raises(UsageError, match="report of their own"):
+    with pytest.raises(UsageError, match="holds study results, not report results"):
         write_report([trained.folder, folder], out=folder)
 
 

@@ -22,6 +22,7 @@ from eval_harness import (
     evaluate_model,
     export_dataset,
     inspect_model,
+    load_results,
     probe,
     run_study,
     spread,
@@ -29,7 +30,7 @@ from eval_harness import (
     write_report,
 )
 from eval_harness.storage.folder import lock
-from eval_harness.storage.records import checksum
+from eval_harness.storage.json_files import checksum
 
 STUDY = TINY | {"train": TINY["train"] | {"checkpoint_every": 2}}
 TWO_FILLERS = {"sweep.task.filler": ["blank", "noise"], "eval.distances": [3, 9], "eval.examples": 3}
@@ -81,7 +82,7 @@ def assert_whole(folder, unbroken):
         elif name.endswith(("summary.csv", "results.csv")):
             here, there = (pd.read_csv(each / name).filter(regex="^(?!seconds|ms_per)") for each in (folder, unbroken))
             pd.testing.assert_frame_equal(here, there)
-        elif not name.endswith(TIMED):
+        elif not name.endswith((*TIMED, "logprob.png")):  # which draws the items' rounding
             assert (folder / name).read_bytes() == (unbroken / name).read_bytes(), name
     manifest = json.loads((folder / "manifest.json").read_text())
     assert manifest["finished"]
@@ -102,6 +103,19 @@ def killed_at_write(number, command, out):
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert status in (0, -signal.SIGKILL)
     return status != 0
+
+
+def test_it_opens_and_is_reported(case, tmp_path):
+    _, unbroken = case
+    if json.loads((unbroken / "manifest.json").read_text())["kind"] == "report":
+        with pytest.raises(UsageError, match="has no tables"):
+            load_results(unbroken)
+        return
+    assert len(load_results(unbroken).summary)
+    page = write_report(unbroken, out=tmp_path).read_text()
+    assert "<table" in page
+    for figure in unbroken.glob("*.png"):
+        assert (tmp_path / figure.name).read_bytes() == figure.read_bytes(), figure.name
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -29,6 +29,6 @@ def test_the_command_draws_its_page(distgen, trained_model, tmp_path):
     assert {"attention.csv", "attention.png", "heads.png", "report.html"} < {
         p.name for p in (tmp_path / "seen").iterdir()
     }
-    assert "has no scores" in distgen("report", "seen")[2]
+    assert distgen("report", "seen")[0] == 0
     with pytest.raises(UsageError, match="--seen 9: the model's band is 2-4"):
         inspect_model(trained_model, seen=9)

@@ -15,13 +15,12 @@ from transformers import AutoModelForCausalLM
 from distgen_hf import get_task
 from distgen_hf.training.loop import Training
 from eval_harness import UsageError, evaluate_model, load_results, run_study
+from eval_harness.runs.execute import new_model, new_training
+from eval_harness.runs.kinds.kind import KINDS
+from eval_harness.runs.plan import load_study
+from eval_harness.runs.run import describe
+from eval_harness.runs.tasks.choice import task_of, training_of
 from eval_harness.runtime.ranks import new_accelerator
-from eval_harness.study.execute import new_model, new_training
-from eval_harness.study.expand import load_study
-from eval_harness.study.kinds.kind import KINDS
-from eval_harness.study.reuse import training_of
-from eval_harness.study.runs import describe
-from eval_harness.study.text import tokens_of, wording_label
 
 LLAMA = {"architecture": "llama", "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 LLAMA |= {"intermediate_size": 64, "initializer_range": 0.08}
@@ -237,16 +236,16 @@ def test_a_wording_is_labelled_by_what_the_rows_hold(probe, wordings, label, llm
     (run,) = load_study(
         CASES["lora"](llm), {"task.probe": probe, "task.context_length": 400, "train.wordings": wordings}
     ).runs
-    assert wording_label(run.settings) == f"{label} wording, held-out words"
+    assert task_of(run.settings).describe_test() == f"{label} wording, held-out words"
     rows = new_training(new_model(run.settings), run.settings, new_accelerator()).rows(range(4))
-    assert ("Code " in tokens_of(run.settings).text(rows.input_ids.ravel().tolist())) == (wordings is None)
-    assert str(ROOT) not in json.dumps(describe(run))
+    assert ("Code " in task_of(run.settings).tokens.text(rows.input_ids.ravel().tolist())) == (wordings is None)
+    assert str(ROOT) not in describe(run).model_dump_json()
 
 
 def test_a_table_of_positions_that_differs_is_another_training():
     study = {"task": {"name": "even_pairs"}, "model": {"architecture": "gpt2", "n_embd": 8, "n_layer": 1, "n_head": 1}}
     short, long = load_study(study, {"train.lengths": "1-3", "sweep.eval.lengths": [6, 20]}).runs
-    assert training_of(describe(short)["settings"]) != training_of(describe(long)["settings"])
+    assert training_of(describe(short).settings) != training_of(describe(long).settings)
 
 
 def test_swept_defaults_keep_their_labels_and_null_unsets_a_kind():

@@ -11,8 +11,7 @@ from transformers import AutoModelForCausalLM
 from distgen_hf import get_task
 from distgen_hf.tasks.task import IGNORED
 from eval_harness import UsageError, evaluate_model, export_dataset, load_results, run_study, write_report
-from eval_harness.report.page import content_of
-from eval_harness.study.expand import load_study
+from eval_harness.runs.plan import load_study
 
 STUDY = {
     "task": {"name": "bucket_sort"},
@@ -30,7 +29,7 @@ def compared(tmp_path_factory):
 
 def test_the_grid_shows_the_means_of_the_results(compared):
     means = compared.results.query("length > 4").groupby(["task", "positions"])["token_accuracy"].mean()
-    accuracy, exact = content_of([load_results(compared.folder)]).grids
+    accuracy, exact = load_results(compared.folder).content().grids
     assert [(row["task"], row["level"]) for row in accuracy.rows] == [
         ("even_pairs", "R"),
         ("bucket_sort", "CS"),
@@ -52,9 +51,9 @@ def test_the_grid_shows_the_means_of_the_results(compared):
 def test_swept_positions_are_columns_and_other_lengths_are_other_rows(compared, tmp_path):
     changes = {"train.steps": 1, "train.lengths": "1-2", "sweep.model.positions": ["sequential", "randomized"]}
     other = run_study(STUDY | {"variants": {"mine": {}}}, changes, out=tmp_path, jobs=1, progress=False)
-    (row,) = content_of([other]).grids[0].rows
+    (row,) = other.content().grids[0].rows
     assert {"mine, positions=sequential ", "mine, positions=randomized ", "mean gain"} < set(row)
-    rows = content_of([compared, other]).grids[0].rows
+    rows = compared.content(other).grids[0].rows
     blind = [each.summary.query("task == 'bucket_sort'")["blind_score"].mean() for each in (compared, other)]
     assert [row["input-blind"] for row in rows if "bucket_sort" in row["task"]] == [f"{each:.2f}" for each in blind]
 

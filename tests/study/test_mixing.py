@@ -7,11 +7,15 @@ import pytest
 from support import LEARNS, TINY, write_study
 
 from eval_harness import UsageError, evaluate_model, export_dataset, run_study
-from eval_harness.report.page import content_of
-from eval_harness.study.expand import load_study
-from eval_harness.study.rows import rows_to_test, train_rows
+from eval_harness.runs.plan import load_study
+from eval_harness.runs.tasks.choice import task_of
+from eval_harness.runs.tasks.scoring import rows_to_test
 
 MIXED = {"train.mix": {"Selective-Copy": "8-9"}, "train.batch_size": 8}
+
+
+def train_rows(settings):
+    return task_of(settings).training_rows()
 
 
 def test_the_first_task_gets_the_rows_that_it_would_get_alone():
@@ -28,7 +32,7 @@ def test_each_task_is_tested_against_its_own_band(tmp_path):
     assert "also trained on selective_copy, at distances 8-9" in (tmp_path / "report.html").read_text()
     model = tmp_path / "runs" / results.summary["run"][0] / "model"
     both = evaluate_model(model, {"sweep.task.name": ["full_copy", "selective_copy"]}, progress=False)
-    for text in (str(content_of([both]).notes), (model / "README.md").read_text().replace("\\", "")):
+    for text in (str(both.content().notes), (model / "README.md").read_text().replace("\\", "")):
         assert "trained on full_copy at 2-4, and on selective_copy at 8-9" in text
     assert both.summary["band"].tolist() == ["2-4", "8-9"]
     with pytest.raises(UsageError, match="mixes tasks"):

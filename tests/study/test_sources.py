@@ -6,9 +6,8 @@ from support import TINY
 
 from distgen_hf import get_task
 from eval_harness import UsageError, evaluate_model, export_dataset, inspect_model, run_study
-from eval_harness.report.page import content_of
-from eval_harness.study.expand import load_study
-from eval_harness.study.rows import rows_to_test
+from eval_harness.runs.plan import load_study
+from eval_harness.runs.tasks.scoring import rows_to_test
 
 STUDY = TINY | {"task": {"context_length": 48, "copy_length": 2}, "eval": {"examples": 5}}
 
@@ -64,13 +63,13 @@ def test_a_number_that_cannot_hold_is_refused(overrides, message):
 
 def test_the_report_states_the_number_and_a_folder_keeps_its_rows(tmp_path):
     study = STUDY | {"variants": {"rope": {}, "alibi": {"model.encoding": "alibi"}}}
-    content = content_of([run_study(study, out=tmp_path / "new", jobs=1, progress=False)])
+    content = run_study(study, out=tmp_path / "new", jobs=1, progress=False).content()
     assert content.caveats == ["Test rows show 2 sources at every distance, of which the last is asked for."]
 
     run_study(STUDY, {"eval.sources": "fill"}, out=tmp_path / "fill", progress=False)
     more = run_study(STUDY, {"sweep.seed": [0, 1]}, out=tmp_path / "fill", jobs=1, progress=False)
     assert [run["settings"]["eval"]["sources"] for run in more.manifest["runs"].values()] == ["fill"] * 2
-    assert "a farther source also has fewer rivals" in content_of([more]).caveats[0]
+    assert "a farther source also has fewer rivals" in more.content().caveats[0]
 
 
 def test_exported_test_splits_follow(tmp_path):

@@ -86,8 +86,8 @@ class Block(Layout):
         fitting = [size for size in range(2, keys_for + 1) if self._unexposed_with(size)]
         if asked is None:
             half = (self._end - len(self._opening)) // 2
-            roomy = [size for size in USUAL_SIZES if size in fitting and len(self._unexposed_with(size)) >= half]
-            return max(roomy, default=min(fitting, default=1))
+            leaving_half = [size for size in USUAL_SIZES if size in fitting and len(self._unexposed_with(size)) >= half]
+            return max(leaving_half, default=min(fitting, default=1))
         if asked and asked + 1 not in fitting:
             where = f"a block of {self.probe_name} at context length {self.context_length}"
             raise UsageError(f"--decoys {asked}: at most {max(fitting, default=1) - 1} fit {where}.")

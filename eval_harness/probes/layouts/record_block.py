@@ -9,7 +9,7 @@ for all of some record's block leaves out the decoys that do not fit, and is exp
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...corpus.record import Record
+from ...records.record import Record
 from ...text.tokens import Tokens
 from ..packing import Sentence, pack, total_length
 from ..record_text import Pieces

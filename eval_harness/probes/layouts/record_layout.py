@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...corpus.groups import groups_of
-from ...corpus.record import Record
+from ...records.groups import groups_of
+from ...records.record import Record
 from ...text.rows import Branch, Context, Span
 from ...text.tokens import Tokens
 from ..packing import Sentence

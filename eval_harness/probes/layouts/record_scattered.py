@@ -6,7 +6,7 @@ opening, worked examples .. others' sentences .. its sentence [source] .. others
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ...corpus.record import Record
+from ...records.record import Record
 from ..packing import Sentence, pack
 from ..record_text import Pieces
 from .record_layout import Draft, RecordLayout, branch_of

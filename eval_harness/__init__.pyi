@@ -1,0 +1,38 @@
+from .commands.audit import audit
+from .commands.catalog import catalog
+from .commands.compare import compare
+from .commands.dataset import export_dataset
+from .commands.evaluate import evaluate_model
+from .commands.inspect import inspect_model
+from .commands.probe import probe
+from .commands.push import push
+from .commands.report import write_report
+from .commands.run import run_study
+from .commands.spread import spread
+from .commands.tune import tune
+from .errors import UsageError
+from .folders.kind import load_results
+from .metrics import metric_path
+from .probes.probe import Probe, register_probe
+from .results import Results
+
+__all__ = [
+    "Probe",
+    "Results",
+    "UsageError",
+    "audit",
+    "catalog",
+    "compare",
+    "evaluate_model",
+    "export_dataset",
+    "inspect_model",
+    "load_results",
+    "metric_path",
+    "probe",
+    "push",
+    "register_probe",
+    "run_study",
+    "spread",
+    "tune",
+    "write_report",
+]

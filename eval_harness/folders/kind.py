@@ -1,0 +1,124 @@
+"""What every kind of folder can do, and how to open one of any kind."""
+
+import base64
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import jinja2
+import pandas as pd
+
+from ..errors import Damaged, UsageError
+from ..metrics.pairing import Scored
+from ..report.content import Content
+from ..report.style import Picture
+from ..results import M, Results
+from ..storage.atomic import StrPath
+from ..storage.folder import MANIFEST, OutputFolder, parse_manifest, stored_manifest
+from ..storage.json_files import has_checksum
+from ..storage.manifests import Manifest
+from ..storage.tables import as_csv, read_table
+
+
+class ResultFolder(Results[M]):
+    Manifest: ClassVar[type[Manifest]]
+    heading: ClassVar[str] = "{}"  # of its report, around its name
+
+    @classmethod
+    def load(cls, folder: Path, manifest: Any) -> Self:
+        """Read the folder, whose manifest is of the class's own type."""
+        raise NotImplementedError
+
+    def subject(self) -> str:
+        """Say what it measures. Folders with the same subject can share a report."""
+        return f"the {self.meta.kind} in {self.folder}"
+
+    def content(self, *others: Self) -> Content:
+        """Say what was found, here and in the `others` that share the report."""
+        return Content([], self.summary.astype(str).to_dict("records"))
+
+    def figures(self, *others: Self) -> list[Picture]:
+        return []
+
+    def curves(self, run: str | None) -> list[Scored]:
+        """Give the scores that `compare` pairs, of all runs or of one."""
+        raise UsageError(f"{self.folder} is of the kind '{self.meta.kind}', which has no scores to compare.")
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Give the tables to write, by the name of their file."""
+        return {}
+
+    def publish(self, folder: OutputFolder[Any], files: Iterable[str] = ()) -> Self:
+        """Write the tables and the report, and finish the folder. `files` came there otherwise than by `write`."""
+        if not folder.kept:
+            return replace(self, folder=None, _read_items=self.items.copy)
+        self.write_tables(folder)
+        self.draw(folder)
+        folder.finish(files)
+        return self
+
+    def write_tables(self, folder: OutputFolder[Any]) -> None:
+        for name, table in self.tables().items():
+            folder.write(name, as_csv(table))
+
+    def mend(self, folder: OutputFolder[Any], say: Callable[[str], None]) -> None:
+        """Write damaged tables again, if the folder holds what they were made from."""
+
+    def draw(self, out: OutputFolder[Any], *others: Self) -> None:
+        """Write the report: one HTML file that needs no other, and each figure as a PNG."""
+        manifests, pictures = [each.meta for each in (self, *others)], self.figures(*others)
+        for picture in pictures:
+            out.write(f"{picture.name}.png", picture.png)
+        loader = jinja2.PackageLoader("eval_harness.report")
+        environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+        page = environment.get_template("report.html").render(
+            title=self.heading.format(", ".join(dict.fromkeys(manifest.name for manifest in manifests))),
+            content=self.content(*others),
+            pictures=pictures,
+            manifests=[manifest for manifest in manifests if manifest.seconds is not None],
+        )
+        out.write("report.html", page)
+
+
+FOLDERS: dict[str, type[ResultFolder[Any]]] = {}
+Kind = TypeVar("Kind", bound=type[ResultFolder[Any]])
+
+
+def register_folder(kind: Kind) -> Kind:
+    FOLDERS[kind.Manifest().kind] = kind
+    return kind
+
+
+def load_results(folder: StrPath) -> ResultFolder[Any]:
+    """Read what any command wrote.
+
+    Tables of scores that are damaged, or that a killed command left out of date, are worked out again from the items.
+    """
+    folder = Path(folder).expanduser()
+    manifest = open_manifest(folder)
+    return FOLDERS[manifest.kind].load(folder, manifest)
+
+
+def open_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise UsageError(f"{folder} is not a results folder: it has no manifest.json. Give the --out of a command.")
+    stored = stored_manifest(folder)
+    if (kind := stored.get("kind")) not in FOLDERS:
+        raise UsageError(f"{folder} is of the kind '{kind}', which has no tables. Give the --out of another command.")
+    return parse_manifest(FOLDERS[kind].Manifest, stored, folder)
+
+
+def row_settings_of(out: StrPath | None) -> dict[str, Any]:
+    """Give the settings that keep a command on the kind of rows that its output folder has, if it has any."""
+    if out is None or not ((folder := Path(out).expanduser()) / MANIFEST).is_file():
+        return {}
+    return open_manifest(folder).row_settings() if stored_manifest(folder).get("kind") in FOLDERS else {}
+
+
+def whole_table(folder: Path, manifest: Manifest, name: str, needs: Sequence[str] = ()) -> pd.DataFrame:
+    """Raise `Damaged` unless the table is whole and up to date."""
+    if not manifest.finished or not has_checksum(folder / name, (manifest.adopted | manifest.checksums).get(name)):
+        raise Damaged(folder / name)
+    return read_table(folder / name, needs=needs)

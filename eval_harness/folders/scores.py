@@ -1,0 +1,192 @@
+"""Folders of scored items: a probe, a study, or tests of a saved model. Their tables follow from the items."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+
+from ..errors import Damaged, UsageError
+from ..metrics.axes import AXES
+from ..metrics.pairing import Scored, probe_curves, run_curves
+from ..metrics.probes import SCORED, item_table, tabulate_probe
+from ..metrics.runs import tabulate_runs
+from ..report import comparison
+from ..report.content import Content
+from ..report.probe import probe_content
+from ..report.probe_figures import probe_figures
+from ..report.study import study_content, study_figures
+from ..report.style import Picture
+from ..results import M
+from ..storage.atomic import StrPath
+from ..storage.columns import LABELS
+from ..storage.folder import MANIFEST, OutputFolder
+from ..storage.items import ITEMS, read_items
+from ..storage.json_files import check_file
+from ..storage.manifests import EvalManifest, ProbeManifest, StudyManifest
+from ..storage.runs import Outcome, RunFolder
+from .kind import ResultFolder, open_manifest, register_folder, whole_table
+
+
+class ScoredFolder(ResultFolder[M]):
+    scores_in: ClassVar[str]  # the file or the folder that has the items
+    if_no_items: ClassVar[str]  # what to do about it
+
+    @classmethod
+    def read_items(cls, folder: Path, manifest: Any) -> pd.DataFrame:
+        raise NotImplementedError
+
+    @classmethod
+    def tabulate(cls, folder: Path, manifest: Any) -> Self:
+        """Work the tables out from the scores."""
+        raise NotImplementedError
+
+    def complete_curves(self) -> list[Scored]:
+        raise NotImplementedError
+
+    @classmethod
+    def load(cls, folder: Path, manifest: Any) -> Self:
+        try:
+            return cls._read_tables(folder, manifest)
+        except Damaged as damage:
+            if manifest.finished and not (folder / cls.scores_in).exists():
+                raise Damaged(damage.args[0], "Restore it from a copy, or repeat the command that made it.") from None
+        return cls.tabulate(folder, manifest)
+
+    @classmethod
+    def _read_tables(cls, folder: Path, manifest: Any) -> Self:
+        read = functools.partial(whole_table, folder, manifest)
+        summary = read("summary.csv", ["context_length", "status"])
+        results = read("results.csv", [AXES[manifest.axis].name, "n", "exact_match", "ci_low", "ci_high"])
+        was_trained = "training.csv" in manifest.checksums | manifest.adopted
+        training = read("training.csv", ["run", "step"]) if was_trained else pd.DataFrame()
+        return cls(folder, manifest, results, summary, training, functools.partial(cls.read_items, folder, manifest))
+
+    def curves(self, run: str | None) -> list[Scored]:
+        """A gate must not pass on a part of the work."""
+        summary = self.summary if run is None else self.summary[self.summary["run"] == run]
+        if (summary["status"] != "done").any():
+            raise UsageError(f"{self.folder or self.meta.name} is not finished. Repeat the command that made it.")
+        curves = [curve for curve in self.complete_curves() if run in (None, curve.name)]
+        if len(curves) < len(summary):
+            raise UsageError(
+                f"{self.folder} holds totals, but not the items that a comparison needs. {self.if_no_items}."
+            )
+        return curves
+
+    def mend(self, folder: OutputFolder[Any], say: Callable[[str], None]) -> None:
+        try:
+            if self.meta.finished:  # or else they are left for the command that is to finish
+                self._read_tables(folder.path, self.meta)
+        except Damaged as damage:
+            say(f"{damage.args[0]} is damaged, so the tables are made again from the scores.")
+            self.write_tables(folder)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"results.csv": self.results, "summary.csv": self.summary}
+        return tables if self.training.empty else tables | {"training.csv": self.training}
+
+
+@register_folder
+class ProbeResults(ScoredFolder[ProbeManifest]):
+    Manifest = ProbeManifest
+    scores_in, if_no_items = ITEMS, "Repeat the probe"
+
+    @classmethod
+    def read_items(cls, folder: Path, manifest: ProbeManifest) -> pd.DataFrame:
+        if (folder / ITEMS).exists():  # a copy of the tables alone has none
+            check_file(folder / ITEMS, manifest.checksums)
+        return item_table(read_items(folder / ITEMS), [*LABELS, "distance"])
+
+    @classmethod
+    def tabulate(cls, folder: Path, manifest: ProbeManifest) -> Self:
+        items = functools.partial(cls.read_items, folder, manifest)
+        return cls(folder, manifest, *tabulate_probe(manifest, items()), _read_items=items)
+
+    @classmethod
+    def load(cls, folder: Path, manifest: Any) -> Self:
+        """A summary that was stored without a shape gets it from the items."""
+        loaded = super().load(folder, manifest)
+        if "shape" in (summary := loaded.summary):
+            return loaded
+        if loaded.items["status"].isin(SCORED).sum() == summary["scored"].sum():
+            return replace(loaded, summary=tabulate_probe(manifest, loaded.items)[1])
+        if "verdict" not in summary:  # so its `holds_to` has no test behind it
+            summary = summary.assign(verdict="", holds_to=pd.NA)
+        layouts = [curve.layout for curve in manifest.curves]
+        return replace(loaded, summary=summary.assign(layout=layouts, shape="", matters_more=""))
+
+    def subject(self) -> str:
+        return "a probe"
+
+    def content(self, *others: Self) -> Content:
+        return probe_content([self, *others])
+
+    def figures(self, *others: Self) -> list[Picture]:
+        return probe_figures([self, *others])
+
+    def complete_curves(self) -> list[Scored]:
+        return probe_curves(self.meta, self.items)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        compared = comparison.within_probe([self])
+        return super().tables() if compared.empty else super().tables() | {comparison.TABLE: compared}
+
+
+@register_folder
+class StudyResults(ScoredFolder[StudyManifest]):
+    Manifest = StudyManifest
+    scores_in, if_no_items = "runs", "Finish it, or test its models with `distgen eval`, which keeps them"
+
+    @classmethod
+    def read_items(cls, folder: Path, manifest: StudyManifest) -> pd.DataFrame:
+        labels, tables = ["run", "task", "context_length", AXES[manifest.axis].name], []
+        for run in (RunFolder.of(folder, name) for name in manifest.runs):
+            if "scores" in (outcome := run.outcome()):
+                check_file(run.items, outcome.get("checksums", {}))
+                tables.append(item_table(read_items(run.items), labels))
+        tables = [table for table in tables if len(table)]
+        return pd.concat(tables, ignore_index=True) if tables else item_table([], labels)
+
+    @classmethod
+    def tabulate(cls, folder: Path, manifest: StudyManifest, outcomes: Mapping[str, Outcome] | None = None) -> Self:
+        outcomes = outcomes or {name: RunFolder.of(folder, name).outcome() for name in manifest.runs}
+        items = functools.partial(cls.read_items, folder, manifest)
+        return cls(folder, manifest, *tabulate_runs(manifest, outcomes), items)
+
+    def subject(self) -> str:
+        return f"a study of {self.meta.axis} tasks"
+
+    def content(self, *others: Self) -> Content:
+        return study_content([self, *others])
+
+    def figures(self, *others: Self) -> list[Picture]:
+        return study_figures([self, *others])
+
+    def complete_curves(self) -> list[Scored]:
+        """A run that was tested by a probe has that probe's curve, and so pairs with any other on the same rows."""
+        curves = run_curves(self.meta, self.items)
+        for place, curve in enumerate(curves):
+            if self.folder and ((path := RunFolder.of(self.folder, curve.name).probe) / MANIFEST).is_file():
+                for probed in ProbeResults.load(path, OutputFolder(path, ProbeManifest).read()).complete_curves():
+                    curves[place] = replace(
+                        probed, name=curve.name, labels=curve.labels, seed=curve.seed, notes=curve.notes
+                    )
+        return curves
+
+
+@register_folder
+class EvalResults(StudyResults):
+    Manifest = EvalManifest
+
+
+def run_in_study(path: StrPath) -> tuple[Path, str | None]:
+    """Give the results folder and the run's name for OUT/runs/RUN. Any other path is itself the folder."""
+    whole = Path(path).expanduser().resolve()
+    if whole.parent.name != "runs" or (whole / MANIFEST).exists():
+        return Path(path).expanduser(), None
+    if whole.name not in (runs := getattr(open_manifest(whole.parents[1]), "runs", {})):
+        raise UsageError(f"there is no run {path}. Choose from: {', '.join(runs)}.")
+    return whole.parents[1], whole.name

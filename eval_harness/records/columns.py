@@ -1,0 +1,144 @@
+"""Which of a file's columns holds which part of a record."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import UsageError
+from .shapes import NESTED, PLAIN, SHAPES, USUAL, Shape
+
+Path = tuple[str, ...]  # a column, and the keys that lead into its cell
+_NEEDED = {
+    "context": {"context", "prompt", "turns"},
+    "question": {"question", "prompt", "turns"},
+    "answer": {"answer", "evidence", "evidence_end", "turns"},
+}
+_KNOWN = {
+    name
+    for names in (USUAL, *(shape.names for shape in SHAPES))
+    for ranks in names.values()
+    for name in "|".join(ranks).split("|")
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one record is read."""
+
+    shape: Shape
+    paths: Mapping[str, Path]  # by part
+
+    def __str__(self) -> str:
+        parts = (f"{part.replace('_', ' ')} from {'.'.join(path)!r}" for part, path in self.paths.items())
+        return f"{self.shape.name} ({', '.join(parts)})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """The names or paths that a user gave. None stands for the usual ones."""
+
+    context: str | None = None
+    question: str | None = None
+    answer: str | None = None
+    evidence: str | None = None
+    question_first: bool = False
+    optional: bool = False  # a name that the file lacks gives way to the usual ones
+
+    def match(self, header: Iterable[str]) -> Reading:
+        """Raises a `UsageError` that the caller completes with the place."""
+        return _match(self, tuple(header))
+
+    def recognised(self, header: Iterable[str]) -> int:
+        """How many of these are names of columns."""
+        given = [name for name in vars(self).values() if isinstance(name, str)]
+        known = _KNOWN | {plain_name(each) for name in given for each in (name, name.partition(".")[0])}
+        return len(known.intersection(map(plain_name, joined_columns(dict.fromkeys(header)))))
+
+
+def joined_columns(cells: Mapping[str, Any]) -> Mapping[str, Any]:
+    """With flattened columns, such as answers.text and answers.answer_start, as one mapping again."""
+    joined: dict[str, Any] = {}
+    for name, cell in cells.items():
+        column, dot, key = name.partition(".")
+        if dot and column not in cells and plain_name(column) in (*NESTED, "context"):
+            joined.setdefault(column, {})[key] = cell
+        else:
+            joined[name] = cell
+    return joined
+
+
+def require_parts(found: Iterable[str], header: Iterable[str]) -> None:
+    if missing := _missing(set(found)):
+        raise UsageError(f"no column holds the {missing[0]}. Name it with --{missing[0]}-column. {_listed(header)}")
+
+
+@functools.lru_cache(maxsize=256)
+def _match(columns: Columns, header: tuple[str, ...]) -> Reading:
+    repeated = [name for place, name in enumerate(header) if name in header[:place]]
+    header = (*joined_columns(dict.fromkeys(header)), *repeated)
+    given = _given(columns, header)
+    tried = [(shape, _candidates(shape, given, header)) for shape in SHAPES if shape.marked_by in (None, *header)]
+    shape, found = next(
+        ((shape, found) for shape, found in tried if not _missing(set(found))),
+        (PLAIN, _candidates(PLAIN, given, header)),
+    )
+    for part, (first, *others) in found.items():
+        if others:
+            fix = f"Name one with --{part}-column" if hasattr(columns, part) and first != others[0] else "Keep one"
+            raise UsageError(f"both {first[0]!r} and {others[0][0]!r} could be the {part}. {fix}.")
+    return Reading(shape, {part: paths[0] for part, paths in found.items()})
+
+
+def _given(columns: Columns, header: tuple[str, ...]) -> dict[str, list[Path]]:
+    """One column for both the context and the question is a prompt."""
+    found: dict[str, list[Path]] = {}
+    for part in USUAL:
+        if (given := getattr(columns, part, None)) is None:
+            continue
+        column, *keys = given.split(".")
+        whole = [name for name in header if name == given] or _among(header, [plain_name(given)])
+        paths: list[Path] = [(name,) for name in whole]
+        if paths := paths or [(name, *keys) for name in _among(header, [plain_name(column)])]:
+            found[part] = paths
+        elif not columns.optional:
+            raise UsageError(f"there is no column {given!r}, which --{part}-column names. {_listed(header)}")
+    if "context" in found and found["context"] == found.get("question"):
+        found["prompt"] = found.pop("context")
+        del found["question"]
+    return found
+
+
+def _candidates(shape: Shape, given: dict[str, list[Path]], header: tuple[str, ...]) -> dict[str, list[Path]]:
+    """Empty if the shape would do without a part that was given."""
+    names = {**shape.names} | {part: ranks for part, ranks in USUAL.items() if part not in shape.names}
+    holders = {*names, *given}.intersection(("prompt", "turns"))
+    held = {"context", "question"} if holders else set()
+    if held & given.keys() or len(holders) > 1:
+        return {}
+    found = dict(given)
+    for part, ranks in names.items():
+        if part not in {*found, *held}:
+            whole = {path[0] for paths in found.values() for path in paths if len(path) == 1}
+            free = [name for name in header if name not in whole]
+            if best := next(filter(None, (_among(free, rank.split("|")) for rank in ranks)), None):
+                found[part] = [(name,) for name in best]
+    return found
+
+
+def _missing(found: set[str]) -> list[str]:
+    return [part for part, sources in _NEEDED.items() if not sources & found]
+
+
+def _among(header: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    return [name for name in header if plain_name(name) in wanted]
+
+
+def _listed(header: Iterable[str]) -> str:
+    return f"The columns are: {', '.join(filter(None, header))[:300]}."
+
+
+@functools.lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=Start|End|Text)", " ", name.strip("\ufeff").strip())).lower()

@@ -1,0 +1,112 @@
+"""From a file, a `datasets` folder or a Hub id to records, one at a time."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distgen_hf.hub.access import HubError, explaining
+
+from ..errors import UsageError, as_usage_error, at_place
+from ..storage.json_files import checksum, checksum_of_place
+from .columns import Columns, require_parts
+from .readers import BATCH, DataFile, read_rows
+from .record import Record, make_record
+
+_FILE_NAME = re.compile(r".*\.(jsonl?|ndjson|[ct]sv|txt|parquet|arrow)(\.gz)?", re.IGNORECASE)
+
+
+@dataclass(unsafe_hash=True)
+class Data:
+    """A user's records. `share` says how far `records` has come."""
+
+    source: str
+    columns: Columns = field(default_factory=Columns)
+    split: str | None = None
+    subset: str | None = None
+    share: float = field(default=0.0, compare=False)
+
+    def __post_init__(self) -> None:
+        self._files = self._find_files(Path(self.source).expanduser())
+
+    def identity(self) -> dict[str, str]:
+        """Where the records lie and what they hold, as hashes, since a path may be private."""
+        content = hashlib.sha256("".join(checksum(path) for _, path in self._files).encode()).hexdigest()[:16]
+        return {"place_sha256": checksum_of_place(self.source, self.subset), "content_sha256": content}
+
+    @property
+    def name(self) -> str:
+        """Never a local path."""
+        local = Path(self.source).expanduser()
+        return (local.resolve().name if local.exists() else self.source) + (f" ({self.split})" if self.split else "")
+
+    def records(self) -> Iterator[Record]:
+        count, parts, names = 0, set[str](), dict[str, None]()
+        for done, (name, path) in enumerate(self._files):
+            for row in read_rows(DataFile(path, name), self.columns):
+                with at_place(f"{name}, {row.place}"):
+                    row = row if len(self._files) == 1 else row._replace(place=f"{Path(name).name}, {row.place}")
+                    record = make_record(count, row, self.columns)
+                if count < BATCH:  # one record may lack a key; if all of the first ones do, it has another name
+                    parts |= record.reading.paths.keys()
+                    names |= dict.fromkeys(row.cells)
+                count, self.share = count + 1, (done + row.share) / len(self._files)
+                if count == BATCH:
+                    self._require(parts, names)
+                yield record
+        if not count:
+            raise UsageError(f"{self.source} holds no records.")
+        self._require(parts, names)
+
+    def _require(self, parts: set[str], names: dict[str, None]) -> None:
+        with at_place(self.source):
+            require_parts(parts, names)
+
+    def _find_files(self, local: Path) -> list[tuple[str, Path]]:
+        """Only the files are taken from `datasets`, whose CSV and JSON readers would turn 007 into 7."""
+        if local.is_file():
+            if self.split or self.subset:
+                raise UsageError(f"{self.source} is one file, which has no splits or subsets. Leave those flags out.")
+            return [(self.source, local)]
+        if not local.exists() and _FILE_NAME.fullmatch(self.source):
+            raise UsageError(f"there is no file {self.source}.")
+        if (local / "dataset_dict.json").is_file():
+            local /= self._choose_split(json.loads((local / "dataset_dict.json").read_text("utf-8"))["splits"])
+        if (local / "state.json").is_file():
+            listed = json.loads((local / "state.json").read_text("utf-8"))["_data_files"]
+            return [(str(path), path) for path in (local / Path(each["filename"]).name for each in listed)]
+
+        import datasets  # takes a second
+
+        with as_usage_error(HubError), _explained(self.source):
+            builder = datasets.load_dataset_builder(str(local) if local.is_dir() else self.source, self.subset)
+            files = builder.config.data_files[self._choose_split([*map(str, builder.config.data_files)])]
+            return [(url, Path(datasets.DownloadManager().download(url))) for url in files]
+
+    def _choose_split(self, splits: list[str]) -> str:
+        self.split = self.split or ("train" if len(splits) > 1 else splits[0])
+        if self.split not in splits:
+            raise UsageError(f"{self.source} has no split {self.split!r}. Choose with --split: {', '.join(splits)}.")
+        return self.split
+
+
+@contextlib.contextmanager
+def _explained(source: str) -> Iterator[None]:
+    from datasets.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    hidden = are_progress_bars_disabled()
+    disable_progress_bars()
+    try:
+        with explaining(source, "dataset"):
+            yield
+    except (HubError, UsageError):
+        raise
+    except (OSError, ValueError, RuntimeError) as error:
+        hint = " If it has several configs, choose one with --subset." if isinstance(error, ValueError) else ""
+        raise UsageError(f"cannot read the dataset {source}: {str(error).splitlines()[0][:300]}{hint}") from None
+    finally:
+        if not hidden:
+            enable_progress_bars()

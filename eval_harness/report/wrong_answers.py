@@ -1,0 +1,63 @@
+"""Why a probe's answers were wrong: the kinds of mistakes, and some of the rows."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from ..metrics.mistakes import KINDS, count_kinds, wrong_items
+from ..metrics.probes import SCORED
+from ..results import OfProbe
+from ..storage.columns import LABELS
+from .content import Failures
+from .excerpts import probe_excerpts, spread_sample
+from .plot import Line, Panel, plot
+from .series import folder_prefixes
+from .servers import distance_label
+from .style import Picture
+
+ROWS_ON_A_PAGE, ROWS_OF_A_CURVE = 120, 12
+MARGIN = 400  # characters that a long stretch of a row keeps at each end
+
+
+def mistake_sentences(folders: Sequence[OfProbe]) -> list[tuple[str, str]]:
+    found = []
+    for title, _, items in _curves(folders):
+        if len(counts := count_kinds(items).sum()):
+            ranked = counts[counts > 0].sort_values(ascending=False, kind="stable")
+            kinds = ", ".join(f"{kind} {count:,}" for kind, count in ranked.items())
+            found.append((title, f"wrong answers, {counts.sum():,} in all: {kinds}"))
+    return found
+
+
+def mistake_figures(folders: Sequence[OfProbe]) -> list[Picture]:
+    panels = []
+    for title, _, items in _curves(folders):
+        if len(counts := count_kinds(items)):
+            shares = counts.div(items[items["status"].isin(SCORED)].groupby("distance").size(), axis=0)
+            panels.append(Panel(title, [Line(kind, shares[kind].astype(float)) for kind in KINDS]))
+    if not panels:
+        return []
+    png = plot(
+        panels, distance_label(pd.concat([each.summary for each in folders])), "share of all answers", share_x=False
+    )
+    return [
+        Picture("mistakes", png, "What the wrong answers were. At each distance they add up to 1 minus exact match.")
+    ]
+
+
+def failed_rows(folders: Sequence[OfProbe]) -> list[Failures]:
+    """Only of folders that hold their rows' text. A published one does not, and so shows no answers either."""
+    curves, found = list(_curves(folders)), []
+    count = max(min(ROWS_OF_A_CURVE, ROWS_ON_A_PAGE // max(len(curves), 1)), 1)
+    for title, results, items in curves:
+        wrong = wrong_items(items).sort_values(["distance", "example"])
+        excerpts = [each for each in probe_excerpts(results, spread_sample(wrong, count), MARGIN) if each.prompt]
+        if excerpts:
+            found.append(Failures(title, len(wrong), excerpts))
+    return found
+
+
+def _curves(folders: Sequence[OfProbe]) -> Iterator[tuple[str, OfProbe, pd.DataFrame]]:
+    for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
+        for key, items in results.items.groupby(LABELS, sort=False):
+            yield prefix + "{}, {}, context {}".format(*key), results, items

@@ -1,0 +1,1 @@
+"""Doing a run: resolving its settings, training, testing, and continuing where it stopped."""

@@ -1,0 +1,170 @@
+"""One run from start to end: train or continue, test, and save."""
+
+import contextlib
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from distgen_hf.tasks.randomness import derive_seed
+from distgen_hf.training.checkpoint import CheckpointError, DamagedCheckpoint
+from distgen_hf.training.curve import Diverged
+from distgen_hf.training.loop import Training
+from distgen_hf.training.stock import TrainableModel
+
+from ..errors import UsageError
+from ..progress import Bars, RelayedBars
+from ..runtime.ranks import Ranks, describe_device, new_accelerator
+from ..storage.atomic import write_file
+from ..storage.folder import lock
+from ..storage.keeping import set_aside
+from ..storage.runs import RunFolder
+from ..study.schema import Run, RunSettings
+from .folder import still_wanted
+from .kinds.kind import kind_of
+from .model_folder import save_model
+from .reuse import already_trained
+from .run import identify_test
+from .saved import fingerprint
+from .tasks.choice import task_of
+
+Report = Callable[[str, int, int, str], None]  # the stage, how much is done, of how much, and a detail
+NOTICE = "notice"  # a stage whose detail is a line to print
+
+
+def execute(run: Run, out: Path, ranks: Ranks, report: Report) -> str | None:
+    """Finish the run, unless it is finished. Returns why it failed, if it did.
+
+    A rank that fails while the others train raises its error instead, since only its exit can end their wait.
+    """
+    folder = RunFolder.of(out, run.name)
+    with ranks.held_by_rank_0(lock(folder.path, lambda: report("waiting for another command", 0, 1, ""))):
+        if ranks.on_rank_0(folder.is_finished):
+            return None
+        if not ranks.on_rank_0(lambda: still_wanted(out, run)):
+            return "another command has changed its settings"
+        ranks.on_rank_0(folder.clear_failure)
+        try:
+            _train_and_test(run, out, ranks, report)
+        except Exception as error:
+            folder.fail(describe_failure(error), diverged=isinstance(error, Diverged))
+            if not ranks.all_failed():
+                raise
+            return describe_failure(error)
+    return None
+
+
+def progress_of(bars: Bars, name: str) -> Report:
+    def report(stage: str, done: int, total: int, detail: str) -> None:
+        if stage == NOTICE:
+            bars.say(detail)
+        else:
+            bars.show(name, stage, done, total, detail)
+
+    return report
+
+
+def describe_failure(error: Exception) -> str:
+    """One line, and the traceback if it may be a bug."""
+    if isinstance(error, Diverged | CheckpointError | FloatingPointError | OSError | UsageError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
+
+
+def new_model(settings: RunSettings) -> TrainableModel:
+    """With the weights that the run starts from."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(derive_seed(settings.seed, "weights"))
+        return kind_of(settings.model).build(settings)
+
+
+def new_training(model: TrainableModel, settings: RunSettings, accelerator: Accelerator) -> Training:
+    task = task_of(settings)
+    rows, ragged = task.training_rows(), task.is_ragged()
+    return Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
+
+
+def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
+    folder, axis = RunFolder.of(out, run.name), run.settings.axis
+    for path in ranks.on_rank_0(folder.damaged_files):
+        report(NOTICE, 0, 0, f"{path} is damaged, so it is made again.")
+    donor = ranks.on_rank_0(lambda: already_trained(out, run.name))
+    with torch.random.fork_rng([]):
+        kind = kind_of(run.settings.model)
+        model: Any = kind.with_weights_of(donor.model, run.settings) if donor else new_model(run.settings)
+
+    with tracking(run.settings, run.name, out) as accelerator:
+        if donor:
+            ranks.on_rank_0(lambda: set_aside(folder.checkpoint, "is not needed"))
+            result = donor.outcome()
+            if donor != folder:
+                result["seconds"] = 0.0
+            for point in result["curve"]:
+                _log(accelerator, point)
+        else:
+            result = train(model, run.settings, folder.checkpoint, accelerator, ranks, report)
+        started = time.perf_counter()
+        model.to(ranks.device).eval()
+        result |= task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, RelayedBars(report))
+        result["seconds"] += time.perf_counter() - started
+        for row in result["scores"]:
+            accelerator.log({f"test/exact_match_by_{axis}": row["exact_match"]}, step=row[axis])
+
+    if donor != folder and run.settings.train.steps:
+        ranks.on_rank_0(lambda: save_model(model, run, result, folder))
+    ranks.on_rank_0(lambda: folder.finish(result))
+
+
+def train(
+    model: TrainableModel,
+    settings: RunSettings,
+    checkpoint: Path,
+    accelerator: Accelerator,
+    ranks: Ranks,
+    report: Report,
+) -> dict[str, Any]:
+    """Take the steps that remain, and return what the run's record says of its training."""
+    training = new_training(model, settings, accelerator)
+    if ranks.on_rank_0(checkpoint.is_file):
+        try:
+            training.restore(checkpoint)
+        except DamagedCheckpoint:
+            report(NOTICE, 0, 0, f"{checkpoint} is damaged, so its run starts again.")
+            ranks.on_rank_0(lambda: set_aside(checkpoint))
+
+    def on_point(point: dict[str, Any]) -> None:
+        _log(accelerator, point)
+        report("training", point["step"], settings.train.steps, f"exact match {point['exact_match']:.2f}")
+
+    report("training", training.step, settings.train.steps, "")
+    training.run(save=lambda data: write_file(checkpoint, data), report=on_point)
+    return {
+        "weights": fingerprint(model),
+        "curve": training.curve.points,
+        "seconds": training.seconds,
+        "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1) if settings.train.steps else None,
+        "device": describe_device(ranks.device),
+        "dtype": training.precision,
+        "processes": ranks.size,
+    }
+
+
+def _log(accelerator: Accelerator, point: dict[str, Any]) -> None:
+    accelerator.log({f"train/{key}": point[key] for key in ("loss", "exact_match")}, step=point["step"])
+
+
+@contextlib.contextmanager
+def tracking(settings: RunSettings, name: str, out: Path) -> Iterator[Accelerator]:
+    tracker = settings.train.log_with
+    accelerator = new_accelerator(log_with=tracker, project_dir=out / "logs")
+    if tracker:
+        accelerator.init_trackers(name)
+    try:
+        yield accelerator
+    finally:
+        for each in accelerator.trackers:  # `end_training` would also end the process group, which later runs need
+            each.finish()

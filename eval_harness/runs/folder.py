@@ -1,0 +1,122 @@
+"""The output folder of a study, or of tests of a saved model: which runs it holds.
+
+Several commands may share a study's folder. Each run has a lock of its own, and the files at the top have one together.
+"""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..folders.scores import StudyResults
+from ..storage.folder import OutputFolder
+from ..storage.json_files import differences
+from ..storage.manifests import RunRecord, StudyManifest
+from ..storage.runs import Outcome, RunFolder
+from ..storage.yaml_text import dump_yaml
+from ..study.document import with_paths_changed
+from ..study.plugins import fingerprint, plugins_used, refuse_edited_plugins
+from ..study.schema import Run
+from .plan import Study
+from .run import describe
+
+
+def begin_study(folder: OutputFolder[StudyManifest], study: Study) -> list[Run]:
+    """Record the study, and return its runs under the names that they have in the folder. The caller holds the lock."""
+    runs = adopt_runs(folder, study.runs, describe)
+    plugins = plugins_used(run.settings.model_dump() for run in runs)
+    plugins |= {path.name: fingerprint(path) for path in study.plugins}
+    described = {run.name: describe(run) for run in runs}
+    folder.begin(name=study.name, axis=runs[0].settings.axis.kind, plugins=plugins, runs=described)
+    for path in study.plugins:
+        folder.write(f"plugins/{path.name}", path.read_bytes())
+    folder.write("study.yaml", dump_yaml(_relocated(study.document, folder.path)))
+    return runs
+
+
+def adopt_runs(
+    folder: OutputFolder[Any],
+    runs: list[Run],
+    describe: Callable[[Run], RunRecord],
+    decisive: Callable[[RunRecord], RunRecord] = lambda run: run,
+) -> list[Run]:
+    """The runs, under the names that their settings already have in the folder. An added sweep would rename them.
+
+    They must include every run that the folder holds, unchanged in all that is `decisive`, so that no table mixes two
+    experiments. Only a run that failed for good may be changed or dropped.
+    """
+    out, held = folder.path, folder.manifest.runs
+    # This reads every result, so one of a newer format is refused before anything trains.
+    spent = [name for name in held if RunFolder.of(out, name).failed_for_good()]
+    kept = {name: decisive(run) for name, run in held.items() if name not in spent}
+    names = _match({run.name: decisive(describe(run)) for run in runs}, kept, out)
+    refuse_edited_plugins(out, folder.manifest.plugins, [run.settings for run in kept.values()])
+    for name in spent:
+        RunFolder.of(out, name).reset()
+    return [dataclasses.replace(run, name=names.get(run.name, run.name)) for run in runs]
+
+
+def still_wanted(out: Path, run: Run) -> bool:
+    """False if another command has since given this run's name to other settings."""
+    held = OutputFolder(out, StudyManifest).read().runs.get(run.name)
+    return held is not None and not _gaps(held, describe(run))
+
+
+def publish_runs(folder: OutputFolder[Any], failures: dict[str, str]) -> StudyResults:
+    """Write the tables and the report from whatever has ended, in this command or any other.
+
+    `failures` are this command's, which a full disk may have kept from their own files. The caller holds the lock.
+    """
+    outcomes: dict[str, Outcome] = {}
+    for name in folder.manifest.runs:
+        run = RunFolder.of(folder.path, name)
+        outcomes[name] = {"error": failures[name]} if name in failures and not run.is_finished() else run.outcome()
+    finished = [outcome for outcome in outcomes.values() if "scores" in outcome]
+    facts: dict[str, Any] = {"seconds": round(sum(run["seconds"] for run in finished), 1)}
+    for key in ("device", "dtype"):
+        facts[key] = ", ".join(sorted({str(run[key]) for run in finished}))
+    folder.note(**facts)
+    return StudyResults.tabulate(folder.path, folder.manifest, outcomes).publish(folder)
+
+
+def _match(wanted: dict[str, RunRecord], held: dict[str, RunRecord], out: Path) -> dict[str, str]:
+    """The name in the folder of each wanted run that is to have another than its own."""
+    unmatched, names = dict(wanted), dict[str, str]()
+    for name, record in held.items():
+        if name in unmatched and not _gaps(record, unmatched[name]):
+            gaps: dict[str, list[str]] = {name: []}
+        else:
+            gaps = {new: _gaps(record, run) for new, run in unmatched.items()}
+        nearest = min(gaps, key=lambda new: len(gaps[new]), default="")
+        if gaps.get(nearest) != []:
+            raise _conflict(out, name, gaps.get(name) or gaps.get(nearest, []), still_named=name in gaps)
+        names[nearest] = name
+        del unmatched[nearest]
+    for name in unmatched.keys() & held.keys():  # an old run keeps a name that a new one would get
+        names[name] = f"{name}_{len(held)}"
+    return names
+
+
+def _gaps(held: RunRecord, wanted: RunRecord) -> list[str]:
+    return differences(*({**run.settings, "variant": run.variant} for run in (held, wanted)))
+
+
+def _conflict(out: Path, name: str, gaps: list[str], *, still_named: bool) -> UsageError:
+    detail = f" ({'; '.join(gaps[:4])})" if gaps else ""
+    if still_named:
+        return UsageError(f"{out} holds run {name} with other settings{detail}. Choose another --out.")
+    return UsageError(
+        f"{out} holds run {name}, which this command lacks{detail}. "
+        "Keep the old seeds and variants when you add new ones, or choose another --out."
+    )
+
+
+def _relocated(document: dict[str, Any], out: Path) -> dict[str, Any]:
+    """The study with the files and folders that it names relative to `out`, where its file will lie."""
+
+    def relative(name: str) -> str:
+        return Path(os.path.relpath(name, out.resolve())).as_posix() if os.path.isabs(name) else name
+
+    return with_paths_changed(document, relative)

@@ -1,0 +1,39 @@
+"""A finished run's model as a folder that is ready for the Hub."""
+
+from distgen_hf.hub.cards import CURVE_FILE, model_card, stock_card
+from distgen_hf.training.stock import StockModel, TrainableModel
+
+from ..metrics.axes import AXES
+from ..metrics.runs import tabulate_runs
+from ..report.axes import REPORTS
+from ..report.series import Series
+from ..runtime.loading import quiet_libraries
+from ..storage.keeping import set_aside, staged_folder
+from ..storage.manifests import StudyManifest
+from ..storage.runs import Outcome, RunFolder
+from ..storage.yaml_text import dump_yaml
+from ..study.public import without_record_names
+from ..study.schema import Run
+from .kinds.kind import kind_of
+from .run import describe
+
+
+def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFolder) -> None:
+    settings = run.settings
+    manifest = StudyManifest(axis=settings.axis.kind, runs={run.name: describe(run)})
+    results, summary, training = tabulate_runs(manifest, {run.name: outcome})
+    series = Series(run.variant, summary, results, training, AXES[manifest.axis])
+    study, sentence = dump_yaml(without_record_names(settings.shareable())), REPORTS[series.axis].sentence(series)
+    if isinstance(model, StockModel):
+        card = stock_card(model.config, name=run.name, study=study, findings=[(series.setting, sentence)])
+    else:
+        scored = {"scores": outcome["scores"], "summary": summary.iloc[0]}
+        task, band = settings.build_task(), settings.band
+        card = model_card(model, task, name=run.name, band=band, study=study, sentence=sentence, **scored)
+    if any(path.parent == folder.model for path in folder.damaged_files()):  # its owner may have put it there
+        set_aside(folder.model, suffix="damaged")
+    with staged_folder(folder.model) as staged:
+        with quiet_libraries():
+            kind_of(settings.model).save(model, settings, staged)
+        (staged / CURVE_FILE).write_bytes(REPORTS[series.axis].card_figure(series))
+        (staged / "README.md").write_text(card, "utf-8")

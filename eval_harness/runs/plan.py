@@ -1,0 +1,106 @@
+"""From a study's file and overrides to its checked runs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..storage.atomic import StrPath
+from ..storage.yaml_text import COMMAND_LINE
+from ..study.document import located, open_study, spelt_out, sweep_points
+from ..study.layers import override, read_layers, read_size, split_variant
+from ..study.plugins import load_plugin
+from ..study.schema import Run, RunSettings
+from ..study.settings import Overrides, Setting, Settings, flatten, nest, overlay, parse_overrides
+from .resolve import resolve
+from .run import name_run
+from .tasks.choice import task_of
+
+MAX_RUNS = 10_000
+# These defaults follow from other settings. Spelt out, they would stop following when those are overridden.
+_DERIVED = (
+    "eval.sources",
+    "model.attention",
+    "model.intermediate_size",
+    "model.max_position_embeddings",
+    "model.encoding_options",
+    "model.position_options",
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    runs: list[Run]
+    plugins: list[Path]
+    document: dict[str, Any]  # expands to the same runs, with the defaults spelt out
+
+
+def load_study(
+    study: StrPath | Mapping[str, Any],
+    overrides: Overrides | None = None,
+    *,
+    called: str = "study",
+    labelled: tuple[str, ...] = (),
+    inherited: Callable[[str], Mapping[str, Any]] = lambda name: {},
+) -> Study:
+    """Read a file, a shipped study or a mapping, and check every run.
+
+    Messages know a mapping as `called`. An override of a key that starts with one of `labelled` shows in the labels.
+    `inherited` gives, for the study's name, the settings that its output folder has in place of the defaults.
+    """
+    name, place, folder, document = (
+        ("study", called, Path(), study) if isinstance(study, Mapping) else open_study(study)
+    )
+    overridden = parse_overrides(overrides)
+    size = overridden.pop("size", None)
+    layers = read_layers(document, place, folder)
+    if size is not None:
+        override(layers, read_layers(read_size(document, size, place), place, folder), ())
+        name = f"{name}-{size}"
+    override(layers, read_layers(overridden, COMMAND_LINE, Path()), labelled)
+    kept = flatten(inherited(name), "the output folder")
+    layers.base = {key: setting for key, setting in kept.items() if key not in layers.sweep} | layers.base
+    for plugin in layers.plugins:
+        load_plugin(plugin)
+
+    variants = {name: split_variant(own, layers.sweep) for name, own in (layers.variants or {"": {}}).items()}
+    count = sum(math.prod(len(setting.value) for setting in sweep.values()) for _, sweep in variants.values())
+    if count > MAX_RUNS:
+        raise UsageError(f"{place}: expands to {count:,} runs, past the limit of {MAX_RUNS:,}. Split the sweep.")
+    runs, resolved = [], []
+    plan = [(name, changes, point) for name, (changes, sweep) in variants.items() for point in sweep_points(sweep)]
+    swept = [key for key in dict.fromkeys(key for _, _, point in plan for key in point) if key != "seed"]
+    for variant, changes, point in plan:
+        if key := min(changes.keys() & point.keys(), default=None):
+            raise UsageError(f"{changes[key].place}: {key} is set by variant '{variant}' and swept too. Keep one.")
+        given = overlay(layers.base, changes, point)
+        with located(given, place, variant if len(variants) > 1 else ""):
+            settings = resolve(nest(given))
+        runs.append(name_run(variant, settings, {key: point[key].value if key in point else None for key in swept}))
+        resolved.append(_defaults(settings, given))
+    _refuse_repeats(runs, place)
+    if len(kinds := {run.settings.axis.kind: run.settings.task["name"] for run in runs}) > 1:
+        tasks = " and ".join(kinds.values())
+        raise UsageError(f"{place}: has tasks of different kinds ({tasks}), whose tables differ. Make two studies.")
+    return Study(name, runs, layers.plugins, spelt_out(layers, resolved))
+
+
+def _refuse_repeats(runs: list[Run], place: str) -> None:
+    names = set()
+    for run in runs:
+        if run.name in names:
+            raise UsageError(f"{place}: the sweep gives the run {run.name} twice. Remove the repeated value.")
+        names.add(run.name)
+
+
+def _defaults(settings: RunSettings, given: Settings) -> Settings:
+    """Every resolved setting of a run, whose place is "default" or "given"."""
+    resolved = flatten(settings.model_dump(), "default")
+    derived: tuple[str, ...] = ("model.",) if "init_from" in settings.model else _DERIVED
+    derived += task_of(settings).derived
+    derived += ("train.learning_rate",) if "pretrained" in settings.model else ()
+    resolved = {key: setting for key, setting in resolved.items() if key in given or not key.startswith(derived)}
+    return {key: Setting(setting.value, "given") if key in given else setting for key, setting in resolved.items()}

@@ -1,0 +1,149 @@
+"""The settings that a saved model is tested on: those that it was trained with, changed by overrides."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from distgen_hf import DistGenConfig
+from distgen_hf.model.modeling_distgen import DistGenLanguageModel
+from distgen_hf.model.options import OptionError
+from distgen_hf.tasks.delay import FILL
+from distgen_hf.tasks.task import TASKS, Task
+from distgen_hf.training.recipe import Recipe
+from distgen_hf.training.stock import StockConfig, TrainableModel
+
+from ..errors import UsageError
+from ..folders.kind import row_settings_of
+from ..storage.atomic import StrPath
+from ..storage.manifests import RunRecord
+from ..storage.yaml_text import COMMAND_LINE
+from ..study.document import located
+from ..study.plugins import find_plugins, load_plugin
+from ..study.schema import Run, RunSettings, Train, is_text, model_name, section
+from ..study.settings import Setting, flatten
+from .kinds.own import section_of
+from .memory import check_rows_fit
+from .plan import load_study
+from .run import describe, name_run
+from .saved import load_trained
+from .tasks.symbols import fitted, resolve_tests
+
+
+def open_test(
+    model: StrPath | DistGenLanguageModel, changes: dict[str, Any], device: torch.device, out: StrPath | None
+) -> tuple[str, TrainableModel, list[Run]]:
+    """The model's name, a copy of it in fp32, and the checked settings to test it on."""
+    for plugin in find_plugins(Setting(changes.get("plugins"), COMMAND_LINE), Path()):
+        load_plugin(plugin)
+    loaded: TrainableModel
+    if isinstance(model, DistGenLanguageModel):
+        name, loaded = model.config.encoding, copy.deepcopy(model).float().eval()
+    else:
+        name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
+    if is_text((loaded.config.trained_on or {}).get("task", {})):
+        raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
+    return name, loaded, _plan(loaded.config, changes, out)
+
+
+def describe_test(run: Run, config: DistGenConfig | StockConfig) -> RunRecord:
+    """Give a test as the manifest records it, with the recipe that the model was trained by, where that is known."""
+    trained = (config.trained_on or {}).get("train", {})
+    return _with_recipe(describe(run), {key: value for key, value in trained.items() if key in Recipe.model_fields})
+
+
+def without_recipe(record: RunRecord) -> RunRecord:
+    """Keep what tells two tests apart. The weights stand for the recipe, which a manifest may lack."""
+    return _with_recipe(record, {})
+
+
+def _with_recipe(record: RunRecord, recipe: dict[str, Any]) -> RunRecord:
+    band = {key: value for key, value in record.settings["train"].items() if key not in Recipe.model_fields}
+    return record.model_copy(update={"settings": record.settings | {"train": recipe | band}})
+
+
+def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any], out: StrPath | None) -> list[Run]:
+    trained = config.trained_on or {}
+    keys = [key.removeprefix("sweep.") for key in flatten(changes, COMMAND_LINE)]
+    bands = ["train.distances", "train.lengths"]
+    for key in keys:
+        if not key.startswith(("task.", "eval.", "dataset", "plugins", *([] if trained else bands))):
+            raise UsageError(f"{COMMAND_LINE}: {key}: a test can change only task.*, eval.*, dataset and plugins.")
+    if not trained and not set(bands) & set(keys):
+        example = "train.distances=15-25" if config.causal else "task.name=bucket_sort train.lengths=1-40"
+        raise UsageError(f"no study made this model, so its band is unknown. Give it, as in {example}.")
+    context = {} if "train.lengths" in keys else {"context_length": config.max_position_embeddings}
+    band = {key: value for key, value in trained.get("train", {}).items() if f"train.{key}" in bands}
+    if "mix" in trained.get("train", {}):  # `_band` gives each task its own, but a dataset checks it first
+        band = _mixture_of(trained, changes) if "dataset" in keys else {"distances": 0}
+    study = {
+        "task": trained.get("task", context),
+        "model": {"attention": config.attention},
+        "train": band,
+        "eval": {key: value for key, value in trained.get("eval", {}).items() if key not in ("distances", "sources")},
+        "seed": trained.get("seed", 0),
+    }
+    # The study is checked with the default model. Labels and limits come from the real one.
+    labels = section_of(config) if isinstance(config, DistGenConfig) else _stock_section(config)
+    checked = load_study(
+        study, changes, called="the model's settings", labelled=("task.",), inherited=lambda _: row_settings_of(out)
+    ).runs
+    settings = [run.settings.model_copy(update={"model": labels, "train": _band(run, trained)}) for run in checked]
+    if "mix" in trained.get("train", {}) and "dataset" not in keys:
+        with located(flatten(changes, COMMAND_LINE), "the model's settings"):
+            settings = [_tested_for_its_band(each, changes, keys) for each in settings]
+    runs = [name_run("", each, run.swept) for each, run in zip(settings, checked, strict=True)]
+    for run in runs:
+        task = run.settings.build_task()
+        with located(flatten(changes, COMMAND_LINE), "the model's settings"):
+            with section("train"):
+                fitted(run.settings.train, task, task.default_band, task.points)
+            _check_fit(config, task, task.row_length(run.settings.tested[-1]))
+            if isinstance(config, DistGenConfig):
+                check_rows_fit(config, run.settings, training=False)
+    return runs
+
+
+def _stock_section(config: StockConfig) -> dict[str, Any]:
+    return {"architecture": config.encoding, "attention": config.attention, "positions": config.positions}
+
+
+def _mixture_of(trained: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The band of the tested task, and the others' if they share its rows."""
+    bands = {trained["task"]["name"]: trained["train"]["distances"]} | trained["train"]["mix"]
+    chosen = flatten(changes, COMMAND_LINE).get("task.name")
+    name = chosen.value if chosen and chosen.value in list(bands) else trained["task"]["name"]
+    own = bands.pop(name)
+    return {"distances": own, "mix": {} if TASKS[name].takes_turns else bands}
+
+
+def _band(run: Run, trained: dict[str, Any]) -> Train:
+    """A task that was mixed in has a band of its own."""
+    if "mix" not in (train := trained.get("train", {})):
+        return run.settings.train
+    own = train["mix"].get(run.settings.task["name"], train["distances"])
+    return run.settings.train.model_copy(update={"distances": own})
+
+
+def _tested_for_its_band(settings: RunSettings, changes: dict[str, Any], keys: list[str]) -> RunSettings:
+    """The test rows follow from the band, which was not known when a mixed task's settings were checked."""
+    task, written = settings.build_task(), flatten(changes, COMMAND_LINE).get("eval.distances")
+    with section("train"):
+        fitted(settings.train, task, task.default_band, task.points)
+    given = {}
+    if written or "eval.distances" not in keys:  # and so not swept
+        given["distances"] = written and written.value
+    if "eval.sources" not in keys and settings.eval.sources != FILL:
+        given["sources"] = None
+    settings = settings.model_copy(update={"eval": settings.eval.model_copy(update=given)})
+    with section("eval"):
+        return settings.model_copy(update={"eval": resolve_tests(settings, task, None)})
+
+
+def _check_fit(config: DistGenConfig | StockConfig, task: Task, row_length: int) -> None:
+    if (words := len(task.vocabulary)) != config.vocab_size:
+        raise OptionError(task.axis.vocabulary_key, f"gives {words} tokens, but the model knows {config.vocab_size}.")
+    if row_length > (longest := config.longest_row or row_length):
+        problem = f"this model ({config.encoding}, {config.positions}) has positions for {longest} tokens"
+        raise OptionError(task.axis.row_length_key, f"{problem}, not {row_length}. Use rows of at most that.")

@@ -1,0 +1,23 @@
+"""The one place that tells the kinds of task apart."""
+
+from typing import Any
+
+from ...storage.manifests import Settings
+from ...study.schema import RunSettings, is_text
+from .symbols import SymbolTask
+from .task import RunTask
+from .text_tasks import ProbeTask, RecordsTask
+
+
+def task_of(settings: RunSettings) -> RunTask:
+    return _kind(settings.task)(settings)
+
+
+def training_of(recorded: Settings) -> Settings:
+    return _kind(recorded["task"]).training_of(recorded)
+
+
+def _kind(section: dict[str, Any]) -> type[RunTask]:
+    if not is_text(section):
+        return SymbolTask
+    return ProbeTask if section.get("data") is None else RecordsTask

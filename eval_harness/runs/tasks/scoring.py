@@ -1,0 +1,145 @@
+"""Testing a model that was trained here: an item for each example at each distance or length, saved as it is scored."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from distgen_hf.tasks.axes import Axis
+from distgen_hf.tasks.task import IGNORED, Rows, Task
+from distgen_hf.training.loop import flushing_denormals
+from distgen_hf.training.stock import TrainableModel
+
+from ...metrics.scores import score_answers, totals
+from ...runtime.ranks import Ranks
+from ...storage.items import Item, append_items, read_items, write_items
+from ...storage.runs import RunFolder
+from ...study.schema import Run, RunSettings
+from .answers import describe_answers
+
+BATCH_TOKENS = {"cpu": 2**12, "cuda": 2**16}  # a CPU is fastest while a batch stays in its cache
+BATCH_LOGITS = 2**26  # attention logits of one layer, which a bias holds in memory
+Batch = tuple[int, range]  # a distance or length, and the indices of examples
+
+
+def score_model(
+    model: TrainableModel, run: Run, test_id: str, folder: RunFolder, ranks: Ranks, advance: Callable[[int, int], None]
+) -> dict[str, Any]:
+    """Score the items that the folder lacks, and return what the run's result says of the test.
+
+    `advance` hears how many batches of how many are done. Batches are the same for any number of ranks.
+    """
+    task, make_rows = run.settings.build_task(), rows_to_test(run.settings)
+    batches = list(plan_batches(model, task, run))
+    done = ranks.on_rank_0(lambda: _keep_whole_batches(folder, test_id, batches, task.axis))
+
+    def score_own(turn: list[Batch]) -> list[Item]:
+        if ranks.rank >= len(turn):
+            return []
+        point, examples = turn[ranks.rank]
+        return score_batch(model, task, run.name, turn[ranks.rank], make_rows(point, examples))
+
+    with torch.inference_mode(), flushing_denormals():
+        for first in range(done, len(batches), ranks.size):
+            turn = batches[first : first + ranks.size]
+            items = itertools.chain(*ranks.each(functools.partial(score_own, turn)))
+            ranks.on_rank_0(functools.partial(append_items, folder.items, items))
+            advance(first + len(turn), len(batches))
+    return ranks.on_rank_0(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts()})
+
+
+def plan_batches(model: TrainableModel, task: Task, run: Run) -> Iterator[Batch]:
+    examples = range(run.settings.eval.examples)
+    for point in run.settings.tested:
+        length = task.row_length(point)
+        by_speed = BATCH_TOKENS.get(model.device.type, BATCH_TOKENS["cpu"]) // length
+        by_memory = BATCH_LOGITS // (model.config.num_attention_heads * length**2)
+        size = max(min(by_speed, by_memory), 1)
+        yield from ((point, examples[start : start + size]) for start in examples[::size])
+
+
+def rows_to_test(settings: RunSettings) -> Callable[[int, range], Rows]:
+    """By distance or length, and index."""
+    if stored := settings.open_dataset():
+        return stored.test_rows
+    return functools.partial(settings.build_task().test_rows, band=settings.band, seed=settings.eval.seed)
+
+
+def _keep_whole_batches(folder: RunFolder, test_id: str, batches: list[Batch], axis: Axis) -> int:
+    """Cut the items of a stopped test back to the batches that are there in full, and count those."""
+    folder.begin_test(test_id)
+    whole, stored = 0, read_items(folder.items)
+    for point, examples in batches:
+        found = [(item.get(axis), item["example"]) for item in itertools.islice(stored, len(examples))]
+        if found != [(point, example) for example in examples]:
+            break
+        whole += 1
+    stored.close()
+    count = sum(len(examples) for _, examples in batches[:whole])
+    write_items(folder.items, list(itertools.islice(read_items(folder.items), count)))
+    return whole
+
+
+def score_batch(model: TrainableModel, task: Task, run: str, batch: Batch, rows: Rows) -> list[Item]:
+    point, examples = batch
+    labels = {"run": run, "task": task.name, "context_length": rows.input_ids.shape[1], str(task.axis): point}
+    guesses, targets, logprobs = _answer(model, rows, task.axis)
+    columns = score_answers(guesses, targets, logprobs) | task.item_scores(rows, guesses.numpy())
+    answers = describe_answers(task, rows, guesses.numpy(), lambda other: _answer(model, other, task.axis)[0].numpy())
+    return [
+        labels
+        | {"example": example, "context_id": example, "control": False, "status": "ok"}
+        | {name: values[row] for name, values in columns.items()}
+        | answers[row]
+        for row, example in enumerate(examples)
+    ]
+
+
+def _totals(folder: RunFolder, task: Task, band: list[int]) -> list[dict[str, Any]]:
+    """A row for each distance or length, of which only one's items are in memory at a time."""
+    by_point = itertools.groupby(read_items(folder.items), key=lambda item: item[task.axis])
+    return [
+        {str(task.axis): point, "in_band": point in band, **totals(pd.DataFrame(items)), **task.facts_at(point)}
+        for point, items in by_point
+    ]
+
+
+def _answer(model: TrainableModel, rows: Rows, axis: Axis) -> tuple[Tensor, Tensor, Tensor]:
+    """The model's guesses, the right tokens and their log-probabilities, each (rows, answer tokens).
+
+    One teacher-forced pass gives the exact match: every answer token is the likeliest one exactly if greedy decoding
+    gives the answer. Length tasks are scored by token accuracy, so there a causal model's wrong answers are decoded.
+    """
+    inputs, keep, targets = (torch.from_numpy(x).to(model.device) for x in (rows.input_ids, *rows.targets()))
+    positions = whole_row_positions(model, inputs.shape[1]) if axis.ragged else None
+    logprobs = model(inputs, logits_to_keep=keep, positions=positions, use_cache=False).logits.float().log_softmax(-1)
+    if logprobs.isnan().any():
+        raise FloatingPointError(f"the model's logits are NaN at {axis} {rows.distances[0, 0]}.")
+    guesses = logprobs.argmax(dim=-1)
+    wrong = ((guesses != targets) & (targets != IGNORED)).any(dim=1)
+    if positions is not None and rows.causal and guesses.shape[1] > 1 and wrong.any():
+        guesses[wrong] = _decode(model, inputs[wrong, : int(keep[0, 0]) + 1], positions, guesses.shape[1])
+    return guesses.cpu(), targets.cpu(), logprobs.gather(-1, targets.clamp(min=0)[..., None])[..., 0].cpu()
+
+
+def whole_row_positions(model: TrainableModel, length: int) -> Tensor:
+    """(1, length). Rows of a length task are each their own context, as they were in training."""
+    drawn = model.config.numbering().fixed(length, whole=True)
+    return (torch.arange(length)[None] if drawn is None else drawn).to(model.device)
+
+
+def _decode(model: TrainableModel, tokens: Tensor, positions: Tensor, count: int) -> Tensor:
+    """The next `count` tokens, greedily. `generate` has no way to take positions."""
+    cache = None
+    for _ in range(count):
+        unseen = slice(0 if cache is None else tokens.shape[1] - 1, tokens.shape[1])
+        last = tokens.new_tensor([[unseen.stop - unseen.start - 1]])
+        output = model(
+            tokens[:, unseen], cache=cache, positions=positions[:, unseen], use_cache=True, logits_to_keep=last
+        )
+        cache, tokens = output.cache, torch.cat([tokens, output.logits.argmax(dim=-1)], dim=1)
+    return tokens[:, -count:]

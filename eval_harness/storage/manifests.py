@@ -1,0 +1,149 @@
+"""What `manifest.json` holds: the part that every folder has, and the records of probes and of runs.
+
+A field goes to the Hub only if it is marked `Public`.
+"""
+
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+T = TypeVar("T")
+Public = Annotated[T, "public"]
+Settings = dict[str, Any]  # of a run, in the sections of a study
+_OF_SCORES = ("results.csv", "summary.csv", "report.html")
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(validate_assignment=True)
+
+    def public(self) -> dict[str, Any]:
+        names = [name for name, field in type(self).model_fields.items() if "public" in field.metadata]
+        return {name: _public(getattr(self, name)) for name in names}
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_public(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _public(each) for key, each in value.items()}
+    return value.public() if isinstance(value, Stored) else value
+
+
+class Manifest(Stored):
+    # In a folder without a manifest, files of these names may be the command's own input, so it refuses to move them.
+    reserved: ClassVar[tuple[str, ...]] = ()
+
+    kind: Public[str] = ""
+    name: Public[str] = ""
+    axis: Public[str] = "distance"  # or stream, text or length
+    finished: bool = False
+    checksums: dict[str, str] = {}  # of the files that are up to date
+    outdated: dict[str, str] = {}  # of our other files, which may be replaced
+    adopted: dict[str, str] = {}  # of files that were stored without one, which may be read but not replaced
+    plugins: Public[dict[str, str]] = {}  # the fingerprint of each file
+    versions: Public[dict[str, str]] = {}
+    seconds: Public[float | None] = None
+    device: Public[str] = ""
+    dtype: Public[str] = ""
+
+    def row_settings(self) -> dict[str, Any]:
+        """Give the settings with which a study continues on the folder's kind of rows, whatever the default is."""
+        return {}
+
+
+class ProbeCurve(Stored):
+    """One model, probe and context length, with all that decides its scores. A back end may add fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: Public[str]
+    probe: Public[str]
+    context_length: Public[int]
+    distances: Public[str]
+    examples: Public[int]
+    rows: Public[int]
+    seed: Public[int]
+    prompt: Public[str]
+    layout: Public[str]
+    anchor: Public[str]
+    isolated: Public[bool]
+    filler: Public[str]
+    shots: Public[int]
+    decoys: Public[int]
+    look_alikes: Public[int] = 0  # facts in the filler that the median query sees
+    choices: Public[float | None] = None  # the values that a model can guess among, if not one for each source
+    paired: Public[bool]
+    exposed: Public[list[int]]
+    moves_with_distance: Public[list[str]]
+    unknown_tokens: Public[float]
+    inputs_sha256: Public[str]  # covers the tokenizer, the wording and a filler file's content
+    wording_sha256: Public[str | None] = None
+    filler_sha256: str | None = None
+    # A probe of a user's records has these too.
+    data: Public[str | None] = None
+    records: Public[int] = 0
+    left_out: Public[dict[str, int]] = {}
+    cut_sentences: Public[int] = 0
+    rows_version: Public[int | None] = None
+    reading: str | None = None
+    # These describe the model.
+    window: Public[int | None] = None
+    weights: Public[Any] = None
+    dtype: Public[Any] = None
+    attn_implementation: Public[Any] = None
+    api: Public[Any] = None
+    stand_in: Public[Any] = None
+    max_new_tokens: Public[Any] = None
+    endpoint: Any = None
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.model, self.probe, self.context_length
+
+
+class ProbeManifest(Manifest):
+    reserved = ("items.jsonl", "contexts.jsonl", "compare.csv", *_OF_SCORES)
+
+    kind: Public[str] = "probe"
+    curves: Public[list[ProbeCurve]] = []
+    rounds: Public[list[int]] = []  # the examples that each raise of --examples added
+    band: Public[list[int] | None] = None  # the first and last distance of an audit's
+    save_inputs: bool = False
+    scoring: Public[dict[str, str]] = {}  # the method, for each curve
+    refused_parameters: Public[dict[str, list[str]]] = {}  # by model
+    halted: dict[str, str] = {}  # the reason, by model
+    unended_answers: Public[list[str]] = []  # the models whose answers counted as right without ending there
+
+
+class RunRecord(Stored):
+    variant: Public[str]
+    swept: Public[dict[str, str]]
+    settings: Public[Settings]
+
+
+class StudyManifest(Manifest):
+    reserved: ClassVar[tuple[str, ...]] = ("study.yaml", "runs", "training.csv", *_OF_SCORES)
+
+    kind: Public[str] = "study"
+    runs: Public[dict[str, RunRecord]] = {}
+    # Tests of a saved model have these too.
+    weights: Public[str | None] = None
+    history: Public[list[str]] = []
+
+    def row_settings(self) -> dict[str, Any]:
+        runs = [run.settings for run in self.runs.values()]
+        if self.axis == "text":
+            layouts = {run["task"]["layout"] for run in runs}
+            return {"task.layout": layouts.pop()} if len(layouts) == 1 else {}
+        return sources_setting([run["eval"] for run in runs])
+
+
+class EvalManifest(StudyManifest):
+    reserved: ClassVar[tuple[str, ...]] = ("runs", *_OF_SCORES)
+
+    kind: Public[str] = "test"
+
+
+def sources_setting(tests: list[dict[str, Any]]) -> dict[str, Any]:
+    """Keep `eval.sources: fill` where all packed rows have it. A number follows from the other settings."""
+    return {"eval.sources": "fill"} if {test["sources"] for test in tests if "sources" in test} == {"fill"} else {}
