@@ -3,6 +3,7 @@ from .commands.catalog import catalog
 from .commands.compare import compare
 from .commands.dataset import export_dataset
 from .commands.evaluate import evaluate_model
+from .commands.explain import explain
 from .commands.inspect import inspect_model
 from .commands.probe import probe
 from .commands.push import push
@@ -24,6 +25,7 @@ __all__ = [
     "catalog",
     "compare",
     "evaluate_model",
+    "explain",
     "export_dataset",
     "inspect_model",
     "load_results",

@@ -107,6 +107,15 @@ class LocalModel(Backend):
                 gc.collect()  # hooks form cycles, in which a model would outlive the loading of the next
 
     @property
+    def model(self) -> Any:
+        """The weights, while the back end is opened."""
+        return self._model
+
+    @property
+    def has_adapter(self) -> bool:
+        return bool(self._checkpoint.adapter if self._checkpoint else adapters.active_names(self.source))
+
+    @property
     def _weight(self) -> Tensor:
         return next(self._model.parameters(), torch.empty(0))
 

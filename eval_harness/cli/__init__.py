@@ -10,7 +10,7 @@ from ..startup import collect_less_garbage
 from ..terminal import inert
 from .commands import app
 
-_CONTINUING = ("run", "eval", "probe", "tune", "spread", "dataset")  # the others save nothing until they end
+_CONTINUING = ("run", "eval", "probe", "explain", "tune", "spread", "dataset")  # the others save nothing until they end
 
 
 def main() -> None:

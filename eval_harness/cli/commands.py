@@ -14,7 +14,7 @@ from .audit import audit
 from .compare import compare
 from .options import Out, Overrides, Quiet, StudyName, Trained
 from .output import print_cost, print_list, print_results, say
-from .probe import probe
+from .probe import explain, probe
 from .show import show
 from .tune import spread, tune
 
@@ -100,6 +100,7 @@ def inspect(
 
 
 app.command()(probe)
+app.command()(explain)
 app.command()(show)
 app.command()(compare)
 app.command()(audit)

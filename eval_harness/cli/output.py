@@ -59,8 +59,8 @@ def print_results(results: "ResultFolder[Any]") -> None:
         _print_table(grid.rows)
         say(grid.note)
     if content.command:
-        say(f"\nTo test a model there:\n{content.command}")
-    if content.failures:
+        say(f"\n{content.purpose}:\n{content.command}")
+    if content.failures and not content.command:
         say(f"\nTo read the wrong answers: distgen show {shlex.quote(str(folder))} --wrong")
     say(f"\nReport: {folder}/report.html")
 

@@ -1,5 +1,6 @@
-"""`distgen probe`. A flag that is not given stays None, so that the library's default is the only one."""
+"""`distgen probe` and `distgen explain`. A flag that is not given stays None, and the library has its default."""
 
+import inspect
 from typing import Annotated, Any
 
 import typer
@@ -63,19 +64,17 @@ def probe(
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
-    if price is not None and not dry_run:
-        raise UsageError("--price does nothing without --dry-run. Add that, or remove it.")
     from ..commands.probe import folder_for
     from ..metrics.summary import reaches
 
-    own = ("models", "out", "fail_under", "dry_run", "price", "quiet")
-    options = {key: value for key, value in context.params.items() if key not in own and value not in (None, ())}
+    options = _options(context)
     if dry_run:
         from ..commands.probe_cost import estimate_probe
 
         print_probe_cost(estimate_probe(models, options, price, progress=not quiet))
         return
-    results = eval_harness.probe(models, out=out or folder_for(models, options), progress=not quiet, **options)
+    folder = out or folder_for("probe", models, options)
+    results = eval_harness.probe(models, out=folder, progress=not quiet, **options)
     print_results(results)
     short = [row for row in results.results.itertuples() if not reaches(row.exact_match, fail_under or 0)]
     if short:
@@ -84,3 +83,44 @@ def probe(
         lowest = f"the lowest is {worst.exact_match:.2f} ({where})"
         say(f"Below --fail-under {fail_under:g} at {len(short)} distance(s); {lowest}.")
     raise typer.Exit(int(results.failed or bool(short)))
+
+
+def _options(context: typer.Context) -> dict[str, Any]:
+    """Give the flags that are keywords of the library's function."""
+    if context.params["price"] is not None and not context.params["dry_run"]:
+        raise UsageError("--price does nothing without --dry-run. Add that, or remove it.")
+    own = ("models", "out", "fail_under", "heads", "dry_run", "price", "quiet")
+    return {key: value for key, value in context.params.items() if key not in own and value not in (None, ())}
+
+
+def _with_the_flags_of_probe(command: Any) -> Any:
+    """Those that the conditions of an explanation set are left out."""
+    own, shared = (dict(inspect.signature(each).parameters) for each in (command, probe))
+    left_out = ("flags", "fail_under", "audit", "layout", "anchor", "isolated")
+    kept = [each for name, each in (shared | own).items() if name not in left_out]
+    command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in kept])
+    return command
+
+
+@_with_the_flags_of_probe
+def explain(
+    context: typer.Context,
+    distances: Annotated[Texts, Option(metavar="NEAR,FAR", help="By default the nearest and the farthest.")] = None,
+    heads: Annotated[bool, Option("--heads", help="Find the heads that read the source, and switch them off.")] = False,
+    **flags: Any,
+) -> None:
+    """Tell why a model misses: the task, competition, length or distance. Repeat it to continue."""
+    from ..commands.explain import check_options
+    from ..commands.probe import folder_for
+    from ..commands.probe_cost import estimate_probe
+    from ..metrics.ladder import CONDITIONS
+
+    models, options, progress = flags["models"], _options(context), not flags["quiet"]
+    if flags["dry_run"]:
+        check_options(options, heads=heads)
+        print_probe_cost(estimate_probe(models, options, flags["price"], progress=progress, conditions=CONDITIONS))
+        return
+    folder = flags["out"] or folder_for("explain", models, options)
+    found = eval_harness.explain(models, heads=heads, out=folder, progress=progress, **options)
+    print_results(found)
+    raise typer.Exit(int(found.failed))

@@ -9,6 +9,7 @@ from ..folders.comparison import Comparison, ComparisonManifest
 from ..folders.kind import ResultFolder, load_results
 from ..folders.scores import run_in_study
 from ..metrics.comparison import comparison_table, overall
+from ..metrics.ladder import loss_changes
 from ..metrics.pairing import pair_curves
 from ..progress import progress_bars
 from ..report.gate import gate_failures
@@ -50,7 +51,9 @@ def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath
         if folder.is_ours and folder.manifest.folders_sha256 != places:
             raise folder.holds_another(folder.manifest.name)
         folder.begin(name=name, folders_sha256=places, notes=notes, max_drop=max_drop, gate_failures=failures)
-        return Comparison(folder.path, folder.manifest, table, overall(table)).publish(folder)
+        return Comparison(folder.path, folder.manifest, table, overall(table), losses=loss_changes(pairs)).publish(
+            folder
+        )
 
 
 class _Side:

@@ -36,8 +36,8 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
         return run_probe(models, options, folder, ranks, bars)
 
 
-def folder_for(models: Sequence[str], options: dict[str, Any]) -> Path:
+def folder_for(command: str, models: Sequence[str], options: dict[str, Any]) -> Path:
     """Name the default folder by all that decides the scores."""
     pace = ["save_inputs", "audit", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
     decisive = sorted((key, value) for key, value in options.items() if value is not False and key not in pace)
-    return default_folder("probe", Path(models[0]).name, short_hash((list(models), decisive)))
+    return default_folder(command, Path(models[0]).name, short_hash((list(models), decisive)))

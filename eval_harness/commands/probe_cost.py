@@ -1,11 +1,13 @@
 """What a probe would send, worked out without sending anything or loading any weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..backends.choice import make_backends
 from ..errors import UsageError
+from ..metrics.ladder import Condition
 from ..probes.options import parse_options
 from ..probes.plan import plan_curves, read_sample
 from ..progress import progress_bars
@@ -25,14 +27,21 @@ class ProbeCost:
     price: float | None
 
 
-def estimate_probe(models: list[str], options: dict[str, Any], price: str | None, *, progress: bool) -> ProbeCost:
+def estimate_probe(
+    models: list[str],
+    options: dict[str, Any],
+    price: str | None,
+    *,
+    progress: bool,
+    conditions: Sequence[Condition] = (),
+) -> ProbeCost:
     """For a new folder. `price` is that of a million prompt tokens, and perhaps of a million generated ones."""
     prices = None if price is None else _read_price(price)
     load_plugins(options.get("plugin") or ())
     settings = parse_options(options)
     backends = make_backends(models, options, Ranks(), ProbeManifest(), offline=True)
     with progress_bars(progress) as bars:
-        curves = plan_curves(backends, settings, [settings.examples], read_sample(settings, bars))
+        curves = plan_curves(backends, settings, [settings.examples], read_sample(settings, bars), conditions)
     rows = [
         (curve.backend, context, branch)
         for curve in curves

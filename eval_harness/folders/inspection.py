@@ -7,12 +7,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ..metrics.axes import AXES
+from ..metrics.heads import strongest
 from ..report.content import Content, number
 from ..report.style import BAND, BASELINE, COLOURS, Picture, finish, house_style, panels, pen, shade
 from ..storage.bands import band_spans
@@ -21,6 +23,7 @@ from ..storage.manifests import EvalManifest
 from .kind import ResultFolder, register_folder, whole_table
 
 TABLE = "attention.csv"
+MOST_LABELLED = 72  # tokens of a row. In a longer one their labels would overlap
 _TARGETS = {"on_right_token": "on the right token", "on_source": "on the source", "at_offset": "at its offset"}
 _FILES = {"on_right_token": "heads", "on_source": "heads", "at_offset": "offsets"}
 _NOTES = [
@@ -39,6 +42,7 @@ class AttentionMap:
     distance: int
     in_band: bool
     weights: np.ndarray  # (layers, heads, answer tokens, keys)
+    tokens: list[str]  # one for each key
     source: tuple[int, int]  # its first and last place
     right: list[int]  # the place that each answer token copies
     answer: str
@@ -113,18 +117,21 @@ class Inspection(ResultFolder[InspectionManifest]):
 
 
 def _describe_heads(shares: pd.DataFrame, distances: Sequence[int]) -> list[tuple[str, str]]:
-    """What the head that is most on target at the first distance, a seen one, does at each of them."""
-    column, first = _measures(shares, distances[0])[0], shares[shares["distance"] == distances[0]]
-    layer, head, offset = first.loc[first[column].idxmax(), ["layer", "head", "offset"]]
-    own = shares[(shares["layer"] == layer) & (shares["head"] == head)].set_index("distance")
-    target = f"on the place {offset} after the right token" if column == "at_offset" else _TARGETS[column]
-    return [
-        (
-            f"distance {distance} ({'seen' if row['in_band'] else 'unseen'})",
-            f"exact match {row['exact_match']:.2f}; layer {layer}, head {head} puts {row[column]:.2f} {target}",
-        )
-        for distance, row in own.loc[list(distances)].iterrows()
-    ]
+    """At each distance, name the head that is most on target, and follow the best one of the first, a seen one."""
+    telling, direct = _measures(shares, distances[0])
+    (best_seen,) = strongest(shares[shares["distance"] == distances[0]], telling)
+    found = []
+    for distance in distances:
+        own = shares[shares["distance"] == distance]
+        (best,), heads = strongest(own, direct), own.set_index(["layer", "head"])
+        clauses = [f"exact match {own['exact_match'].iloc[0]:.2f}"]
+        for (layer, head), column in dict.fromkeys([(best, direct), (best_seen, telling)]):
+            row = heads.loc[layer, head]
+            relay = f"on the place {row['offset']} after the right token"
+            target = relay if column == "at_offset" else _TARGETS[column]
+            clauses.append(f"layer {layer}, head {head} puts {row[column]:.2f} {target}")
+        found.append((f"distance {distance} ({'seen' if own['in_band'].iloc[0] else 'unseen'})", "; ".join(clauses)))
+    return found
 
 
 def _measures(shares: pd.DataFrame, seen: int) -> tuple[str, str]:
@@ -164,7 +171,7 @@ def draw_maps(maps: Sequence[AttentionMap]) -> bytes:
         axes.hlines(np.arange(length, len(rows), length) - 0.5, -0.5, rows.shape[1] - 0.5, color=BAND, linewidth=0.6)
         kind = "seen" if each.in_band else "unseen"
         axes.set_title(f"distance {each.distance} ({kind})\nanswer {each.answer}, predicted {each.guess}", loc="left")
-        axes.set_xlabel("place in the row")
+        _label_tokens(axes, each)
         axes.grid(visible=False)
     labels = [f"layer {layer}, head {head}" for layer, head in np.ndindex(layers, heads)]
     grid[0].set_yticks((np.arange(len(labels)) + 0.5) * length - 0.5, labels, fontsize=8)
@@ -172,3 +179,15 @@ def draw_maps(maps: Sequence[AttentionMap]) -> bytes:
     circle = Line2D([], [], color=COLOURS[1], marker="o", markerfacecolor="none", linestyle="")
     legend = {"the source": Line2D([], [], color=COLOURS[1], linewidth=0.6)}
     return finish(figure, legend | ({"the right token": circle} if maps[0].right else {}))
+
+
+def _label_tokens(axes: Axes, drawn: AttentionMap) -> None:
+    """In a long row, only the source is spelt out."""
+    places = range(len(drawn.tokens))
+    if len(places) <= MOST_LABELLED:
+        axes.set_xticks(places, drawn.tokens, rotation=90, fontsize=6)
+        axes.set_xlabel("the row's tokens")
+    else:
+        source = " ".join(drawn.tokens[drawn.source[0] : drawn.source[1] + 1])
+        axes.secondary_xaxis("top").set_xticks([sum(drawn.source) / 2], [source], fontsize=7)
+        axes.set_xlabel("place in the row")

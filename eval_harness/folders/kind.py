@@ -119,6 +119,13 @@ def row_settings_of(out: StrPath | None) -> dict[str, Any]:
 
 def whole_table(folder: Path, manifest: Manifest, name: str, needs: Sequence[str] = ()) -> pd.DataFrame:
     """Raise `Damaged` unless the table is whole and up to date."""
-    if not manifest.finished or not has_checksum(folder / name, (manifest.adopted | manifest.checksums).get(name)):
+    if not manifest.finished:
+        raise Damaged(folder / name)
+    return intact_table(folder, manifest, name, needs)
+
+
+def intact_table(folder: Path, manifest: Manifest, name: str, needs: Sequence[str] = ()) -> pd.DataFrame:
+    """Raise `Damaged` unless the table is as it was written, if perhaps by a command that has not finished."""
+    if not has_checksum(folder / name, (manifest.adopted | manifest.checksums).get(name)):
         raise Damaged(folder / name)
     return read_table(folder / name, needs=needs)

@@ -21,7 +21,6 @@ from ..report.study import study_content, study_figures
 from ..report.style import Picture
 from ..results import M
 from ..storage.atomic import StrPath
-from ..storage.columns import LABELS
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS, read_items
 from ..storage.json_files import check_file
@@ -98,7 +97,7 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
     def read_items(cls, folder: Path, manifest: ProbeManifest) -> pd.DataFrame:
         if (folder / ITEMS).exists():  # a copy of the tables alone has none
             check_file(folder / ITEMS, manifest.checksums)
-        return item_table(read_items(folder / ITEMS), [*LABELS, "distance"])
+        return item_table(read_items(folder / ITEMS), [*manifest.label_names, "distance"])
 
     @classmethod
     def tabulate(cls, folder: Path, manifest: ProbeManifest) -> Self:

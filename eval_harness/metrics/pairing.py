@@ -76,7 +76,7 @@ def probe_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[Scored]:
         if own["status"].isin(SCORED).sum() == curve.rows:
             scored = Scored(
                 name=curve.model,
-                labels={"probe": curve.probe, "context_length": curve.context_length},
+                labels={name: value for name, value in curve.labels.items() if name != "model"},
                 settings=curve.model_dump(include=_PROBE_SETTINGS),
                 rows=curve.inputs_sha256,
                 items=_paired_columns(own[~own["control"]], "distance"),

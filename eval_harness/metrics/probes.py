@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..storage.columns import ITEM_COLUMNS, LABELS
+from ..storage.columns import ITEM_COLUMNS
 from ..storage.manifests import ProbeCurve, ProbeManifest
 from . import slots, usage, verdict
 from .intervals import newcombe
@@ -39,7 +39,7 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
     items = items.sort_values(["context_id", "distance"])  # sums must not depend on the order of arrival
     results, summary = [], []
     for curve in manifest.curves:
-        labels = dict(zip(LABELS, curve.key, strict=True))
+        labels = curve.labels
         own = items_of_curve(items, curve)
         scored = own[own["status"].isin(SCORED)]
         sourced, controls = scored[~scored["control"]], scored[scored["control"]]
@@ -73,17 +73,17 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
                 "error": manifest.halted.get(curve.model, first_error),
             }
         summary.append(labels | curve.model_dump(include=set(_SETTINGS)) | facts | usage.usage(own, curve))
-    columns = [*LABELS, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]
+    columns = [*manifest.label_names, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]
     of_a_server = ["unfinished"] if any(curve.endpoint for curve in manifest.curves) else []
     return (
-        pd.DataFrame(results, columns=[*LABELS, "distance", "in_band", *TOTALS, *of_a_server]),
+        pd.DataFrame(results, columns=[*manifest.label_names, "distance", "in_band", *TOTALS, *of_a_server]),
         pd.DataFrame(summary, columns=columns).astype(_SUMMARY_TYPES),
     )
 
 
 def items_of_curve(items: pd.DataFrame, curve: ProbeCurve) -> pd.DataFrame:
     """With a `context_id` that says which of them are alike, and a `block` or a `group` only if they have one."""
-    own = items[(items[LABELS] == list(curve.key)).all(axis=1)]
+    own = items[(items[list(curve.labels)] == list(curve.key)).all(axis=1)]
     own = own.drop(columns=[name for name in ("block", "group") if name in own and own[name].isna().all()])
     if "group" in own:
         return own.assign(context_id=own["group"])

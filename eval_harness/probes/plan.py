@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from distgen_hf.tasks.distances import format_distances, parse_distances
 
 from ..backends.backend import Backend
 from ..errors import UsageError
+from ..metrics.ladder import Condition
 from ..progress import Bars
 from ..records.sample import Sample, sample_of
 from ..storage.manifests import ProbeCurve
@@ -26,6 +27,7 @@ from .wording import find_probes
 DEFAULT_CONTEXT = 1024
 MAX_TOKENS = 10**8  # in all contexts together, which are held in memory
 MAX_ROWS = 10**6
+FEWEST_ALONE_AND_FAR = 32  # examples, and otherwise half of them
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Curve:
     contexts: list[Context]
     settings: ProbeCurve
     about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
+    examples: list[int]  # their numbers, in the order in which more are added
 
     @property
     def record(self) -> ProbeCurve:
@@ -43,8 +46,12 @@ class Curve:
         return self.settings.model_copy(update={"model": self.backend.label})
 
     @property
-    def key(self) -> tuple[str, str, int]:
-        return self.backend.label, self.settings.probe, self.settings.context_length
+    def labels(self) -> dict[str, Any]:
+        return self.settings.labels | {"model": self.backend.label}
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return tuple(self.labels.values())
 
 
 def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
@@ -53,9 +60,13 @@ def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
 
 
 def plan_curves(
-    backends: Sequence[Backend], options: ProbeOptions, rounds: list[int], sample: Sample | None
+    backends: Sequence[Backend],
+    options: ProbeOptions,
+    rounds: list[int],
+    sample: Sample | None,
+    conditions: Sequence[Condition] = (),
 ) -> list[Curve]:
-    """`rounds` take the place of `options.examples`."""
+    """`rounds` take the place of `options.examples`. With `conditions`, there is a curve for each of them."""
     options = options.model_copy(update={"examples": sum(rounds)})
     lengths = options.context_length or [min([DEFAULT_CONTEXT, *(each.limit for each in backends if each.limit)])]
     for backend in backends:
@@ -63,21 +74,27 @@ def plan_curves(
             problem = f"{backend.label} reads at most {backend.limit} tokens"
             raise UsageError(f"--context-length {lengths[-1]}: {problem}. Use {backend.limit} or less.")
 
-    curves, tokens, rows = [], 0, 0
-    for length, layouts in _layouts([backend.tokens for backend in backends], options, lengths, sample):
+    curves: list[tuple[Backend, RowBuilder, list[int], Condition | None]] = []
+    tokens, rows = 0, 0
+    for length, layouts in _layouts(
+        [backend.tokens for backend in backends], options, lengths, sample, bool(conditions)
+    ):
         distances = _distances(layouts, options, must_fit=length == lengths[-1])
+        if conditions:
+            distances = _near_and_far(layouts, distances, are_given=options.distances is not None)
         for backend, layout in zip(backends, layouts, strict=True) if distances else ():
-            rows += options.examples * (len(distances) + 1)
+            rows += options.examples * (len(distances) + 1) * (len(conditions) or 1)
             tokens += 0 if rows > MAX_ROWS else layout.count_contexts(distances) * length
+            tokens += options.examples * length if conditions else 0  # a source that is alone shares no context
             if tokens > MAX_TOKENS or rows > MAX_ROWS:
                 limits = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
                 raise UsageError(f"this probe is past the limit of {limits}. Use fewer examples or distances.")
-            curves.append((backend, layout, distances))
+            curves += [(backend, layout, distances, condition) for condition in (*conditions,) or (None,)]
     return sorted((_build(*curve, rounds) for curve in curves), key=lambda curve: backends.index(curve.backend))
 
 
 def _layouts(
-    readers: list[Tokens], options: ProbeOptions, lengths: list[int], sample: Sample | None
+    readers: list[Tokens], options: ProbeOptions, lengths: list[int], sample: Sample | None, look_alikes: bool
 ) -> Iterator[tuple[int, Sequence[RowBuilder]]]:
     """For each probe and context length, a layout for each model."""
     layout = LAYOUTS[options.layout]
@@ -85,7 +102,7 @@ def _layouts(
         for kind, length in itertools.product(find_probes(options.probe), lengths):
             yield length, [layout(kind(tokens), options, length) for tokens in readers]
         return
-    selection = fitting_records(sample, readers, options, lengths[0])
+    selection = replace(fitting_records(sample, readers, options, lengths[0]), wants_look_alikes=look_alikes)
     for length in lengths:
         yield length, [layout.of_records(selection, tokens, options, length) for tokens in readers]
 
@@ -132,9 +149,35 @@ def _distances(layouts: Sequence[RowBuilder], options: ProbeOptions, *, must_fit
     return fitting
 
 
-def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
-    options, digest = layout.options, hashlib.sha256()
-    arrangement = layout.arrange_rounds(distances, rounds)
+def _near_and_far(layouts: Sequence[RowBuilder], distances: list[int], *, are_given: bool) -> list[int]:
+    """Give the near distance and then the far ones, at all of which the source has all of its decoys."""
+    grid = default_distances(layouts)
+    if not are_given:
+        distances = distances[-1:]
+    distances = [grid[0], *distances] if len(distances) == 1 else distances
+    nearest, farthest = max(each.unexposed.start for each in layouts), min(each.unexposed.stop for each in layouts) - 1
+    where = f"{layouts[0].probe_name} at context length {layouts[0].context_length}"
+    if nearest >= farthest or not distances:
+        raise UsageError(f"{where} has no room for both a near and a far source among decoys. Raise --context-length.")
+    if not nearest <= distances[0] < distances[1] <= distances[-1] <= farthest:
+        raise UsageError(f"--distances: give a near one and a farther one from {nearest} to {farthest}, for {where}.")
+    return distances
+
+
+def _build(
+    backend: Backend, layout: RowBuilder, distances: list[int], condition: Condition | None, rounds: list[int]
+) -> Curve:
+    options, digest, examples = layout.options, hashlib.sha256(), layout.example_numbers()
+    of_condition: dict[str, Any] = {}
+    if condition is None:
+        arrangement = layout.arrange_rounds(distances, rounds)
+    else:
+        distances = distances[1:] if condition.is_far else distances[:1]
+        if condition.is_far and condition.is_alone:  # each of these rows takes a whole prefill of its own
+            examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
+        arrangement = layout.arrange_under(condition, distances).of_examples(examples)
+        longest = max(context.row_length for context in arrangement.contexts)
+        of_condition = {"condition": condition.name, "examples": len(examples), "row_tokens": longest}
     for context in arrangement.contexts:
         for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
             digest.update(np.array(ids, "<i4").tobytes())
@@ -149,6 +192,7 @@ def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: l
         "context_length": layout.context_length,
         "distances": format_distances(distances),
         **layout.facts(distances),
+        **of_condition,
         "prompt": backend.tokens.form,
         "layout": options.layout,
         "anchor": options.anchor,
@@ -169,4 +213,4 @@ def _build(backend: Backend, layout: RowBuilder, distances: list[int], rounds: l
     if taken := backend.identity.keys() & settings.keys():
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
     record = ProbeCurve.model_validate(settings | backend.identity)
-    return Curve(backend, arrangement.contexts, record, layout.about_examples())
+    return Curve(backend, arrangement.contexts, record, layout.about_examples(), examples)

@@ -14,6 +14,7 @@ from ..records.needs import gather
 from ..records.record import Record
 from ..records.rivals import Rivals
 from ..records.sentences import sentences
+from ..records.similarity import Similarity
 from ..records.spans import Span, find, find_loosely
 from ..text.counting import TokenCounter
 from ..text.tokens import Ids, Tokens
@@ -29,6 +30,7 @@ INTRO = "Answer each question from the text {} it."
 TEXT, QUESTION, CUE = "\nText:", "\nQuestion:", "Answer:"
 _PADDINGS = (" -", "\n", " ")  # the first that is one token is used
 _DECOY_CHOICES = 16  # sentences, of which the shortest become a record's decoys
+_LOOK_ALIKE_CHOICES = 64  # passages, many of which may be unfit as decoys
 _FEWEST_FILLERS, _GENERATED_FILLERS = 16, 256  # sentences. Where the records have too few, prose is generated
 
 
@@ -108,6 +110,22 @@ class RecordWriter:
         choices = itertools.islice(answering, _DECOY_CHOICES)
         return sorted(choices, key=lambda sentence: len(sentence.ids))[:count]
 
+    def look_alikes(self, record: Record, count: int) -> list[Sentence]:
+        """Sentences that answer other records, from the passages that are most like the source's."""
+        ranked = self._similarity.ranked(self._passage(record)[0])
+        found: list[Sentence] = []
+        for other in (self._pool[index] for index in ranked[:_LOOK_ALIKE_CHOICES]):
+            answer = self._user_text(f" {other.answer}")
+            own = (sentence for sentence in self._others(record, [other]) if sentence.value == answer)
+            found += [sentence for sentence in itertools.islice(own, 1) if sentence not in found]
+            if len(found) >= count:
+                break
+        return found[:count]
+
+    @functools.cached_property
+    def _similarity(self) -> Similarity:
+        return Similarity([self._passage(record)[0] for record in self._pool])
+
     def cut_short(self, tail: Ids, count: int) -> Ids:
         """At most `count` of its tokens, up to a word's end, or a character's in a script without spaces."""
         text = self.tokens.piece_text(tail[: count + 32])
@@ -144,7 +162,7 @@ class RecordWriter:
         texts = (f" {' '.join(prose_phrases(rng))}." for _ in range(_GENERATED_FILLERS))
         return (Sentence(self._user_text(text)) for text in texts if not self._interferes(text, record))
 
-    def _others(self, record: Record) -> Iterator[Sentence]:
+    def _others(self, record: Record, among: Sequence[Record] = ()) -> Iterator[Sentence]:
         """Without those that hold any part of an answer, which may lie across two of them.
 
         A question that fits any text could be answered from any of them, so it gets generated prose.
@@ -155,7 +173,7 @@ class RecordWriter:
             return
         secrets = {*record.answers, record.context[slice(*record.source)]}
         first, used = seeded(self._seed, "filler", record.number).randrange(len(self._pool)), set()
-        for context in (other.context for other in itertools.chain(self._pool[first:], self._pool[:first])):
+        for context in (other.context for other in among or itertools.chain(self._pool[first:], self._pool[:first])):
             if context in used or not all(_is_unrelated(other, record) for other in self._by_context[context]):
                 continue
             used.add(context)

@@ -1,8 +1,9 @@
 """Running a probe: plan it, score what is missing, and publish the tables."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,13 @@ from ..backends.backend import Backend, Halted, Score, Work
 from ..backends.choice import make_backends
 from ..errors import UsageError
 from ..folders.audit import AuditManifest
-from ..folders.kind import open_manifest
+from ..folders.kind import FOLDERS, open_manifest
 from ..folders.scores import ProbeResults
+from ..metrics.ladder import Condition
 from ..progress import Bars
 from ..runtime.ranks import Ranks
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
-from ..storage.manifests import ProbeManifest
 from ..text.counting import TokenCounter
 from .options import parse_options
 from .plan import Curve, plan_curves, read_sample
@@ -27,9 +28,18 @@ Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 
 def run_probe(
-    models: Any, options: Mapping[str, Any], folder: OutputFolder[ProbeManifest], ranks: Ranks, bars: Bars
+    models: Any,
+    options: Mapping[str, Any],
+    folder: OutputFolder[Any],
+    ranks: Ranks,
+    bars: Bars,
+    conditions: Sequence[Condition] = (),
+    after_scoring: Callable[[Store], None] = lambda store: None,
 ) -> ProbeResults:
-    """The arguments are those of `eval_harness.probe`. A folder continues with the layout that it has."""
+    """The first two arguments are those of `eval_harness.probe`. A folder continues with the layout that it has.
+
+    With `conditions`, each curve is asked under each of them. Rank 0 calls `after_scoring` while it holds the lock.
+    """
     held = ranks.on_rank_0(folder.read)
     held_layout = held.curves[0].layout if held.curves else None
     settings = parse_options({**options, "layout": options.get("layout") or held_layout})
@@ -37,8 +47,9 @@ def run_probe(
     band = held.band if settings.audit is None else _audited_band(settings.audit, backends)
     # Rows are planned before the folder is made. `open` checks it again, under its lock.
     rounds, sample = _rounds(settings.examples, held.rounds), read_sample(settings, bars)
-    smaller = plan_curves(backends, settings, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
-    store = Store(folder, plan_curves(backends, settings, rounds, sample), smaller)
+    plan = functools.partial(plan_curves, backends, settings, sample=sample, conditions=conditions)
+    smaller = plan(held.rounds) if len(rounds) > len(held.rounds) > 0 else []
+    store = Store(folder, plan(rounds), smaller)
     with ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(store.open)
         ranks.on_rank_0(lambda: forget_stale_scores(store, bars))
@@ -46,7 +57,9 @@ def run_probe(
         for backend in backends:
             _score_model(backend, store, ranks, bars)
         ranks.on_rank_0(store.rewrite)
-        return ranks.on_rank_0(lambda: ProbeResults.tabulate(folder.path, folder.manifest).publish(folder, [ITEMS]))
+        ranks.on_rank_0(lambda: after_scoring(store))
+        kind: Any = FOLDERS[held.kind]
+        return ranks.on_rank_0(lambda: kind.tabulate(folder.path, folder.manifest).publish(folder, [ITEMS]))
 
 
 def _rounds(examples: int, held: list[int]) -> list[int]:
@@ -88,7 +101,7 @@ def _score_model(backend: Backend, store: Store, ranks: Ranks, bars: Bars) -> No
 
 def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
     """Each rank takes a context in turn, and rank 0 saves the scores of all."""
-    folder, label, started = store.folder, "{} {} {}".format(*curve.key), time.perf_counter()
+    folder, label, started = store.folder, " ".join(map(str, curve.key)), time.perf_counter()
     total = curve.settings.rows
     done = total - sum(len(indices) for _, indices in work)
     bars.show(label, "scoring", done, total)

@@ -25,6 +25,7 @@ class Selection:
     examples: list[Record]
     pool: list[Record]  # what filler and worked examples come from
     facts: dict[str, Any]  # how many records there are, and why some were left out
+    wants_look_alikes: bool = False  # as decoys, in place of short sentences
 
 
 def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOptions", length: int) -> Selection:

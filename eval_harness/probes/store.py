@@ -10,7 +10,6 @@ from typing import Any
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
 from ..metrics.probes import SCORED
-from ..storage.columns import LABELS
 from ..storage.contexts import CONTEXTS, StoredContext, context_lines
 from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
@@ -21,9 +20,8 @@ from ..text.rows import Branch, Context
 from .diagnosis import diagnose
 from .plan import Curve
 
-Key = tuple[Any, ...]  # an item's values of `_KEY`
+Key = tuple[Any, ...]  # an item's curve's key, its distance and its example
 Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
-_KEY = (*LABELS, "distance", "example")
 
 
 class Store:
@@ -43,14 +41,15 @@ class Store:
         More models, probes and context lengths may join a folder. Those that it has scores of must stay as they are.
         """
         held = self.folder.manifest
-        self._items = {tuple(map(item.get, _KEY)): item for item in read_items(self._path)}
+        names = [*held.label_names, "distance", "example"]
+        self._items = {tuple(map(item.get, names)): item for item in read_items(self._path)}
         self._was_changed = ITEMS in held.checksums and not self.folder.is_intact(ITEMS)
         binding = held.curves
         if self._path.exists() and not self._was_changed:
             binding = self._forget_unscored(binding)
         _keep_stored_names(self._backends, binding)
         self._refuse_changes(binding)
-        counts = Counter(key[: len(LABELS)] for key in self._items)
+        counts = Counter(key[:-2] for key in self._items)
         if self._was_changed and all(counts[curve.key] >= curve.rows for curve in binding):  # so not just cut
             raise Damaged(self._path, "Delete it, and the same command scores every row again.")
 
@@ -97,7 +96,7 @@ class Store:
         for number, index, score in scores:
             context = curve.contexts[number]
             branch = context.branches[index]
-            labels = dict(zip(_KEY, _key(curve, branch), strict=True))
+            labels = curve.labels | {"distance": branch.distance, "example": branch.example}
             labels |= {"context_id": number, "control": branch.distance is None}
             item = self._items[_key(curve, branch)] = labels | score.fields()
             if score.prediction is not None and not score.exact_match:
@@ -111,8 +110,8 @@ class Store:
 
     def _forget_unscored(self, curves: list[ProbeCurve]) -> list[ProbeCurve]:
         """A curve without a single score holds nothing worth keeping, so its settings may be mended or dropped."""
-        scored = {key[: len(LABELS)] for key, item in self._items.items() if item["status"] in SCORED}
-        self._items = {key: item for key, item in self._items.items() if key[: len(LABELS)] in scored}
+        scored = {key[:-2] for key, item in self._items.items() if item["status"] in SCORED}
+        self._items = {key: item for key, item in self._items.items() if key[:-2] in scored}
         return [curve for curve in curves if curve.key in scored]
 
     def _lines(self) -> Iterator[Item]:

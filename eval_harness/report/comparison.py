@@ -93,6 +93,7 @@ def _curves(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def _title(row: Any) -> str:
     context = "" if pd.isna(row["context_length"]) else f", context {row['context_length']}"
+    context += f", {row['condition']}" if "condition" in row else ""
     return f"{row['b']} against {row['a']}, {row['probe'] if 'probe' in row else row['task']}{context}"
 
 

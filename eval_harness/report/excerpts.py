@@ -10,7 +10,6 @@ import pandas as pd
 
 from ..metrics.probes import SCORED
 from ..results import OfProbe
-from ..storage.columns import LABELS
 from ..storage.contexts import CONTEXTS, StoredContext, read_contexts
 from ..storage.json_files import check_file
 
@@ -47,7 +46,7 @@ def probe_excerpts(results: OfProbe, items: pd.DataFrame, margin: int | None) ->
     """`margin` is as in `marked`."""
     digests = {curve.key: curve.inputs_sha256 for curve in results.meta.curves}
     records = items.to_dict("records")
-    keys = [(digests[tuple(item[key] for key in LABELS)], item["context_id"]) for item in records]
+    keys = [(digests[tuple(item[key] for key in results.meta.label_names)], item["context_id"]) for item in records]
     contexts = {}
     if results.folder and (path := results.folder / CONTEXTS).exists():
         check_file(path, results.meta.checksums)
@@ -55,9 +54,9 @@ def probe_excerpts(results: OfProbe, items: pd.DataFrame, margin: int | None) ->
     excerpts = []
     for item, key in zip(records, keys, strict=True):
         prompt = _probe_prompt(item, contexts[key], margin) if key in contexts else []
-        excerpts.append(
-            excerpt_of(item, "{model}, {probe}, context {context_length}".format_map(item), "distance", prompt)
-        )
+        title = "{model}, {probe}, context {context_length}".format_map(item)
+        title += f", {item['condition']}" if "condition" in item else ""
+        excerpts.append(excerpt_of(item, title, "distance", prompt))
     return excerpts
 
 

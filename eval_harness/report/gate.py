@@ -27,8 +27,8 @@ def gate_verdicts(failures: Sequence[str], max_drop: float) -> list[tuple[str, s
 
 
 def _title(labels: dict[str, object]) -> str:
-    name, context = labels.values()
-    return str(name) if context is None else f"{name}, context {context}"
+    name, context, *condition = labels.values()
+    return str(name) if context is None else ", ".join(map(str, [name, f"context {context}", *condition]))
 
 
 def _describe(found: list[OpenPoint], max_drop: float) -> str:

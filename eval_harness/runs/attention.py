@@ -12,6 +12,7 @@ from distgen_hf.tasks.task import IGNORED, Rows
 
 from ..errors import UsageError
 from ..folders.inspection import AttentionMap
+from ..metrics.heads import by_head
 from ..study.schema import RunSettings
 from .tasks.scoring import rows_to_test
 
@@ -51,23 +52,14 @@ class Inspector:
             advance(done)
             sums = [self._sums(self._rows(distance, batch), offsets) for batch in batches]
             found[distance] = Shares(*(sum(part) / examples for part in zip(*sums, strict=True)))
-        favourite = found[seen].by_offset.argmax(axis=-1).ravel()
+        favourite = found[seen].by_offset.argmax(axis=-1)
         tables = []
         for distance, shares in found.items():
-            layer, head = np.indices(shares.on_source.shape).reshape(2, -1)
-            columns = {
-                "distance": distance,
-                "in_band": distance in self._band,
-                "n": examples,
-                "exact_match": shares.exact_match,
-                "layer": layer,
-                "head": head,
-                "on_right_token": shares.by_offset[layer, head, 0],
-                "on_source": shares.on_source[layer, head],
-                "offset": favourite,
-                "at_offset": shares.by_offset[layer, head, favourite],
-            }
-            tables.append(pd.DataFrame(columns))
+            at_offset = np.take_along_axis(shares.by_offset, favourite[..., None], axis=-1)[..., 0]
+            columns = {"on_right_token": shares.by_offset[..., 0], "on_source": shares.on_source}
+            heads = by_head(**columns, offset=favourite, at_offset=at_offset)
+            facts = {"distance": distance, "in_band": distance in self._band, "n": examples}
+            tables.append(pd.DataFrame(facts | {"exact_match": shares.exact_match}, index=heads.index).join(heads))
         return pd.concat(tables, ignore_index=True)
 
     def map(self, distance: int) -> AttentionMap:
@@ -80,6 +72,7 @@ class Inspector:
             distance=distance,
             in_band=distance in self._band,
             weights=weights[..., : index[-1] + 1],
+            tokens=[words[token] for token in rows.input_ids[0, : index[-1] + 1]],
             source=(int(source[0]), int(source[-1])),
             right=[] if right is None else right[0].tolist(),
             answer=" ".join(words[token] for token in answer),

@@ -27,6 +27,7 @@ def declare(*columns: Column) -> None:
 
 declare(
     *(Column(name, public=True, labels_a_curve=True) for name in ("model", "probe", "context_length")),
+    Column("condition", public=True),
     *(Column(name, "Int64", public=True) for name in ("distance", "length", "slot")),
     Column("example", public=True, paired=True, always=True),
     Column("context_id", public=True, paired=True, always=True),
@@ -52,6 +53,7 @@ _PUBLIC_TEXT = {
     *("run", "variant", "task", "encoding", "positions", "band", "tuned_on", "level", "measure", "wording", "dataset"),
     *("model", "probe", "prompt", "layout", "anchor", "filler", "exposed"),
     *("status", "verdict", "shape", "matters_more"),
+    *("condition", "cause", "switched_off", "heads"),
 }
 _PRIVATE_TEXT = {"error", "a", "b", "file", "place", "question", "answer"}
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from .columns import LABELS
+
 T = TypeVar("T")
 Public = Annotated[T, "public"]
 Settings = dict[str, Any]  # of a run, in the sections of a study
@@ -59,6 +61,8 @@ class ProbeCurve(Stored):
     model: Public[str]
     probe: Public[str]
     context_length: Public[int]
+    condition: Public[str | None] = None  # of an explanation
+    row_tokens: Public[int | None] = None  # of its longest row, where a condition may shorten them
     distances: Public[str]
     examples: Public[int]
     rows: Public[int]
@@ -97,12 +101,17 @@ class ProbeCurve(Stored):
     endpoint: Any = None
 
     @property
-    def key(self) -> tuple[str, str, int]:
-        return self.model, self.probe, self.context_length
+    def labels(self) -> dict[str, Any]:
+        labels = {"model": self.model, "probe": self.probe, "context_length": self.context_length}
+        return labels | {"condition": self.condition} if self.condition else labels
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return tuple(self.labels.values())
 
 
 class ProbeManifest(Manifest):
-    reserved = ("items.jsonl", "contexts.jsonl", "compare.csv", *_OF_SCORES)
+    reserved: ClassVar[tuple[str, ...]] = ("items.jsonl", "contexts.jsonl", "compare.csv", *_OF_SCORES)
 
     kind: Public[str] = "probe"
     curves: Public[list[ProbeCurve]] = []
@@ -113,6 +122,10 @@ class ProbeManifest(Manifest):
     refused_parameters: Public[dict[str, list[str]]] = {}  # by model
     halted: dict[str, str] = {}  # the reason, by model
     unended_answers: Public[list[str]] = []  # the models whose answers counted as right without ending there
+
+    @property
+    def label_names(self) -> list[str]:
+        return list(self.curves[0].labels) if self.curves else LABELS
 
 
 class RunRecord(Stored):

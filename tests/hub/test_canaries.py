@@ -93,12 +93,13 @@ def test_commands_that_read_records(home, distgen, hub):
         "audit": ["audit", data, "--tokenizer", llm],
         "spread": ["spread", data, "--tokenizer", llm, "--context-length", 200],
         "probe": ["probe", llm, "--data", data, *ROWS],
+        "explain": ["explain", llm, "--data", data, "--context-length", 256, "--examples", 2, "--shots", 0],
         "tune": ["tune", llm, *tuning, "--data", data, "--context-length", 200, "--merge"],
     }
     for name, words in commands.items():
         assert distgen(*words, "--out", f"failed-{name}")[0] == 2
         assert distgen(*words, *READING, "--out", name)[0] == 0
-    assert pushed_from(home, distgen, hub) == {"probe", "tune/before", "tune/after", "tune/model"}
+    assert pushed_from(home, distgen, hub) == {"probe", "explain", "tune/before", "tune/after", "tune/model"}
 
 
 def test_studies_on_records(home, distgen, hub, monkeypatch):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from support import learned_task
@@ -21,6 +23,13 @@ def test_shares_are_the_models_own_attention(trained, trained_model):
     own = shares.loc[9, 1, 0]
     assert [own["on_right_token"], own["at_offset"]] == pytest.approx(total[[0, own["offset"]]].numpy() / 48, abs=1e-6)
     assert shares["on_right_token"][3].max() > 0.5
+
+
+def test_the_summary_names_the_head_that_is_most_on_target_at_each_distance(trained_model):
+    found = inspect_model(trained_model, {"eval.distances": [3, 9]}, unseen=9, progress=False)
+    shares = found.shares.assign(on_right_token=0.12, at_offset=0.12)
+    shares.loc[shares.eval("distance == 9 and layer == 1 and head == 1"), "on_right_token"] = 0.87
+    assert "layer 1, head 1 puts 0.87 on the right token" in replace(found, results=shares).content().verdicts[1][1]
 
 
 def test_the_command_draws_its_page(distgen, trained_model, tmp_path):

@@ -1,8 +1,8 @@
 """The rows of one curve, and what changes along it besides the distance."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ...text.rows import Branch, Context
@@ -15,6 +15,12 @@ class Arrangement:
     look_alikes: int  # the facts besides those: a filler's, and a key's earlier values
     exposed: list[int]  # the distances at which the source's place says too much about it
     paired: bool = True  # every distance meets the same examples
+
+    def of_examples(self, examples: Collection[int]) -> "Arrangement":
+        """Keep the contexts that ask for any of these, numbered afresh. Others' rows must not share them."""
+        wanted = set(examples)
+        kept = [context for context in self.contexts if context.branches[0].example in wanted]
+        return replace(self, contexts=[replace(context, number=number) for number, context in enumerate(kept)])
 
     def moves_with_distance(self) -> list[str]:
         """The properties of a row whose mean differs between distances that are not exposed, measured in the rows."""

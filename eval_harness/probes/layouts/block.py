@@ -14,15 +14,19 @@ examples take turns in the slots that remain.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import UsageError
+from ...metrics.ladder import Condition
 from ...text.rows import Branch, Context
 from ..fillers import Piece
+from ..look_alikes import LookAlikes
 from ..payloads import MAX_SOURCES
 from ..probe import Probe, seeded
 from .arrangement import Arrangement, count_look_alikes
 from .block_filler import BlockFiller
+from .edits import each_source_alone, without_stretch
 from .layout import Layout, register_layout, write_pieces
 from .record_block import RecordBlock
 
@@ -54,9 +58,9 @@ class Block(Layout):
         self._room = self._room_for(self.size)
         self.largest = self._room - self.source_length
         self.spacing = max(self.source_length, LEAST_STEP)
-        self._unexposed = self._unexposed_with(self.size)
+        self.unexposed = self._unexposed_with(self.size)
         # From a fact's length further on, whole sentences precede even the first cut.
-        self.grid_span = range(self._unexposed.start + self.source_length, self._unexposed.stop)
+        self.grid_span = range(self.unexposed.start + self.source_length, self.unexposed.stop)
 
     def _keys_needed(self) -> int:
         return MAX_SOURCES
@@ -76,8 +80,25 @@ class Block(Layout):
         placements, contexts = self._placements(distances), list[Context]()
         for block in range(math.ceil(self.options.examples / self.size)):
             contexts += self._contexts(block, placements, first_number=len(contexts))
-        exposed = [distance for distance in distances if distance not in self._unexposed]
+        exposed = [distance for distance in distances if distance not in self.unexposed]
         return Arrangement(contexts, self.size - 1, count_look_alikes(contexts, self.size - 1), exposed)
+
+    def arrange_under(self, condition: Condition, distances: Sequence[int]) -> Arrangement:
+        if isinstance(self._filler, LookAlikes):
+            raise UsageError("the filler facts would leave no source alone. Use another --filler, and more --decoys.")
+        whole, contexts = self.arrange(distances), list[Context]()
+        for context in whole.contexts:
+            if condition.is_short:
+                start = min(len(self._opening) + self._margin(self.size), context.spans[0][0])
+                context = without_stretch(context, start, context.spans[0][0])
+            if condition.is_alone:
+                rng, lengths = seeded(self.options.seed, "blanks", context.block), [b - a for a, b in context.spans]
+                stretches = self._filler.stretches(rng, lengths)
+                blanks = [[token for piece in pieces for token in piece.ids] for pieces in stretches]
+                contexts += each_source_alone(context, blanks)
+            else:
+                contexts.append(context)
+        return Arrangement(contexts, 0, 0, []) if condition.is_alone else replace(whole, contexts=contexts)
 
     def _choose_size(self) -> int:
         """The number of facts in a block. It never depends on the distances."""

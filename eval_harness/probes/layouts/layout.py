@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from distgen_hf.model.options import Component, Registry
 
 from ...errors import UsageError
+from ...metrics.ladder import Condition
 from ...text.rows import Context
 from ...text.tokens import Ids, Tokens
 from ..fillers import Piece, make_filler
@@ -30,6 +31,7 @@ class RowBuilder:
     context_length: int
     shots: int
     largest: int  # the largest distance that fits at all
+    unexposed: range  # where the source has all of its decoys, in a layout that has conditions
     grid_span: range  # where a default grid may lie
     spacing: int  # the least step of a default grid
 
@@ -44,6 +46,13 @@ class RowBuilder:
     def arrange_rounds(self, distances: Sequence[int], rounds: Sequence[int]) -> Arrangement:
         """For a folder whose examples were raised in these steps. Rows that it holds must stay as they are."""
         return self.arrange(distances)
+
+    def arrange_under(self, condition: Condition, distances: Sequence[int]) -> Arrangement:
+        """Build the rows of `arrange`, changed as the condition says. The distances are `unexposed`."""
+        raise NotImplementedError
+
+    def example_numbers(self) -> list[int]:
+        return list(range(self.options.examples))
 
     def facts(self, distances: Sequence[int]) -> dict[str, Any]:
         """What the manifest records of these rows, besides their options."""

@@ -6,14 +6,19 @@ Records take turns in the slots, and each keeps its slot and its decoys at every
 for all of some record's block leaves out the decoys that do not fit, and is exposed.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from ...metrics.ladder import Condition
 from ...records.record import Record
 from ...text.tokens import Tokens
 from ..packing import Sentence, pack, total_length
 from ..record_text import Pieces
 from ..selection import Selection
+from .arrangement import Arrangement
+from .edits import up_to_last_query
 from .record_layout import Draft, RecordLayout, branch_of
 
 if TYPE_CHECKING:
@@ -29,12 +34,15 @@ class Decoys(NamedTuple):
 
 
 class RecordBlock(RecordLayout):
+    _is_short = False  # no filler precedes the block
+
     def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
         super().__init__(selection, tokens, options, context_length)
         count = 0 if options.isolated else min(MOST_DECOYS, max(context_length // TOKENS_PER_DECOY, 1))
+        choose_decoys = self._writer.look_alikes if selection.wants_look_alikes else self._writer.decoys
         self._decoys: dict[int, Decoys] = {}  # by the record's number
         for turn, record in enumerate(selection.examples):
-            decoys = _leading(self._writer.decoys(record, count), context_length // 4)
+            decoys = _leading(choose_decoys(record, count), context_length // 4)
             slot = turn % (len(decoys) + 1)
             self._decoys[record.number] = Decoys(decoys[:slot], decoys[slot:])
         nearest, farthest = 0, self.largest
@@ -42,10 +50,20 @@ class RecordBlock(RecordLayout):
             before, after = self._decoys[record.number]
             nearest = max(nearest, len(pieces.tail) + total_length(after))
             farthest = min(farthest, context_length - pieces.length - total_length(before))
-        self.grid_span = range(nearest, farthest + 1)
+        self.unexposed = self.grid_span = range(nearest, farthest + 1)
 
     def count_contexts(self, distances: Sequence[int]) -> int:
         return len(self._examples) * (len(distances) + 1)
+
+    def arrange_under(self, condition: Condition, distances: Sequence[int]) -> Arrangement:
+        changed = copy.copy(self)
+        if condition.is_alone:
+            changed._decoys = {number: Decoys([], []) for number in self._decoys}
+        if not condition.is_short:
+            return changed.arrange(distances)
+        changed._is_short = True
+        arrangement = changed.arrange(distances)
+        return replace(arrangement, contexts=list(map(up_to_last_query, arrangement.contexts)))
 
     def _exposed(self, distances: Sequence[int]) -> list[int]:
         return [distance for distance in distances if distance not in self.grid_span]
@@ -58,14 +76,17 @@ class RecordBlock(RecordLayout):
 
         # The control has the decoys, and filler in place of the source and its sentence.
         all_decoys = decoys.before + decoys.after
-        filler = pack(filler_before, own + room - total_length(all_decoys), padding)
-        yield [opening, *filler, *all_decoys], [branch_of(record, pieces, len(pieces.opening) + own + room, None)]
+        length = own + (total_length(decoys.before) + distances[0] if self._is_short else room)
+        filler = pack(filler_before, length - total_length(all_decoys), padding)
+        yield [opening, *filler, *all_decoys], [branch_of(record, pieces, len(pieces.opening) + length, None)]
 
         for distance in distances:
             source = self._source(pieces, distance)
             earlier = _leading(decoys.before, room - distance)
             later = _leading(decoys.after, distance - len(pieces.tail))
-            count = room - distance - total_length(earlier) if self.options.anchor == "query" else 0
+            count = (
+                room - distance - total_length(earlier) if self.options.anchor == "query" and not self._is_short else 0
+            )
             up_to_source = [opening, *pack(filler_before, count, padding), *earlier]
             gap = distance - (len(source.ids) - own) - total_length(later)
             rest = pack(filler_after if distance >= len(pieces.tail) else [], gap, padding)

@@ -62,6 +62,9 @@ class RecordLayout(RowBuilder):
         cut = sum(distance < len(pieces.tail) for _, pieces in self._examples for distance in distances)
         return self._facts | {"cut_sentences": cut}
 
+    def example_numbers(self) -> list[int]:
+        return [record.number for record in self._selection.examples]
+
     def about_examples(self) -> dict[int, dict[str, Any]]:
         """Groups are told apart in the whole sample, and numbered in the order of the examples."""
         pool, numbers = self._selection.pool, dict[str, int]()

@@ -1,0 +1,82 @@
+"""Telling apart the reasons why a model misses: the task, competition, the context's length, and the distance."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from ..backends.local import LocalModel
+from ..errors import UsageError
+from ..flags import flag
+from ..folders.explanation import ABLATION, HEADS, Explanation, ExplanationManifest, Invocation
+from ..metrics.ladder import CONDITIONS
+from ..probes.heads import study_heads
+from ..probes.options import parse_options
+from ..probes.runner import run_probe
+from ..probes.store import Store
+from ..probes.wording import find_probes
+from ..progress import progress_bars
+from ..runtime.ranks import Ranks
+from ..storage.atomic import StrPath
+from ..storage.folder import output_folder
+from ..storage.tables import as_csv
+from ..study.plugins import load_plugins
+
+# The conditions vary these, so each may only be given as its default.
+_OF_THE_CONDITIONS = {"layout": "block", "anchor": "query", "isolated": False, "audit": None}
+_NOT_REPEATED = ("probe", "context_length", "distances", "examples", "save_inputs")  # in the command to run next
+
+
+def explain(
+    models: Any, *, heads: bool = False, out: StrPath | None = None, progress: bool = True, **options: Any
+) -> Explanation:
+    """Ask the same examples under conditions that each make one change, and measure what each change loses.
+
+    Args:
+        models: As in `probe`.
+        heads: Whether to also find the heads of a local model that attend to the source, and switch them off.
+        out: Where to save items as they finish, and then the tables and the report. The same call continues there.
+            By default nothing is written.
+        progress: Whether to show progress on standard error.
+        options: As in `probe`. Of several `distances` the first is near, and the others are far. One alone is far.
+    """
+    load_plugins(options.get("plugin") or ())
+    check_options(options, heads=heads)
+    ranks = Ranks()
+    with progress_bars(progress and ranks.is_rank_0) as bars, output_folder(out, ExplanationManifest) as folder:
+
+        def add_findings(store: Store) -> None:
+            _record_invocations(store, options)
+            for name, table in zip((HEADS, ABLATION), study_heads(store, bars) if heads else (), strict=False):
+                if table.empty:
+                    bars.say("No curve is complete and has a right answer, so no heads were chosen.")
+                    return
+                folder.write(name, as_csv(table))
+
+        return cast(Explanation, run_probe(models, options, folder, ranks, bars, CONDITIONS, add_findings))
+
+
+def check_options(options: Mapping[str, Any], *, heads: bool) -> None:
+    settings = parse_options(options)
+    if fixed := [key for key, default in _OF_THE_CONDITIONS.items() if getattr(settings, key) != default]:
+        raise UsageError(f"{flag(fixed[0])} does not apply to explain, whose conditions set the rows. Remove it.")
+    if settings.decoys == 0:
+        raise UsageError("--decoys 0 would leave no competition to measure. Give at least 1.")
+    if heads and options.get("endpoint"):
+        raise UsageError("--heads looks inside a model, which a server does not allow. Remove it, or --endpoint.")
+
+
+def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
+    """Only a name can be repeated on a command line, and not a model or a tokenizer in memory."""
+    flags = []
+    for key, given in options.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if key not in _NOT_REPEATED and value is not None and value is not False:
+                flags += [flag(key)] if value is True else [flag(key), str(getattr(value, "name_or_path", value))]
+    invocations = {}
+    for backend in (curve.backend for curve in store.curves):
+        source = backend.source if isinstance(backend.source, str) else "MODEL"
+        # Tuning is measured only on generated rows, and starts from a whole model.
+        can_be_tuned = isinstance(backend, LocalModel) and not backend.has_adapter and not options.get("data")
+        invocations[backend.label] = Invocation(source=source, flags=flags, can_be_tuned=can_be_tuned)
+    chosen = parse_options(options).probe
+    names = [kind.name for kind in find_probes(chosen)]
+    store.folder.note(invocations=invocations, probe_files=dict(zip(names, chosen, strict=True)))

@@ -1,0 +1,110 @@
+"""What an explanation says and shows: each cause's loss, the largest, and what has changed between two."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.patches import Patch
+
+from ..metrics.ladder import detectable, largest_cause
+from ..storage.columns import LABELS
+from .content import Grid, number
+from .plot import SHARE
+from .style import COLOURS, GREY, Picture, finish, house_style, panels
+
+Row = dict[Any, Any]
+_WHAT_COSTS = {
+    "task": "even alone and near in a short row, it misses",
+    "competition": "decoys that look like the source cost",
+    "length": "the longer context costs",
+    "distance": "moving the source back costs",
+}
+_CHANGES = "A loss of B minus the same loss of A, on the same examples, with its 95% interval."
+_NAMED, _OTHER, _KEPT = COLOURS[1], "#BBBBBB", COLOURS[0]
+
+
+def title_of(key: tuple[Any, ...]) -> str:
+    return "{}, {}, context {}".format(*key)
+
+
+def with_interval(row: Row, column: str, sign: str = "") -> str:
+    return f"{row[column]:{sign}.2f} ({row['ci_low']:{sign}.2f} to {row['ci_high']:{sign}.2f})"
+
+
+def describe_budget(losses: pd.DataFrame) -> str:
+    """`losses` are one curve's rows of the budget."""
+    score = f"it scores {max(1 - losses['loss'].sum(), 0):.2f} with the source far"
+    if not (found := detectable(losses).to_dict("records")):
+        return f"{score}, and no cause of misses is detectable"
+    first, *others = found
+    words = f"{score}, and the largest cause is {first['cause']}: {_WHAT_COSTS[first['cause']]}"
+    besides = "".join(f"; {row['cause']} costs {with_interval(row, 'loss')}" for row in others)
+    return f"{words} {with_interval(first, 'loss')}{besides}"
+
+
+def describe_order(row: Row) -> str | None:
+    if row["ci_low"] <= 0 <= row["ci_high"]:
+        return None
+    costs = f"decoys cost {row['competition_near']:.2f} in a short row and {row['competition_far']:.2f} far back"
+    if row["change"] > 0:
+        meaning = "some of what length and distance cost is lost only among decoys"
+    else:
+        meaning = "with decoys added last, more of the loss would fall to length and distance"
+    return f"the order of the steps matters: {costs}, a change of {with_interval(row, 'change', '+')}. So {meaning}"
+
+
+@house_style()
+def budget_figure(budget: pd.DataFrame) -> Picture:
+    curves = list(budget.groupby(LABELS, sort=False))
+    figure, grid = panels([title_of(key) for key, _ in curves], "", "exact match", columns=min(len(curves), 2))
+    for axes, (_, losses) in zip(grid, curves, strict=True):
+        loss, places = losses["loss"].to_numpy(), np.arange(len(losses))
+        left = 1 - loss.cumsum()  # after each step
+        colours = np.where(losses["cause"] == largest_cause(losses), _NAMED, _OTHER)
+        axes.bar(places, loss, 0.6, bottom=left, color=colours)
+        axes.bar(len(loss), left[-1], 0.6, color=_KEPT)
+        axes.hlines(left, places - 0.3, places + 1.3, color=GREY, linewidth=0.6)
+        axes.vlines(places, left + loss - losses["ci_high"], left + loss - losses["ci_low"], color="black", linewidth=1)
+        names = [f"{cause}\n{each:.2f}" for cause, each in zip(losses["cause"], loss, strict=True)]
+        axes.set_xticks([*places, len(loss)], [*names, f"far score\n{max(left[-1], 0):.2f}"], fontsize=9)
+        axes.set_ylim(SHARE)
+    legend = {"the largest detectable loss": Patch(color=_NAMED), "other losses": Patch(color=_OTHER)}
+    caption = "From 1 down to the far score: what each step loses, with that loss's 95% interval."
+    return Picture("budget", finish(figure, legend), caption)
+
+
+def describe_loss_changes(changes: pd.DataFrame) -> list[tuple[str, str]]:
+    found = []
+    for (a, b, *rows), own in changes.groupby(["a", "b", "probe", "context_length"], sort=False):
+        clauses = [
+            f"the loss to {row['cause']} {'fell' if row['change'] < 0 else 'grew'} from {row['a_loss']:.2f} to "
+            f"{row['b_loss']:.2f}, a change of {with_interval(row, 'change', '+')}"
+            for row in own.sort_values("change").to_dict("records")
+            if not row["ci_low"] <= 0 <= row["ci_high"]
+        ]
+        found.append((title_of((f"{b} against {a}", *rows)), "; ".join(clauses) or "no loss has detectably changed"))
+    return found
+
+
+def loss_change_grid(changes: pd.DataFrame) -> Grid:
+    rows = [
+        {"probe": f"{row['probe']}, context {row['context_length']}", "cause": row["cause"]}
+        | {"A": number(row["a_loss"]), "B": number(row["b_loss"]), "change": with_interval(row, "change", "+")}
+        for row in changes.to_dict("records")
+    ]
+    return Grid("Which loss has changed", rows, _CHANGES)
+
+
+@house_style()
+def loss_change_figure(changes: pd.DataFrame) -> Picture:
+    curves = list(changes.groupby(["a", "b", "probe", "context_length"], sort=False))
+    titles = [title_of((f"{b} against {a}", *rows)) for (a, b, *rows), _ in curves]
+    figure, grid = panels(titles, "", "loss of exact match", columns=min(len(curves), 2))
+    legend = {}
+    for axes, (_, own) in zip(grid, curves, strict=True):
+        places = np.arange(len(own))
+        for side, (label, column) in enumerate({"A": "a_loss", "B": "b_loss"}.items()):
+            legend[label] = axes.bar(places + 0.36 * (side - 0.5), own[column], 0.34, color=COLOURS[side])
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        axes.set_xticks(places, own["cause"])
+    return Picture("losses", finish(figure, legend), "What each cause costs A and B. The table has the intervals.")
