@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from ..errors import Damaged, UsageError
-from ..metrics.ladder import CONDITIONS, FAR, LONG, TASK_TOLERANCE, largest_cause, tabulate_ladder
+from ..metrics.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, largest_cause, tabulate_ladder
+from ..metrics.summary import LEARNED
 from ..report import heads
 from ..report.budget import budget_figure, describe_budget, describe_order, title_of
 from ..report.content import Content, number, without_constant
@@ -101,7 +102,10 @@ class Explanation(ProbeResults):
         return tables if self.heads.empty else tables | {HEADS: self.heads, ABLATION: self.ablation}
 
     def content(self, *others: Self) -> Content:
-        verdicts = [(title_of(key), describe_budget(own)) for key, own in self.budget.groupby(LABELS, sort=False)]
+        verdicts = [
+            (title_of(key), describe_budget(own, self._alone_and_far(key)))
+            for key, own in self.budget.groupby(LABELS, sort=False)
+        ]
         for row in self.order.to_dict("records"):
             if words := describe_order(row):
                 verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, order", words))
@@ -120,6 +124,9 @@ class Explanation(ProbeResults):
     def figures(self, *others: Self) -> list[Picture]:
         pictures = [] if self.budget.empty else [budget_figure(self.budget)]
         return pictures if self.heads.empty else [*pictures, heads.heads_figure(self.heads)]
+
+    def _alone_and_far(self, key: tuple[Any, ...]) -> float:
+        return self.summary.set_index(self.meta.label_names)["mean"][*key, ALONE_FAR.name]
 
     def _far(self) -> Results[ProbeManifest]:
         """Keep the items of the condition that the others explain."""
@@ -158,7 +165,10 @@ class Explanation(ProbeResults):
         (near,) = (curve for curve in manifest.curves if curve.key == (*key, LONG.name))
         if near.model not in manifest.invocations:  # a published copy has none
             return "", None
-        purpose, words = _advice(self.causes[key], near, manifest, self.folder)
+        cause = self.causes[key]
+        if cause in ("length", "distance") and self._alone_and_far(key) >= LEARNED:
+            cause = "competition"  # it is lost only among decoys, and has their remedy
+        purpose, words = _advice(cause, near, manifest, self.folder)
         return purpose, shlex.join(["distgen", *map(str, words)]) if words else None
 
 

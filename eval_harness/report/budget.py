@@ -31,14 +31,16 @@ def with_interval(row: Row, column: str, sign: str = "") -> str:
     return f"{row[column]:{sign}.2f} ({row['ci_low']:{sign}.2f} to {row['ci_high']:{sign}.2f})"
 
 
-def describe_budget(losses: pd.DataFrame) -> str:
-    """`losses` are one curve's rows of the budget."""
+def describe_budget(losses: pd.DataFrame, alone_and_far: float) -> str:
+    """`losses` are one curve's rows of the budget, and `alone_and_far` is its score under that condition."""
     score = f"it scores {max(1 - losses['loss'].sum(), 0):.2f} with the source far"
     if not (found := detectable(losses).to_dict("records")):
         return f"{score}, and no cause of misses is detectable"
     first, *others = found
     words = f"{score}, and the largest cause is {first['cause']}: {_WHAT_COSTS[first['cause']]}"
     besides = "".join(f"; {row['cause']} costs {with_interval(row, 'loss')}" for row in others)
+    if first["cause"] in ("length", "distance"):
+        besides += f"; without decoys, the far source scores {alone_and_far:.2f}"
     return f"{words} {with_interval(first, 'loss')}{besides}"
 
 

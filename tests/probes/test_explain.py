@@ -57,7 +57,7 @@ def test_a_planted_cause_is_named_and_takes_the_whole_loss(cause):
 
 def test_causes_that_interact_are_said_to():
     found = run(faulty(lambda decoys, distance, position: decoys and distance > 150, share=1))
-    assert found.cause == "distance"
+    assert (found.cause, found.content().command) == ("distance", "distgen tune MODEL --context-length 320")
     assert "decoys cost 0.00 in a short row and 1.00 far back" in found.content().verdicts[1][1]
 
 
