@@ -93,8 +93,22 @@ class Training:
         self.model.eval()
 
     def take_step(self) -> None:
+        recipe = self.recipe
+        self.accumulate_gradients(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
+        if recipe.max_grad_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self._parameters, recipe.max_grad_norm, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = recipe.rate(self.step)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.step += 1
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def accumulate_gradients(self, indices: range) -> None:
         recipe, rank, processes = self.recipe, self.accelerator.process_index, self.accelerator.num_processes
-        rows = self.rows(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
+        rows = self.rows(indices)
         index, targets = rows.targets(at_least=self._least_width)
         positions = self._draw_positions(rows)
         drawn = drawn_inputs(recipe, self.model.config, rows, step=self.step, seed=self.seed)
@@ -107,7 +121,7 @@ class Training:
             part_positions = positions if len(positions) == 1 else positions[part]
             wait = part is not passes[-1] and processes > 1
             with self.accelerator.no_sync(self._parallel) if wait else contextlib.nullcontext():
-                with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+                with self.autocast():
                     output = self._forward(
                         self._send(rows.input_ids[part]),
                         positions=self._send(part_positions),
@@ -120,14 +134,6 @@ class Training:
                 extra = penalty(recipe, self.model, output, step=self.step, per_row=processes / len(rows))
                 (loss * scale + extra).backward()
             self.curve.add(loss.detach(), logits.argmax(dim=-1), index[part], targets[part])
-
-        if recipe.max_grad_norm is not None:
-            torch.nn.utils.clip_grad_norm_(self._parameters, recipe.max_grad_norm, foreach=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = recipe.rate(self.step)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.step += 1
 
     def restore(self, path: Path) -> None:
         progress = checkpoint.restore(path, self.model, self.optimizer)

@@ -18,7 +18,7 @@ from . import configs
 from .backend import BACKENDS, Backend, Halted, Score, Scores, Work
 from .client import Client, Misconfigured, Refused, Reply, RequestFailed, require_openai
 from .credentials import Credentials, public_url
-from .grading import after_thinking, grade
+from .grading import after_thinking, gives_name, grade
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
 
 MAX_ERRORS_IN_A_ROW = 8
@@ -203,7 +203,10 @@ class Endpoint(Backend):
             "cut_short": reply.cut_short,
             "is_reply": not self.tokens.begins_reply,
         }
-        verdicts = {answer: grade(reply.text, answer, others, **how) for answer in answers}
+        verdicts = {
+            answer: gives_name(reply.text, answer) if branch.is_name else grade(reply.text, answer, others, **how)
+            for answer in answers
+        }
         status: Literal["ok", "unverified"] = "ok" if reply.prompt_tokens else "unverified"
         if given := [answer for answer, is_right in verdicts.items() if is_right]:
             return Score(status, True, _logprob(reply, given[0]), prediction=given[0])

@@ -7,13 +7,22 @@ SPARE_TOKENS = 4  # that are generated past an answer, to see that it ends
 # Each kind of thinking, by what opens it and what closes it. A template may have opened it already.
 _THINKING = [
     (r"<think(?:ing)?>", r"</think(?:ing)?>"),
+    (r"<(?:thought|reasoning|seed:think)>", r"</(?:thought|reasoning|seed:think)>"),
     (r"\[THINK\]", r"\[/THINK\]"),
     (r"<\|channel>thought", r"<channel\|>"),
     (r"<\|channel\|>(?:analysis|commentary)|\Aanalysis(?=[A-Z])", r"<\|channel\|>final<\|message\|>|assistantfinal"),
 ]
 _END = re.compile(r"[.;!?)\n\u3002\uff01\uff1f\uff1b\u0964\u06d4]|<\|")
 _DECORATION = " \t\r\n\"'`*_\u201c\u201d\u300c\u300d"
-_WRAPPERS = re.compile(r"```\w*\n|</?answer>|\\boxed\{|\}|\A\s*- ")
+_WRAPPERS = re.compile(
+    r"```\w*\n|</?answer>|<\|(?:begin|end)_of_box\|>"
+    r"|(?:\$+|\\[(\[])?\s*\\(?:boxed|text\w*)\{|\}(?:\s*(?:\$+|\\[)\]]))?"  # LaTeX
+    r"|\A\s*(?:#+ [^\n]*\banswer\W*\n|[->] |1[.)] (?![\s\S]*\n\s*2[.)] ))",  # a heading, a quote or a list of one
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
+_GROUPED = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?![\d,]\d|\d)")
+_OTHER_AMOUNT = re.compile(r"\b(?:than|or|hundred|thousand|[mb]illion|dozen)\b", re.IGNORECASE)
 _APOSTROPHES = str.maketrans("\u2018\u2019", "''")
 _SPACELESS = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese
 _WORD = rf"[^\W{_SPACELESS}_]"
@@ -43,6 +52,8 @@ def grade(
         return None
     text = text.translate(_APOSTROPHES)
     text = text if _WRAPPERS.search(answer) else _WRAPPERS.sub("", text)
+    if is_reply and answer.isdecimal():
+        text = _GROUPED.sub(lambda number: number[0].replace(",", ""), text)
     if not (found := _mention(answer, text, loosely=is_reply)):
         return False
     before, after = text[: found.start()], text[found.end() :]
@@ -56,9 +67,23 @@ def grade(
         return False  # a list
     if not (_plain(before) or rest or is_reply):
         return True
+    if is_reply and answer.isdecimal() and _is_its_one_number(before, after, question):
+        return True
     ends_there = not rest or bool(_GOES_ON.match(rest) and not _DENIAL.search(rest))
     hedges = any(_mention(other, f"{before}\n{after}", loosely=is_reply) for other in others)
     return _leads_in(before, after, question) and ends_there and not hedges
+
+
+def gives_name(output: str, answer: str) -> bool:
+    """Whether code goes on with the rest of this name, and not with that of a longer one."""
+    return bool(re.match(rf" ?{re.escape(answer)}(?!\w)", output))
+
+
+def _is_its_one_number(before: str, after: str, question: str) -> bool:
+    """A reply of one sentence may give a number with its unit, as in "The hall seats 1718 guests"."""
+    words = f"{before} {after}".strip().rstrip(".!")
+    has_no_other = set(_NUMBER.findall(words)) <= set(_NUMBER.findall(question))
+    return has_no_other and not (_END.search(words) or _DENIAL.search(words) or _OTHER_AMOUNT.search(words))
 
 
 def is_over(answer: str, following: str) -> bool:

@@ -23,7 +23,7 @@ from .backend import Backend, Halted, Score, Scores, Work, register_backend
 from .branching import TOLERANCE, Scorer, choose_scorer
 from .checkpoints import Checkpoint
 from .decoding import completed, continuations, greedy_answers, with_next_token
-from .grading import SPARE_TOKENS, grade, is_over
+from .grading import SPARE_TOKENS, gives_name, grade, is_over
 
 DECODING_PASSES, PLAIN_DECODING_PASSES = 16, 3  # for a wrong answer, after the one that scores it
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -167,14 +167,18 @@ class LocalModel(Backend):
         endings = continuations(forward, list(accepted.values()), begun, self._has_ended)
         for (index, branch), ending in zip(accepted.items(), endings, strict=True):
             text, following = self.tokens.answer_text(branch.answer), self._as_text(ending)
-            ends_there = bool(grade(text + following, text))
+            ends_there = gives_name(text + following, text) if branch.is_name else bool(grade(text + following, text))
             graded[index] = ends_there, text if ends_there else text + following.rstrip()
         return graded
 
     def _has_ended(self, branch: Branch, ending: Ids) -> bool:
         has_no_room = len(branch.answer) + len(ending) > self._room(branch)
         answer = self.tokens.answer_text(branch.answer)
-        return has_no_room or len(ending) >= SPARE_TOKENS or is_over(answer, self._as_text(ending))
+        return (
+            has_no_room
+            or len(ending) >= (1 if branch.is_name else SPARE_TOKENS)
+            or is_over(answer, self._as_text(ending))
+        )
 
     def _as_text(self, ending: Ids) -> str:
         """A special token ends the answer, as a line break would."""

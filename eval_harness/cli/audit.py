@@ -17,8 +17,10 @@ from .output import print_results
 @reads_records
 def audit(
     context: typer.Context,
-    data: Annotated[str, Argument(metavar="DATA", help="A JSONL, JSON, CSV, TSV or Parquet file, folder or Hub id.")],
     tokenizer: Annotated[str, Option(metavar="NAME", help="A Hub id or folder, whose tokens are counted.")],
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="A JSONL, JSON, CSV, TSV or Parquet file, folder or Hub id.")
+    ] = None,
     against: Annotated[str | None, Option(metavar="DATA", help="More records, to compare with the band.")] = None,
     context_length: Annotated[int | None, Option(help="Within which unseen ranges are listed (default 1024).")] = None,
     out: Out = None,
@@ -29,5 +31,5 @@ def audit(
 ) -> None:
     """Measure the distances in your own records."""
     options = {key: value for key, value in context.params.items() if key not in ("out", "quiet")}
-    folder = out or default_folder("audit", Path(data).stem, short_hash(sorted(options.items())))
+    folder = out or default_folder("audit", Path(data or "repo").stem, short_hash(sorted(options.items())))
     print_results(eval_harness.audit(out=folder, progress=not quiet, **options))

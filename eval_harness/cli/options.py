@@ -15,6 +15,7 @@ _Column = Annotated[
     str | None, Option(metavar="NAME", help="A column with no usual name, or a path such as docs.body.")
 ]
 _READING = {
+    "repo": Annotated[str | None, Option(metavar="DIR", help="A folder of code, in place of a file of records.")],
     "split": Annotated[str | None, Option(help="Of a dataset folder or Hub id (default train).")],
     "subset": Annotated[str | None, Option(help="Its config, if it has several.")],
     **{f"{part}_column": _Column for part in ("context", "question", "answer", "evidence")},

@@ -38,10 +38,10 @@ def tune(
 @reads_records
 def spread(
     context: typer.Context,
-    data: Annotated[str, Argument(metavar="DATA", help="Records, as for `distgen audit`.")],
     tokenizer: Annotated[str, Option(metavar="NAME", help="A Hub id or folder, whose tokens are counted.")],
     context_length: Annotated[int, Option(help="The most tokens in an example.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder, which gets train.jsonl.")],
+    data: Annotated[str | None, Argument(metavar="DATA", help="Records, as for `distgen audit`.")] = None,
     format: Annotated[str, Option(help="prompt (with a completion) or messages.")] = "prompt",
     copies: Annotated[int, Option(help="Of each record, each at another distance.")] = 1,
     seed: Annotated[int, Option(help="Of the filler.")] = 0,

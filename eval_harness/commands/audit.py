@@ -20,7 +20,6 @@ from ..records.distances import measure
 from ..records.flags import ReadingFlags
 from ..records.record import STATUSES, Record
 from ..records.sample import Sample
-from ..records.sources import Data
 from ..report.excerpts import marked
 from ..runtime.loading import load_tokenizer, tokenizer_names
 from ..storage.atomic import StrPath
@@ -33,7 +32,7 @@ _PROBLEM_COLUMNS = ["file", "record", "place", "status", "question", "answer"]
 
 
 def audit(
-    data: StrPath,
+    data: StrPath | None = None,
     *,
     tokenizer: Any,
     against: StrPath | None = None,
@@ -57,7 +56,7 @@ def audit(
         against_split: The split of `against`, or else of `data`, to compare.
         trust_remote_code: Whether to run the tokenizer's own code.
         reading: How the records are read: `split`, `subset`, `context_column`, `question_column`, `answer_column`,
-            `evidence_column` and `question_first`.
+            `evidence_column` and `question_first`. Or `repo`, a folder of code in place of `data`.
     """
     if context_length is not None and not 0 < context_length <= MAX_CONTEXT_LENGTH:
         raise UsageError(f"--context-length {context_length}: must be from 1 to {MAX_CONTEXT_LENGTH:,}.")
@@ -66,8 +65,8 @@ def audit(
     flags = ReadingFlags.of_keywords(reading)
     sets = [flags.open(data)]
     if against is not None:
-        subset = flags.subset if os.fspath(against) == os.fspath(data) else None
-        sets.append(Data(os.fspath(against), flags.columns(optional=True), against_split, subset))
+        subset = flags.subset if os.fspath(against) == sets[0].source else None
+        sets.append(type(sets[0])(os.fspath(against), flags.columns(optional=True), against_split, subset))
     origin, name = tokenizer_names(tokenizer)
     loaded = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
     counter = TokenCounter(loaded, name)
@@ -93,7 +92,7 @@ def audit(
         folder.note(band=band, context_length=length, never_seen=never_seen(found[0].counts, length))
         folder.note(files=files, statuses=STATUSES, command=None)
         try:
-            words = ["distgen", "probe", origin or "MODEL", "--data", sets[0].source]
+            words = ["distgen", "probe", origin or "MODEL", *([] if flags.repo else ["--data", sets[0].source])]
             words += flags.model_copy(update={"split": sets[0].split}).as_words()
             _suggest_probe(words, Tokens(loaded, chat=False, name=name), sample, folder)
         except UsageError as error:
@@ -109,7 +108,7 @@ def _how_read(record: Record | None) -> dict[str, Any]:
     """With one record as it was understood, so that a misreading shows."""
     assert record
     assert record.source
-    (start, end), context = record.source, record.context
+    (start, end), context = record.source, record.context + record.between
     texts = {"before": context[:start], "source": context[start:end], "after": context[end:]}
     texts = (
         {"query": record.question, "gap": "\n", **texts}

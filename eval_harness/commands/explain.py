@@ -71,12 +71,11 @@ def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
         for value in given if isinstance(given, list | tuple) else [given]:
             if key not in _NOT_REPEATED and value is not None and value is not False:
                 flags += [flag(key)] if value is True else [flag(key), str(getattr(value, "name_or_path", value))]
-    invocations = {}
+    invocations, settings = {}, parse_options(options)
     for backend in (curve.backend for curve in store.curves):
         source = backend.source if isinstance(backend.source, str) else "MODEL"
         # Tuning is measured only on generated rows, and starts from a whole model.
-        can_be_tuned = isinstance(backend, LocalModel) and not backend.has_adapter and not options.get("data")
+        can_be_tuned = isinstance(backend, LocalModel) and not backend.has_adapter and not settings.of_records
         invocations[backend.label] = Invocation(source=source, flags=flags, can_be_tuned=can_be_tuned)
-    chosen = parse_options(options).probe
-    names = [kind.name for kind in find_probes(chosen)]
-    store.folder.note(invocations=invocations, probe_files=dict(zip(names, chosen, strict=True)))
+    names = [kind.name for kind in find_probes(settings.probe)]
+    store.folder.note(invocations=invocations, probe_files=dict(zip(names, settings.probe, strict=True)))

@@ -30,7 +30,7 @@ ROWS_VERSION = 2  # in 1, an example could lack what its answer needs, so such a
 
 
 def spread(
-    data: StrPath,
+    data: StrPath | None = None,
     *,
     tokenizer: Any,
     context_length: int,
@@ -63,6 +63,8 @@ def spread(
     if not 0 < copies <= MAX_COPIES or seed < 0:
         raise UsageError(f"--copies must be from 1 to {MAX_COPIES:,} and --seed at least 0, not {copies} and {seed}.")
     records = ReadingFlags.of_keywords(reading).open(data)
+    if reading.get("repo") and format != "prompt":
+        raise UsageError(f"--format {format}: code is continued, and not asked in a chat. Leave it out.")
     origin, name = tokenizer_names(tokenizer)
     loaded = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
     tokens = Tokens(loaded, chat=format == "messages" and bool(loaded.chat_template), name=name)

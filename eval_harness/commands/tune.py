@@ -53,7 +53,7 @@ def tune(
         out: The output folder, by default one under `results`. The same call continues there.
         progress: Whether to show progress on standard error.
         trust_remote_code: Whether to run the model's own code.
-        reading: How `data` is read, as in `audit`: `split`, `subset`, `context_column` and so on.
+        reading: How `data` is read, as in `audit`: `split`, `subset`, `context_column` and so on. Or `repo`.
     """
     section = {key: value for key, value in reading.items() if value}
     if context_length is not None:
@@ -62,10 +62,10 @@ def tune(
         "task": section,
         "model": {"pretrained": os.fspath(model), "lora": LORA_RANK, "trust_remote_code": trust_remote_code},
     }
-    if data is None:
-        given["sweep"] = {"task.probe": PROBES}
-    else:
+    if data is not None:
         section["data"] = os.fspath(data)
+    elif "repo" not in section:
+        given["sweep"] = {"task.probe": PROBES}
     study = load_study(given, overrides, called="distgen tune", inherited=lambda _: row_settings_of(out))
     ranks = Ranks()
     check_launch(study, ranks, None)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..probes.record_text import CUE, INTRO, QUESTION, TEXT
+from ..records.code.cells import BLANK_LINE, code_cells
 from ..records.record import Record
 from ..text.tokens import Ids, Tokens
 
@@ -25,12 +26,17 @@ def answer_ids(tokens: Tokens, record: Record) -> Ids:
 
 def overhead(tokens: Tokens, record: Record) -> int:
     """The tokens of its row besides the context. One more ends the answer."""
+    if record.language:
+        return len(tokens.opening("") + tokens.user_text(BLANK_LINE + record.question + record.answer)) + 1
     return len(opening_ids(tokens, record) + query_ids(tokens, record) + answer_ids(tokens, record)) + 1
 
 
 def as_example(record: Record, form: str) -> dict[str, Any]:
     """For a trainer. `evidence` tells an audit where the source is."""
     assert record.source
+    if record.language:
+        (start, end), text = record.source, record.context
+        return code_cells(record.language, text[:start], text[start:end], text[end:], record.question, record.answer)
     before = INTRO.format("after" if record.question_first else "before") + _head(record) + " "
     prompt = before + record.context + _tail(record)
     if form == "messages":

@@ -40,9 +40,9 @@ class RecordRows:
     def __call__(self, indices: Iterable[int]) -> Rows:
         return batch([self._row(index) for index in indices])
 
-    def count_fitting(self) -> int:
-        """Of the records. The others are never trained on."""
-        return sum(self._alone(record, turn) is not None for turn, record in enumerate(self.records))
+    def fits(self, record: Record, turn: int) -> bool:
+        """A record that does not is never trained on."""
+        return self._alone(record, turn) is not None
 
     def _alone(self, record: Record, index: int) -> Row | None:
         asked = self._spreader.spread(record, index) if self._kind == "spread" else record

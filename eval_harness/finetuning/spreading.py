@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..probes.code_text import writer_for
 from ..probes.options import ProbeOptions
 from ..probes.packing import Sentence, choose
-from ..probes.record_text import RecordWriter
 from ..records.needs import gather
 from ..records.record import Record
 from ..records.sentences import sentences
@@ -26,7 +26,7 @@ class Spreader:
     def __init__(self, tokens: Tokens, pool: Sequence[Record], context_length: int, seed: int) -> None:
         """Filler comes from the `pool`."""
         self._tokens, self._context_length = tokens, context_length
-        self._writer = RecordWriter(tokens, pool, ProbeOptions(seed=seed, shots=0))
+        self._writer = writer_for(tokens, pool, ProbeOptions(seed=seed, shots=0))
 
     def spread(self, record: Record, turn: int) -> Record | None:
         """Successive turns get distances all over the context. None if it does not fit, or has no harmless filler."""
@@ -47,7 +47,7 @@ class Spreader:
         leading = choose(filler_before, spare - after - kept_before)
         trailing = choose(filler_after, after - kept_after)
         while True:  # tokens may merge or split across a join, so the whole is counted again
-            before = f"{self._text(leading)} {context[first:start].lstrip()}".lstrip()
+            before = f"{self._text(leading)}{self._writer.joint}{context[first:start].lstrip()}".lstrip()
             text = before + context[start:last].rstrip() + self._text(trailing)
             if self._count(f" {text}") <= room:
                 return replace(record, context=text, source=(len(before), len(before) + end - start), needs=())

@@ -24,7 +24,8 @@ _REASONS = {
     "absent": "have an answer that is not in their context",
     "no_answer": "have no answer",
     "incomplete": "lack a context or a question",
-    "yes_no": "are answered by a yes, a no or a letter",
+    "yes_no": "are answered by a yes, a no, a label or an option",
+    "elsewhere": "are defined in another file, or after their use",
 }
 
 
@@ -122,7 +123,7 @@ def _content(manifest: AuditManifest, problems: pd.DataFrame) -> Content:
         verdicts.append(("a probe", reach))
     table = [
         {"file": file.name, "records": f"{file.records:,}"}
-        | {status: f"{count:,}" for status, count in file.statuses.items()}
+        | {status: f"{file.statuses.get(status, 0):,}" for each in manifest.files for status in each.statuses}
         | {key: f"{getattr(file, key):,.0f}" for key in ("smallest", "median", "largest")}
         for file in manifest.files
     ]

@@ -41,6 +41,10 @@ class ProbeOptions(ReadingFlags):
     data: str | None = None
     audit: str | None = None
 
+    @property
+    def of_records(self) -> bool:
+        return self.data is not None or self.repo is not None
+
     @field_validator("probe", mode="before")
     @classmethod
     def _name_probes(cls, given: Any) -> list[str]:
@@ -89,10 +93,15 @@ def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
         if key not in known and value is not None:
             raise UsageError(f"unknown option {key!r}. {suggest(key, known)}")
     options = ProbeOptions.pick(given)
-    for key in options.model_fields_set.intersection(_ONLY_BUILT_IN if options.data else ReadingFlags.model_fields):
+    for key in options.model_fields_set.intersection(
+        _ONLY_BUILT_IN if options.of_records else ReadingFlags.model_fields
+    ):
         if getattr(options, key) is not False:
-            raise UsageError(f"{flag(key)} does nothing {'with' if options.data else 'without'} --data. Remove it.")
+            when = "without --data" if not options.of_records else "with --repo" if options.repo else "with --data"
+            raise UsageError(f"{flag(key)} does nothing {when}. Remove it.")
     if "examples" in options.model_fields_set:
         return options
     layout = LAYOUTS[options.layout]
-    return options.model_copy(update={"examples": (layout.of_records if options.data else layout).default_examples})
+    return options.model_copy(
+        update={"examples": (layout.of_records if options.of_records else layout).default_examples}
+    )

@@ -56,7 +56,7 @@ class Curve:
 
 def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
     """Read the user's records, if the probe is of any."""
-    return None if options.data is None else sample_of(options.open(options.data), options.seed, bars)
+    return sample_of(options.open(options.data), options.seed, bars) if options.of_records else None
 
 
 def plan_curves(

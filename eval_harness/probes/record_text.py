@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 SHOTS = 2
 INTRO = "Answer each question from the text {} it."
 TEXT, QUESTION, CUE = "\nText:", "\nQuestion:", "Answer:"
-_PADDINGS = (" -", "\n", " ")  # the first that is one token is used
 _DECOY_CHOICES = 16  # sentences, of which the shortest become a record's decoys
 _LOOK_ALIKE_CHOICES = 64  # passages, many of which may be unfit as decoys
 _FEWEST_FILLERS, _GENERATED_FILLERS = 16, 256  # sentences. Where the records have too few, prose is generated
@@ -56,10 +55,14 @@ class Pieces:
 
 
 class RecordWriter:
+    paddings: tuple[str, ...] = (" -", "\n", " ")  # the first that is one token is used
+    joint = " "  # between filler and a record's own text
+    asks_for_names = False  # which end with their last letter, whatever follows
+
     def __init__(self, tokens: Tokens, pool: Sequence[Record], options: "ProbeOptions") -> None:
         self.tokens, self._pool, self._seed = tokens, pool, options.seed
         self.shots = SHOTS if options.shots is None else options.shots
-        self.padding = min(filter(None, map(tokens.piece, _PADDINGS)), key=len)[-1]
+        self.padding = min(filter(None, map(tokens.piece, self.paddings)), key=len)[-1]
         self._counter = TokenCounter(tokens.tokenizer, tokens.name)
         self._user_text, self._split = functools.cache(tokens.user_text), functools.cache(sentences)
         self._questions = Counter(map(_question, pool))
@@ -67,8 +70,11 @@ class RecordWriter:
         self._by_context = defaultdict(list)
         for record in pool:
             self._by_context[record.context].append(record)
-        examples = [(each, self._passage(each)[0].strip()) for each in pool[:256]]
-        self._shortest = sorted(examples, key=lambda each: len(each[1] + each[0].question + each[0].answer))
+
+    @functools.cached_property
+    def _shortest(self) -> list[tuple[Record, str]]:
+        examples = [(each, self._passage(each)[0].strip()) for each in self._pool[:256]]
+        return sorted(examples, key=lambda each: len(each[1] + each[0].question + each[0].answer))
 
     def pieces(self, record: Record) -> Pieces | None:
         """None if too few of the other records are free of its answer and its question."""

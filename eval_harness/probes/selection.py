@@ -9,6 +9,7 @@ from ..errors import UsageError
 from ..records.record import Record
 from ..records.sample import Sample
 from ..text.tokens import Tokens
+from .code_text import writer_for
 from .record_text import RecordWriter
 
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ class Selection:
 def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOptions", length: int) -> Selection:
     """The first records of the sample that leave half of the context free, in every model's tokens."""
     pool, chosen = sample.records, list[Record]()
-    writers = [RecordWriter(tokens, pool, options) for tokens in readers]
-    total, usable = sample.statuses.total(), sample.statuses["ok"] + sample.statuses["repeated"]
+    writers = [writer_for(tokens, pool, options) for tokens in readers]
+    total, usable = sample.statuses.total(), sum(sample.statuses[status] for status in ("ok", "repeated", "elsewhere"))
     unfit = Counter({"have no source": total - usable})
     for record in pool:
         if len(chosen) == options.examples:
@@ -57,7 +58,9 @@ def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOp
         "examples": len(chosen),
         "rows_version": ROWS_VERSION,
     }
-    return Selection(chosen, pool, facts | {"reading": str(chosen[0].reading)})
+    return Selection(
+        chosen, pool, facts | {"reading": "; ".join(filter(None, [str(chosen[0].reading), sample.notice]))}
+    )
 
 
 def _why_unfit(record: Record, writers: Sequence[RecordWriter], length: int) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UsageError
-from .shapes import NESTED, PLAIN, SHAPES, USUAL, Shape
+from .shapes import CODE, NESTED, PLAIN, SHAPES, USUAL, Shape
 
 Path = tuple[str, ...]  # a column, and the keys that lead into its cell
 _NEEDED = {
@@ -31,6 +31,8 @@ class Reading:
     paths: Mapping[str, Path]  # by part
 
     def __str__(self) -> str:
+        if self.shape is CODE:
+            return "code (a definition, and the lines up to a use of its name)"
         parts = (f"{part.replace('_', ' ')} from {'.'.join(path)!r}" for part, path in self.paths.items())
         return f"{self.shape.name} ({', '.join(parts)})"
 
@@ -80,10 +82,8 @@ def _match(columns: Columns, header: tuple[str, ...]) -> Reading:
     header = (*joined_columns(dict.fromkeys(header)), *repeated)
     given = _given(columns, header)
     tried = [(shape, _candidates(shape, given, header)) for shape in SHAPES if shape.marked_by in (None, *header)]
-    shape, found = next(
-        ((shape, found) for shape, found in tried if not _missing(set(found))),
-        (PLAIN, _candidates(PLAIN, given, header)),
-    )
+    tried.sort(key=lambda each: bool(_missing(set(each[1]))) and each[0] is not PLAIN)  # which wins a tie of misfits
+    shape, found = min(tried, key=lambda each: len(_missing(set(each[1]))))
     for part, (first, *others) in found.items():
         if others:
             fix = f"Name one with --{part}-column" if hasattr(columns, part) and first != others[0] else "Keep one"

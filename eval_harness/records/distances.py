@@ -42,7 +42,11 @@ class Measured:
         return {
             "name": name,
             "records": len(self.statuses),
-            "statuses": {status: self.statuses.count(code) for code, status in enumerate(STATUSES)},
+            "statuses": {
+                status: self.statuses.count(code)
+                for code, status in enumerate(STATUSES)
+                if status != "elsewhere" or code in self.statuses
+            },
             "smallest": int(measured.min()),
             "median": float(measured.median()),
             "largest": int(measured.max()),
@@ -56,17 +60,17 @@ def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None
     last, has_question = None, False
     bars.show(data.name, "reading", 0, 100)
     for batch in _batches(data.records()):
-        sourced = [(record.context, record.source[1]) for record in batch if record.source]
+        sourced = [(record.context + record.between, end) for record in batch if (end := _source_end(record))]
         distances = counter.distances([context for context, _ in sourced], [end for _, end in sourced])
         found.counts.update(distances)
         remaining = iter(distances)
         for record in batch:
-            found.distances.append(next(remaining) if record.source else -1)
+            found.distances.append(next(remaining) if _source_end(record) else -1)
             found.statuses.append(codes[record.status])
             if record.status != "ok" and len(found.problems) < MAX_PROBLEMS:
                 texts = record.question[:200], record.answer[:200]
                 found.problems.append((data.name, record.number, record.place, record.status, *texts))
-            if record.source:
+            if _source_end(record):
                 found.example = found.example or record
                 found.questions_first += record.question_first
             last, has_question = record, has_question or bool(record.question)
@@ -74,6 +78,8 @@ def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None
                 sample.add(record)
         bars.show(data.name, "reading", int(100 * data.share), 100, f"{len(found.statuses):,} records")
     bars.drop(data.name)
+    if data.notice:
+        bars.say(f"{data.notice}.")
     if last and not has_question:
         problem = f"the question is empty in every record of {data.source}, so there is no distance to measure"
         raise UsageError(f"{problem}. It was read as {last.reading}.")
@@ -86,11 +92,17 @@ def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None
     return found
 
 
+def _source_end(record: Record) -> int | None:
+    return record.source[1] if record.source and record.status != "elsewhere" else None
+
+
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     batch, size = [], 0
     for record in records:
         batch.append(record)
-        size += len(record.context) + len(record.question) + 200  # so that empty records fill a batch too
+        size += (
+            len(record.context + record.between) + len(record.question) + 200
+        )  # so that empty records fill a batch too
         if size >= BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0

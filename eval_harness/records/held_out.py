@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..errors import UsageError
+from .code.cells import code_cells
 from .groups import groups_of
 from .record import NEEDS, Record
 from .sentences import sentences
@@ -14,6 +15,7 @@ from .spans import plain_words
 
 SPLIT_VERSION = 2  # in 1, an article could fall on both sides. Runs of different versions must not share a folder
 HELD_OUT_PART = 4  # one context in so many
+MOST_HELD_OUT = 1024  # contexts
 FEWEST_CONTEXTS = 2 * HELD_OUT_PART
 TELLING_CHARACTERS = 40  # a shorter sentence may well recur by chance
 ALIKE = 0.8  # the share of a sentence's words that another must have, with the answer, to state the same fact
@@ -31,7 +33,7 @@ def hold_out(records: Sequence[Record], name: str) -> list[Record]:
         )
     chosen, held = set(), 0
     for group in sorted(contexts, key=lambda text: hashlib.sha256(text.encode()).digest()):
-        if held < count // HELD_OUT_PART and held + len(contexts[group]) <= count // 2:
+        if held < min(count // HELD_OUT_PART, MOST_HELD_OUT) and held + len(contexts[group]) <= count // 2:
             chosen.add(group)
             held += len(contexts[group])
     return [record for record, group in zip(records, groups, strict=True) if group in chosen]
@@ -46,13 +48,24 @@ def unrelated_to(tested: Sequence[Record], records: Sequence[Record]) -> list[Re
     contexts = {_padded(record.context) for record in tested}
     facts = {(_padded(record.answer), text) for record in tested for text in _source_sentences(record)}
     telling = {text for _, text in facts if len(text) >= TELLING_CHARACTERS}
+    # Only texts that share a word can lie in each other, so each is looked up by its longest.
+    contexts_by_key, facts_by_key, contexts_by_word = defaultdict(list), defaultdict(list), defaultdict(list)
+    for held in contexts:
+        contexts_by_key[_longest_word(held)].append(held)
+        for word in {"", *held.split()}:
+            contexts_by_word[word].append(held)
+    for fact in facts:
+        facts_by_key[_longest_word(fact[0])].append(fact)
 
     @functools.cache
     def overlaps(context: str) -> bool:
         whole, own = _padded(context), [_padded(context[start:end]) for start, end in sentences(context)]
-        if telling.intersection(own) or any(held in whole or whole in held for held in contexts):
+        words = set(whole.split())
+        holds_one = any(held in whole for word in words for held in contexts_by_key.get(word, ()))
+        lies_in_one = any(whole in held for held in contexts_by_word.get(_longest_word(whole), ()))
+        if telling.intersection(own) or holds_one or lies_in_one:
             return True
-        mentioned = (fact for fact in facts if fact[0] in whole)
+        mentioned = (fact for word in words for fact in facts_by_key.get(word, ()) if fact[0] in whole)
         return any(_states(sentence, *fact) for fact in mentioned for sentence in own)
 
     asked = set(map(_question_and_answer, tested))
@@ -64,6 +77,10 @@ def _states(sentence: str, answer: str, source_sentence: str) -> bool:
         return False
     words = set(source_sentence.split())
     return len(words.intersection(sentence.split())) >= ALIKE * len(words)
+
+
+def _longest_word(text: str) -> str:
+    return max(text.split(), key=len, default="")
 
 
 def _padded(text: str) -> str:
@@ -88,6 +105,8 @@ def as_lines(records: Sequence[Record]) -> bytes:
         assert record.source
         cells: dict[str, object] = {"context": record.context, "question": record.question, "answers": record.answers}
         cells |= {"evidence": record.context[slice(*record.source)], "evidence_start": record.source[0]}
+        if record.language:
+            cells = code_cells(record.language, "", record.context, None, record.question, record.answer)
         optional = {NEEDS: record.needs, "group": record.document}
         lines.append(json.dumps(cells | {key: value for key, value in optional.items() if value}) + "\n")
     return "".join(lines).encode()

@@ -23,6 +23,8 @@ def read_mentions(value: Any, part: str, start: Any = None, end: Any = None) -> 
     """A text, a list of them, SQuAD's mapping of lists or list of mappings, or a span."""
     if isinstance(value, Mapping):
         keys = {str(key).lower().removeprefix(f"{part}_"): inner for key, inner in value.items()}
+        if "spans" in keys:  # DROP's, which are the parts of one answer
+            return read_mentions(", ".join(keys["spans"] or ()) or keys.get("number"), part)
         if not keys.keys() & {"text", "start"}:
             problem = f"the {part} has the keys {', '.join(value)[:200]}"
             raise UsageError(f"{problem}. Name the one with its text, as in --{part}-column COLUMN.KEY.")

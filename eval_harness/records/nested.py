@@ -20,13 +20,21 @@ def read_json(file: TextFile, columns: Columns) -> Iterator[Row]:
         if file.characters > MAX_JSON:
             raise UsageError(f"{file.name} is past the limit of {MAX_JSON:,} characters for JSON. Save it as JSONL.")
         with file.open() as text:
-            records = list(flattened(_parse(text.read(), file.name, 1), file.name, columns))
+            records = list(flattened(_without_ids(_parse(text.read(), file.name, 1), columns), file.name, columns))
         yield from (Row(f"record {number}", number / len(records), cells) for number, cells in enumerate(records))
         return
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
             for cells in flattened(_parse(line, file.name, number), f"{file.name}, line {number}", columns):
                 yield Row(f"line {number}", number / (file.line_count + 1), cells)
+
+
+def _without_ids(value: Any, columns: Columns) -> Any:
+    """A file may be a mapping from each record's id to that record."""
+    if not isinstance(value, dict) or not value or columns.recognised(value):
+        return value
+    are_records = all(isinstance(each, dict) and columns.recognised(each) for each in value.values())
+    return list(value.values()) if are_records else value
 
 
 def _is_by_line(file: TextFile) -> bool:
@@ -55,9 +63,9 @@ def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, An
     if not isinstance(value, dict):
         raise UsageError(f"{place}: a record must be a mapping with a context and a question, not {str(value)[:40]!r}.")
     keys = {key.lower(): key for key in value}
-    if "qas" in keys:
-        shared = {key: inner for key, inner in value.items() if key != keys["qas"]}
-        yield from (shared | question for question in flattened(value[keys["qas"]], place, columns))
+    if asked := next((keys[key] for key in ("qas", "qa_pairs") if key in keys), None):
+        shared = {key: inner for key, inner in value.items() if key != asked}
+        yield from (shared | question for question in flattened(value[asked], place, columns))
     elif inner := next(
         (keys[key] for key in ("data", "paragraphs", "records", "examples", "rows") if key in keys), None
     ):

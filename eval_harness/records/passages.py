@@ -10,7 +10,7 @@ from .cells import as_list, first_of, follow, is_set, text_of, unpacked
 from .spans import Span
 
 TEXT_KEYS = ("text", "paragraph_text", "passage_text", "sentences", "content", "page_content")
-GOLD_KEYS = ("isgold", "is_gold", "is_supporting", "is_selected")
+GOLD_KEYS = ("isgold", "is_gold", "is_supporting", "is_selected", "has_answer")
 
 
 @dataclass
@@ -48,6 +48,8 @@ def read_passages(cell: Any, path: Sequence[str] = ()) -> Passages:
     if by_key:
         follow(value, keys)  # says which keys there are, if this is none of them
     entries = as_list(value)
+    if entries and all(isinstance(each, list) and all(isinstance(turn, Mapping) for turn in each) for each in entries):
+        entries = [turn for session in entries for turn in session]
     if not any(isinstance(entry, Mapping | list) for entry in entries):
         written = text_of(value, "context")
         return Passages(with_newlines(written).rstrip(), written)

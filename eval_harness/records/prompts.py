@@ -40,9 +40,16 @@ def read_turns(cell: Any) -> list[Turn]:
                 f"a turn has the keys {', '.join(turn)[:200]}. It needs role and content, or from and value."
             )
         parts = as_list(first_of(turn, ("content", "value")))
-        texts = [text_of(part.get("text") if isinstance(part, Mapping) else part, "context") for part in parts]
+        texts = [text_of(_text_of_part(part), "context") for part in parts]
         turns.append(Turn(str(role).lower(), with_newlines("\n".join(filter(None, texts))).strip()))
     return turns
+
+
+def _text_of_part(part: Any) -> Any:
+    """An image or a tool's call has none."""
+    if not isinstance(part, Mapping):
+        return part
+    return first_of(part, ("text", "value", "content")) if "text" in str(part.get("type", "text")) else part.get("text")
 
 
 def without_answer(turns: list[Turn]) -> tuple[list[Turn], str]:
@@ -86,19 +93,24 @@ def _ways(text: str) -> Iterator[Split]:
     head = _units(text[: 3 * NEAR])
     for sign in (_LABELLED, _ASKS, re.compile("")):
         starts = [start for start, end in tail if len(text) - end <= NEAR and sign.search(text[start:end])][-1:]
-        ends = [end for start, end in head if start <= NEAR and sign.search(text[start:end])][:1]
+        opening = [(start, end) for start, end in head if start <= NEAR and sign.search(text[start:end])][:1]
         for start in starts:
             line = text.rfind("\n", 0, start) + 1
             takes_line = line and start - line <= NEAR
             yield from (Split(text[:cut], text[cut:], False) for cut in ([line, start] if takes_line else [start]))
-        yield from (Split(text[end:], text[:end], True) for end in ends)
+        for start, end in opening:  # what precedes a label is an instruction
+            yield Split(text[end:], text[start if sign is _LABELLED else 0 : end], True)
     yield Split("", text, False)
 
 
 def _units(text: str) -> list[tuple[int, int]]:
-    """Sentences, none of which runs over a line's end."""
-    lines = (line for line in re.finditer(r"[^\n]+", text) if line[0].strip())
-    return [(line.start() + start, line.start() + end) for line in lines for start, end in sentences(line[0])]
+    """Sentences, none of which runs over a line's end, except that a label by itself goes with what follows."""
+    units: list[tuple[int, int]] = []
+    for line in (line for line in re.finditer(r"[^\n]+", text) if line[0].strip()):
+        for start, end in sentences(line[0]):
+            follows_label = units and _LABELLED.fullmatch(text[slice(*units[-1])])
+            units.append((units.pop()[0] if follows_label else line.start() + start, line.start() + end))
+    return units
 
 
 def _joined(*texts: str) -> str:

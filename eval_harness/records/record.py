@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from ..storage.text import with_newlines
-from .cells import STRING, as_list, follow, text_of, unpacked
+from .cells import STRING, as_list, follow, is_set, text_of, unpacked
+from .choices import CHOICE_LINE, is_choice
+from .code.cells import LANGUAGE
 from .columns import Columns, Reading, joined_columns, plain_name
 from .groups import named_document
 from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
 from .passages import Passages, read_passages
 from .prompts import Turn, read_turns, split_prompt, without_answer, without_question
 from .sentences import sentences
-from .shapes import NESTED
+from .shapes import CODE, NESTED
 from .spans import MOST_FOUND, Span, names_in
 
 STATUSES = {
@@ -25,11 +27,10 @@ STATUSES = {
     "absent": "the source does not occur in the context",
     "no_answer": "the record has neither an answer nor evidence",
     "incomplete": "the context or the question is empty",
-    "yes_no": "the answer is a yes, a no or the letter of a choice, which has no place in the context",
+    "yes_no": "the answer is a yes, a no, a label or a listed option, which is chosen and not recalled",
+    "elsewhere": "the name is defined in another file, or after its use",
 }
 NEEDS = "needed_spans"  # the column in which records that distgen writes keep their `needs`
-_CHOICE_LINE = re.compile(r"^\(?[A-J][.)] ", re.MULTILINE)
-_YES_NO = {"yes", "no", "true", "false", "\u662f", "\u662f\u7684", "\u4e0d\u662f", "\u5426"}
 
 
 class Row(NamedTuple):
@@ -52,6 +53,8 @@ class Record:
     has_parts: bool  # its answers are all needed, where usually any one is right
     needs: tuple[Span, ...] = ()  # what else the answer may rest on: its other mentions, and marked passages
     document: str = ""  # the article or the file that it is from, where it names one
+    language: str = ""  # of code, whose context is one definition, and whose question is the lines up to a use
+    between: str = ""  # what lies between those two where they are from
 
     @property
     def answer(self) -> str:
@@ -72,6 +75,8 @@ class Source(NamedTuple):
 
 
 def make_record(number: int, row: Row, columns: Columns) -> Record:
+    if row.cells.get(LANGUAGE):
+        return _code_record(number, row)
     reading = columns.match(row.cells)
     parts = _parts(joined_columns(row.cells), reading)
     passages, question, question_first, answers = _texts(parts, reading)
@@ -98,6 +103,21 @@ def make_record(number: int, row: Row, columns: Columns) -> Record:
         source.needs + _stored_needs(row.cells.get(NEEDS), passages.text),
         named_document(row.cells) or (passages.title_at(source.span[1] - 1) if source.span else ""),
     )
+
+
+def _code_record(number: int, row: Row) -> Record:
+    """The cells are those of `code_cells`."""
+    cells = row.cells
+    try:
+        prompt, answer, definition = (text_of(cells[key], key) for key in ("prompt", "completion", "evidence"))
+        end, query_start = int(cells["evidence_start"]) + len(definition), int(cells["query_start"])
+    except (KeyError, ValueError, TypeError):
+        raise UsageError(f"has a column {LANGUAGE}, but not the others that distgen writes for code.") from None
+    status = "elsewhere" if is_set(cells.get("is_elsewhere")) else "ok"
+    reading = Reading(CODE, {"prompt": ("prompt",), "answer": ("completion",)})
+    texts = definition, prompt[query_start:].lstrip("\n"), (answer,)
+    facts = {"document": named_document(cells), "language": cells[LANGUAGE], "between": prompt[end:query_start]}
+    return Record(number, row.place, *texts, (0, len(definition)), status, False, reading, False, **facts)
 
 
 def _stored_needs(cell: Any, context: str) -> tuple[Span, ...]:
@@ -169,8 +189,8 @@ def _find_source(
     if supporting:
         return _spanning([[span] for span in supporting])
 
-    has_choices = "choices" in parts or len(_CHOICE_LINE.findall(question)) > 1
-    placed = [answer for answer in answers if not _is_choice(answer, passages, has_choices=has_choices)]
+    has_choices = "choices" in parts or len(CHOICE_LINE.findall(question)) > 1
+    placed = [answer for answer in answers if not is_choice(answer, passages, has_choices=has_choices)]
     if passages.gold:
         source = _first_found(placed, passages, passages.gold) or _spanning([[span] for span in passages.gold])
         return source._replace(needs=tuple(map(passages.with_title, passages.gold)))
@@ -218,11 +238,3 @@ def _spanning(found: list[list[Span]]) -> Source:
         return Source("repeated", span, needs=((0, span[1]),))
     earlier = tuple(each for spans in found for each in spans[1:])
     return Source("repeated" if earlier else "ok", span, needs=earlier)
-
-
-def _is_choice(answer: Mention, passages: Passages, *, has_choices: bool) -> bool:
-    """Such a word would be found in some unrelated sentence, unless the record says where it is."""
-    if answer.start is not None and passages.written.startswith(answer.text, answer.start):
-        return False
-    word = answer.text.strip().rstrip(CLOSING_STOPS)
-    return word.lower() in _YES_NO or (has_choices and bool(re.fullmatch(r"\(?[A-J]\)?|\d", word)))

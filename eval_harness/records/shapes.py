@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 # Each part's usual names, best first. Of those that one string joins with bars, a file may have only one.
 USUAL = {
     "context": ("context", "passage|paragraph|document|article|story|text"),
-    "question": ("question", "query|question_text"),
+    "question": ("question", "query|question_text", "questions"),
     "answer": ("ground_truth|ground_truths", "answer", "answers|answer_text|target|response"),
     "evidence": ("evidence", "evidence_text|evidence_span"),
     "supporting_facts": ("supporting_facts",),
@@ -21,7 +21,7 @@ USUAL = {
 NESTED = {
     *("answers", "answer_aliases", "ground_truths", "outputs", "evidence_span", "supporting_facts"),
     *("ctxs", "contexts", "retrieved_contexts", "reference_contexts", "paragraphs", "passages", "documents"),
-    *("ordered_kv_records", "messages", "conversation", "conversations"),
+    *("ordered_kv_records", "messages", "conversation", "conversations", "haystack_sessions", "sessions"),
 }
 
 
@@ -37,7 +37,7 @@ class Shape:
     marked_by: str | None = None  # a column that it must have, besides those that are read
 
 
-PLAIN = Shape("plain columns")
+PLAIN, CODE = Shape("plain columns"), Shape("code")
 # The first that fits is taken. SQuAD, HotpotQA and 2Wiki have the usual names.
 SHAPES = (
     Shape("RULER", needs_every_answer=True, marked_by="answer_prefix"),
@@ -51,6 +51,7 @@ SHAPES = (
             "answer": ("reference", *USUAL["answer"]),
         },
     ),
+    Shape("chat sessions", {"context": ("haystack_sessions", "sessions")}),
     Shape("keys and values", {"context": ("ordered_kv_records",), "question": ("key",), "answer": ("value",)}),
     Shape("chat messages", {"turns": ("messages", "conversations", "conversation")}),
     Shape(

@@ -14,7 +14,8 @@ from ..errors import UsageError, as_usage_error, at_place
 from ..storage.json_files import checksum, checksum_of_place
 from .columns import Columns, require_parts
 from .readers import BATCH, DataFile, read_rows
-from .record import Record, make_record
+from .record import Record, Row, make_record
+from .several import each_question
 
 _FILE_NAME = re.compile(r".*\.(jsonl?|ndjson|[ct]sv|txt|parquet|arrow)(\.gz)?", re.IGNORECASE)
 
@@ -28,6 +29,7 @@ class Data:
     split: str | None = None
     subset: str | None = None
     share: float = field(default=0.0, compare=False)
+    notice: str = field(default="", compare=False)  # on what was skipped, once the records are read
 
     def __post_init__(self) -> None:
         self._files = self._find_files(Path(self.source).expanduser())
@@ -45,21 +47,28 @@ class Data:
 
     def records(self) -> Iterator[Record]:
         count, parts, names = 0, set[str](), dict[str, None]()
-        for done, (name, path) in enumerate(self._files):
-            for row in read_rows(DataFile(path, name), self.columns):
-                with at_place(f"{name}, {row.place}"):
-                    row = row if len(self._files) == 1 else row._replace(place=f"{Path(name).name}, {row.place}")
-                    record = make_record(count, row, self.columns)
+        for name, row in self._rows():
+            with at_place(f"{name}, {row.place}"):
+                asked = each_question(row.cells, self.columns)
+                records = [make_record(count + n, row._replace(cells=cells), by) for n, (cells, by) in enumerate(asked)]
+            for record in records:
                 if count < BATCH:  # one record may lack a key; if all of the first ones do, it has another name
                     parts |= record.reading.paths.keys()
                     names |= dict.fromkeys(row.cells)
-                count, self.share = count + 1, (done + row.share) / len(self._files)
+                count, self.share = count + 1, row.share
                 if count == BATCH:
                     self._require(parts, names)
                 yield record
         if not count:
             raise UsageError(f"{self.source} holds no records.")
         self._require(parts, names)
+
+    def _rows(self) -> Iterator[tuple[str, Row]]:
+        """Yield each row with its file's name, and with its share of all files."""
+        for done, (name, path) in enumerate(self._files):
+            for place, share, cells in read_rows(DataFile(path, name), self.columns):
+                place = place if len(self._files) == 1 else f"{Path(name).name}, {place}"
+                yield name, Row(place, (done + share) / len(self._files), cells)
 
     def _require(self, parts: set[str], names: dict[str, None]) -> None:
         with at_place(self.source):

@@ -13,6 +13,7 @@ from accelerate import Accelerator
 from distgen_hf.tasks.randomness import derive_seed
 from distgen_hf.training.checkpoint import CheckpointError, DamagedCheckpoint
 from distgen_hf.training.curve import Diverged
+from distgen_hf.training.distillation import Distillation
 from distgen_hf.training.loop import Training
 from distgen_hf.training.stock import TrainableModel
 
@@ -85,7 +86,8 @@ def new_model(settings: RunSettings) -> TrainableModel:
 def new_training(model: TrainableModel, settings: RunSettings, accelerator: Accelerator) -> Training:
     task = task_of(settings)
     rows, ragged = task.training_rows(), task.is_ragged()
-    return Training(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
+    kind = Distillation if settings.train.loss == "distill" else Training
+    return kind(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
 
 
 def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:

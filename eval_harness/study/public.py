@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 NOT_NAMED = "not published"
-_OF_RECORDS = ("data", "split", "subset", "context_column", "question_column", "answer_column", "evidence_column")
+_OF_RECORDS = (
+    "data",
+    "repo",
+    "split",
+    "subset",
+    "context_column",
+    "question_column",
+    "answer_column",
+    "evidence_column",
+)
 
 
 def without_record_names(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 # The settings that may name a file or a folder. It is relative to the study, and never shared with its path.
 PATH_KEYS = (
     *("dataset", "model.init_from", "model.pretrained"),
-    *("task.data", "task.probe", "task.filler", "train.data", "train.wordings", "eval.text"),
+    *("task.data", "task.repo", "task.probe", "task.filler", "train.data", "train.wordings", "eval.text"),
 )
 # Left out of records while it is unset, so that runs which were stored without it match.
 Omissible = Annotated[T | None, Field(exclude_if=lambda written: written is None)]
@@ -43,6 +43,7 @@ class Train(Recipe):
     filler: Omissible[Filler] = None  # in place of task.filler
     context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None  # in place of the task's
     rows: Omissible[str] = None  # of text: how they are laid out
+    loss: Omissible[Literal["answers", "distill"]] = None  # of records
     wordings: Omissible[list[str]] = None  # probes that generated rows are worded as, in place of the usual four
     data: Omissible[str] = None  # records to train on, in place of a part of task.data
     log_with: str | None = None  # one of Accelerate's trackers
@@ -148,7 +149,7 @@ class Run:
 def is_text(task: dict[str, Any]) -> bool:
     """Whether the `task` section stands for a probe or a user's records, and not for rows of symbols."""
     own_options = {field.name for field in dataclasses.fields(TASKS.get(str(task.get("name")), Task).Options)}
-    return any(key in task and key not in own_options for key in ("probe", "data"))
+    return any(key in task and key not in own_options for key in ("probe", "data", "repo"))
 
 
 def model_name(model: str) -> str:

@@ -21,6 +21,7 @@ class Branch:
     answer: Ids
     other_answers: tuple[Ids, ...] = ()  # that are right too
     slot: int | None = None  # the source's place among its decoys, from 1 for the earliest
+    is_name: bool = False  # the answer is the rest of a name in code
 
     @property
     def answer_start(self) -> int:

@@ -7,7 +7,7 @@ for all of some record's block leaves out the decoys that do not fit, and is exp
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,11 +38,10 @@ class RecordBlock(RecordLayout):
 
     def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
         super().__init__(selection, tokens, options, context_length)
-        count = 0 if options.isolated else min(MOST_DECOYS, max(context_length // TOKENS_PER_DECOY, 1))
-        choose_decoys = self._writer.look_alikes if selection.wants_look_alikes else self._writer.decoys
+        find = self._writer.look_alikes if selection.wants_look_alikes else self._writer.decoys
         self._decoys: dict[int, Decoys] = {}  # by the record's number
         for turn, record in enumerate(selection.examples):
-            decoys = _leading(choose_decoys(record, count), context_length // 4)
+            decoys = [] if options.isolated else choose_decoys(find, record, context_length)
             slot = turn % (len(decoys) + 1)
             self._decoys[record.number] = Decoys(decoys[:slot], decoys[slot:])
         nearest, farthest = 0, self.largest
@@ -93,6 +92,12 @@ class RecordBlock(RecordLayout):
             end = total_length(up_to_source) + own
             branch = branch_of(record, pieces, end + distance, (end - len(pieces.source), end))
             yield [*up_to_source, source, *later, *rest], [branch]
+
+
+def choose_decoys(find: Callable[[Record, int], list[Sentence]], record: Record, context_length: int) -> list[Sentence]:
+    """They take at most a quarter of the row."""
+    count = min(MOST_DECOYS, max(context_length // TOKENS_PER_DECOY, 1))
+    return _leading(find(record, count), context_length // 4)
 
 
 def _leading(sentences: list[Sentence], most: int) -> list[Sentence]:

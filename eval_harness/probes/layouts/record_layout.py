@@ -11,8 +11,9 @@ from ...records.groups import groups_of
 from ...records.record import Record
 from ...text.rows import Branch, Context, Span
 from ...text.tokens import Tokens
+from ..code_text import writer_for
 from ..packing import Sentence
-from ..record_text import Pieces, RecordWriter
+from ..record_text import Pieces
 from ..selection import Selection
 from .arrangement import Arrangement, sourced_rows
 from .layout import RowBuilder
@@ -31,7 +32,7 @@ class RecordLayout(RowBuilder):
 
     def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
         self.tokens, self.options, self.context_length = tokens, options, context_length
-        self._writer, self._facts = RecordWriter(tokens, selection.pool, options), selection.facts
+        self._writer, self._facts = writer_for(tokens, selection.pool, options), selection.facts
         self._selection = selection
         self.shots = self._writer.shots
         examples = [(record, pieces) for record in selection.examples if (pieces := self._writer.pieces(record))]
@@ -92,4 +93,13 @@ class RecordLayout(RowBuilder):
 
 def branch_of(record: Record, pieces: Pieces, cut: int, span: Span | None) -> Branch:
     distance = None if span is None else cut - span[1]
-    return Branch(record.number, distance, span, cut, pieces.query, pieces.answer, pieces.other_answers)
+    return Branch(
+        record.number,
+        distance,
+        span,
+        cut,
+        pieces.query,
+        pieces.answer,
+        pieces.other_answers,
+        is_name=bool(record.language),
+    )

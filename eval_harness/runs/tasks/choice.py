@@ -6,7 +6,7 @@ from ...storage.manifests import Settings
 from ...study.schema import RunSettings, is_text
 from .symbols import SymbolTask
 from .task import RunTask
-from .text_tasks import ProbeTask, RecordsTask
+from .text_tasks import ProbeTask, RecordsTask, RepositoryTask
 
 
 def task_of(settings: RunSettings) -> RunTask:
@@ -20,4 +20,6 @@ def training_of(recorded: Settings) -> Settings:
 def _kind(section: dict[str, Any]) -> type[RunTask]:
     if not is_text(section):
         return SymbolTask
+    if section.get("repo") is not None:
+        return RepositoryTask
     return ProbeTask if section.get("data") is None else RecordsTask

@@ -29,7 +29,8 @@ class SymbolTask(RunTask):
     def resolve(self) -> RunSettings:
         settings = self.settings
         settings.refuse(
-            ("train.rows", "train.wordings", "train.data", "eval.text"), "applies only with task.probe or task.data"
+            ("train.rows", "train.wordings", "train.data", "train.loss", "eval.text"),
+            "applies only with task.probe or task.data",
         )
         task = settings.build_task()
         settings = settings.model_copy(update={"task": task.describe()})

@@ -45,6 +45,7 @@ class TextTask(RunTask):
     needs_tokenizer = True
     derived = ("task.name", "task.chat", "train.rows", "train.context_length", "eval.distances")
     source_key: ClassVar[str]  # the key of the `task` section that says what is tested
+    can_chat: ClassVar[bool] = True
     row_kinds: ClassVar[tuple[str, ...]]  # that `train.rows` may name
 
     def default_rows(self) -> tuple[str, int]:
@@ -90,8 +91,17 @@ class TextTask(RunTask):
     def resolve(self) -> RunSettings:
         self.settings.refuse(_ONLY_OF_SYMBOLS, "applies to a task of symbols, not to a probe or to records")
         self._resolve_task()
+        if self.settings.train.loss == "distill":
+            model = self.settings.model
+            require(model["lora"] > 0, "model.lora", 0, "above 0 to distill, whose teacher is the model without it")
+            require(
+                model.get("positions", "sequential") == "sequential",
+                "model.positions",
+                model.get("positions"),
+                "sequential to distill",
+            )
         train = self.settings.train
-        with blamed_on("train.data" if train.data else "task.data"):
+        with blamed_on("train.data" if train.data else f"task.{self.source_key}"):
             kind, length = self.default_rows()
         if (kind := train.rows or kind) not in self.row_kinds:
             raise UnknownName("train.rows", f"unknown value {kind!r}. {suggest(kind, self.row_kinds)}")
@@ -162,7 +172,10 @@ class TextTask(RunTask):
         if unknown := [key for key in task if key not in TASK_KEYS]:
             raise UnknownName(f"task.{unknown[0]}", f"a probe has no such setting. {suggest(unknown[0], TASK_KEYS)}")
         has_template = bool(self.origin.tokenizer.chat_template)
-        task = {"context_length": min(DEFAULT_CONTEXT, self.limit or DEFAULT_CONTEXT), "chat": has_template} | task
+        task = {
+            "context_length": min(DEFAULT_CONTEXT, self.limit or DEFAULT_CONTEXT),
+            "chat": has_template and self.can_chat,
+        } | task
         for key, kind in {"context_length": int, "chat": bool, self.source_key: str}.items():
             checked(f"task.{key}", task.get(key), kind)
         require(task["context_length"] > 0, "task.context_length", task["context_length"], "above 0")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from distgen_hf.model.options import OptionError, require
 
 from ...errors import UsageError
-from ...finetuning import generated, records
+from ...finetuning import blocks, generated, records
 from ...finetuning.wordings import WORDINGS
 from ...folders.tuning import RecordCounts
 from ...probes.options import parse_options
@@ -20,7 +20,7 @@ from ...records import held_out
 from ...records.flags import ReadingFlags
 from ...records.record import Record
 from ...records.rivals import Rivals
-from ...records.sample import sample_of
+from ...records.sample import PROBED, TRAINED, sample_of
 from ...records.sources import Data
 from ...storage.keeping import write_keeping
 from ...storage.manifests import ProbeCurve, Settings
@@ -28,6 +28,7 @@ from ...study.schema import blamed_on
 from .text import TextTask
 
 HELD_OUT = "held_out.jsonl"
+FEWEST_CHECKED = 4096  # records, for whether they fit a row
 ROW_LENGTH = 512  # of a generated row by default, besides a chat template's tokens
 
 
@@ -41,6 +42,7 @@ class ProbeTask(TextTask):
     source_key, row_kinds = "probe", generated.KINDS
 
     def default_rows(self) -> tuple[str, int]:
+        self.settings.refuse(["train.loss"], "applies only with task.data or task.repo")
         if self.settings.train.data:
             raise OptionError("train.data", "needs task.data, the records to test on.")
         template = self.tokens.opening("") + self.tokens.piece(self.tokens.turn)
@@ -80,21 +82,27 @@ class ProbeTask(TextTask):
 
 
 class RecordsTask(TextTask):
-    source_key, row_kinds = "data", records.KINDS
+    source_key, row_kinds = "data", (*blocks.KINDS, *records.KINDS)
 
     def default_rows(self) -> tuple[str, int]:
         train = self.settings.train
         require(train.wordings is None, "train.wordings", train.wordings, "left out with task.data")
         trained, tokens = self._split().trained, self.tokens
         length = train.context_length or self.settings.task["context_length"]
+        if trained[0].language or train.loss == "distill":
+            require(
+                train.rows in (None, *blocks.KINDS), "train.rows", train.rows, "block or near, for code or to distill"
+            )
+            return "block", length
         typical = statistics.median(len(tokens.user_text(record.context)) for record in trained[:64])
         must_be_alone = statistics.fmean(map(Rivals(trained).fits_any_text, trained[:64])) > 0.5
         can_pack = typical <= length // 3 and not trained[0].question_first and not must_be_alone
         return "packed" if can_pack else "spread", length
 
-    def training_rows(self) -> records.RecordRows:
+    def training_rows(self) -> blocks.BlockRows | records.RecordRows:
         kind = str(self.settings.train.rows)
-        return records.RecordRows(self.tokens, self._split().trained, kind, self.longest_row(), self.settings.seed)
+        given = self.tokens, self._split().trained, kind, self.longest_row(), self.settings.seed
+        return blocks.BlockRows(*given, self.options.shots) if kind in blocks.KINDS else records.RecordRows(*given)
 
     def check_rows(self) -> None:
         with blamed_on("train.context_length"):
@@ -108,7 +116,9 @@ class RecordsTask(TextTask):
 
     def count_records(self, tested: ProbeCurve) -> RecordCounts:
         rows = self.training_rows()
-        fitting = rows.count_fitting()
+        train = self.settings.train
+        checked = rows.records[: max(FEWEST_CHECKED, train.steps * train.batch_size)]  # the others' turn never came
+        fitting = len(rows.records) - sum(not rows.fits(record, turn) for turn, record in enumerate(checked))
         counts = {"held_out": tested.records, "tested": tested.examples, "given": self._split().given}
         return RecordCounts(trained=fitting, too_long=len(rows.records) - fitting, left_out=tested.left_out, **counts)
 
@@ -137,20 +147,27 @@ class RecordsTask(TextTask):
 
     def _files(self) -> tuple[Data, ...]:
         """Open the tested records, and then any others to train on."""
-        tested, trained = self.options.open(self.settings.task["data"]), self.settings.train.data
-        return (tested, Data(trained, self.options.columns(optional=True))) if trained else (tested,)
+        tested, trained = self.options.open(self.options.data), self.settings.train.data
+        return (tested, type(tested)(trained, self.options.columns(optional=True))) if trained else (tested,)
 
     def _split(self) -> Split:
         files = self._files()
         return _split_once(files, tuple(data.identity()["content_sha256"] for data in files))
 
 
+class RepositoryTask(RecordsTask):
+    source_key, can_chat = "repo", False
+
+    def describe_test(self) -> str:
+        return "another repository" if self.settings.train.data else "held-out files"
+
+
 @functools.lru_cache(maxsize=2)
 def _split_once(files: tuple[Data, ...], contents: tuple[str, ...]) -> Split:
     """The files are parsed again only if their `contents` change."""
-    samples = [sample_of(data, 0, RelayedBars()) for data in files]
+    samples = [sample_of(data, 0, RelayedBars(), TRAINED) for data in files]
     found = [[each for each in sample.records if not each.has_parts] for sample in samples]
-    tested = found[0] if len(files) > 1 else held_out.hold_out(found[0], files[0].name)
+    tested = found[0][: PROBED[0]] if len(files) > 1 else held_out.hold_out(found[0], files[0].name)
     if not (trained := held_out.unrelated_to(tested, found[-1])):
         raise UsageError("no record with a source is left to train on, without the tested contexts and questions.")
     return Split(trained, tested, sum(sample.statuses.total() for sample in samples))

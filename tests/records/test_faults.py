@@ -1,0 +1,102 @@
+"""Shapes that are easy to misread. The files in tests/data/faults are invented and model-written."""
+
+import json
+import re
+
+import datasets
+import pytest
+from support import ROOT
+from test_shapes import read
+
+from eval_harness import UsageError
+from eval_harness.backends.grading import grade
+from eval_harness.records.columns import Columns
+from eval_harness.records.sources import Data
+
+FAULTS = ROOT / "tests" / "data" / "faults"
+RIVERS, LAKES = ["Tessel", "Murn", "Avel"], ["Lake Purrow", "Lake Ennis", "Lake Caddo"]
+BOTH = [answer for pair in zip(RIVERS, LAKES, strict=True) for answer in pair]
+
+
+def records(path, **columns):
+    return list(Data(str(FAULTS / path), Columns(**columns)).records())
+
+
+def sources(found):
+    return [record.context[slice(*record.source)] for record in found]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "expected"),
+    [
+        ("several_questions.jsonl", {}, BOTH),
+        ("turns_qa.json", {}, BOTH),
+        ("turns_qa.json", {"question": "questions.input_text", "answer": "answers.input_text"}, BOTH),
+        ("label_on_own_line.jsonl", {}, RIVERS),
+        ("parts_with_value.jsonl", {}, RIVERS),
+        ("keyed_by_id.json", {}, RIVERS),
+    ],
+)
+def test_each_question_finds_its_source(name, columns, expected):
+    found = records(name, **columns)
+    assert sources(found) == expected
+    assert found[0].question == "On which river does Kelm stand?"
+    assert found[0].question_first == name.startswith("label")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_several_questions_pair_up_in_a_table_too(suffix, tmp_path):
+    table = datasets.Dataset.from_list(json.loads((FAULTS / "turns_qa.json").read_text())["data"])
+    getattr(table, f"to_{suffix}")(tmp_path / f"a.{suffix}")
+    assert sources(records(tmp_path / f"a.{suffix}")) == BOTH
+
+
+def test_lists_that_do_not_pair_up_are_refused(tmp_path):
+    with pytest.raises(UsageError, match="'questions' lists 2 questions, and 'answers' lists 3"):
+        read([{"context": "a b c", "questions": ["A?", "B?"], "answers": ["a", "b", "c"]}], tmp_path)
+
+
+def test_sessions_are_one_context_with_their_marked_turn():
+    found = records("sessions.json")
+    assert sources(found) == LAKES[: len(found)]
+    assert found[0].context.endswith("Enjoy the fair.")
+
+
+@pytest.mark.parametrize("name", ["label_answer.jsonl", "options_in_prompt.jsonl"])
+def test_a_label_or_an_option_has_no_distance(name):
+    assert {(record.status, record.source) for record in records(name)} == {("yes_no", None)}
+
+
+@pytest.mark.parametrize(
+    ("context", "answer", "status"),
+    [
+        ("It rained.\nA) wet\nB) dry", "wet", "yes_no"),
+        ("Classify it as sport, news, travel. The match was close.", "news", "yes_no"),
+        ("Document [1]: Rain.\nDocument [2]: Sun.", "Document [2]", "yes_no"),
+        ("They grow barley, oats or rye.", "oats", "ok"),
+        ("Was it red or blue? It was blue.", "blue", "repeated"),
+        ("They met in Room 12. It was cold.", "Room 12", "ok"),
+        ("Anna: I keep the key.\nTom: Good.", "Anna", "ok"),
+    ],
+)
+def test_only_what_is_chosen_counts_as_a_choice(context, answer, status, tmp_path):
+    assert read([{"context": context, "question": "Which is it?", "answer": answer}], tmp_path)[0].status == status
+
+
+def test_the_advice_of_a_refusal_works():
+    with pytest.raises(UsageError, match="no column holds the answer") as refusal:
+        records("prompt_other_answer.jsonl")
+    part, column = re.search(r"--(\w+)-column.* (\w+)\.$", str(refusal.value)).groups()
+    assert sources(records("prompt_other_answer.jsonl", **{part: column})) == ["4100", "4137", "4174"]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *json.loads((FAULTS / "replies.json").read_text()),
+        *({"answer": "1718", "reply": reply, "right": False} for reply in ("1718 million", "Not 1718.", "1,718,000")),
+    ],
+    ids=lambda case: case["reply"],
+)
+def test_replies_are_graded(case):
+    assert grade(case["reply"], case["answer"], ["oak tree", "1817"], is_reply=True) is case["right"]
