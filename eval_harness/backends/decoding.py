@@ -26,7 +26,9 @@ def greedy_answers(
         for (index, branch), each in zip(forced.items(), logits, strict=True):
             guess = settled[index] + each[len(settled[index]) :].argmax(dim=-1).tolist()
             settled[index] = up_to_first_difference(guess, branch.answer)
-            if len(settled[index]) < len(guess):
+            # Nobody reads a control's wrong answer, so it is decoded only if it may yet be another right one.
+            is_wanted = branch.distance is not None or branch.other_answers
+            if is_wanted and len(settled[index]) < len(guess):
                 drafts[index] = replace(branch, answer=_draft(settled[index], guess, candidates))
         if not drafts or not left:
             break

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..options import ProbeOptions
 
 MOST_DECOYS = 3
+MOST_CONTROLS = 32  # each takes a prefill of its own, and so many give a floor
 TOKENS_PER_DECOY = 128  # of the context, so that a short one gets fewer
 
 
@@ -44,6 +45,7 @@ class RecordBlock(RecordLayout):
             decoys = [] if options.isolated else choose_decoys(find, record, context_length)
             slot = turn % (len(decoys) + 1)
             self._decoys[record.number] = Decoys(decoys[:slot], decoys[slot:])
+        self._with_control = {record.number for record in selection.examples[:MOST_CONTROLS]}
         nearest, farthest = 0, self.largest
         for record, pieces in self._examples:
             before, after = self._decoys[record.number]
@@ -73,12 +75,11 @@ class RecordBlock(RecordLayout):
         filler_before, filler_after = self._writer.filler_without_decoys(record, room + own)
         opening, decoys = Sentence(pieces.opening), self._decoys[record.number]
 
-        # The control has the decoys, and filler in place of the source and its sentence.
-        all_decoys = decoys.before + decoys.after
-        length = own + (total_length(decoys.before) + distances[0] if self._is_short else room)
-        filler = pack(filler_before, length - total_length(all_decoys), padding)
-        yield [opening, *filler, *all_decoys], [branch_of(record, pieces, len(pieces.opening) + length, None)]
-
+        if record.number in self._with_control:  # which has the decoys, and filler in place of the source's sentence
+            all_decoys = decoys.before + decoys.after
+            length = own + (total_length(decoys.before) + distances[0] if self._is_short else room)
+            filler = pack(filler_before, length - total_length(all_decoys), padding)
+            yield [opening, *filler, *all_decoys], [branch_of(record, pieces, len(pieces.opening) + length, None)]
         for distance in distances:
             source = self._source(pieces, distance)
             earlier = _leading(decoys.before, room - distance)
