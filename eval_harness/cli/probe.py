@@ -105,6 +105,7 @@ def _with_the_flags_of_probe(command: Any) -> Any:
 @_with_the_flags_of_probe
 def explain(
     context: typer.Context,
+    context_length: Annotated[Texts, Option(help="Tokens in a full row (default 1024).")] = None,
     distances: Annotated[Texts, Option(metavar="NEAR,FAR", help="By default the nearest and the farthest.")] = None,
     heads: Annotated[bool, Option("--heads", help="Find the heads that read the source, and switch them off.")] = False,
     **flags: Any,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from ..errors import Damaged, UsageError
-from ..metrics.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, largest_cause, tabulate_ladder
+from ..metrics.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, Condition, largest_cause, tabulate_ladder
 from ..metrics.summary import LEARNED
 from ..report import heads
 from ..report.budget import budget_figure, describe_budget, describe_order, title_of
@@ -103,7 +103,7 @@ class Explanation(ProbeResults):
 
     def content(self, *others: Self) -> Content:
         verdicts = [
-            (title_of(key), describe_budget(own, self._alone_and_far(key)))
+            (title_of(key), describe_budget(own, self._score(key, ALONE_FAR)))
             for key, own in self.budget.groupby(LABELS, sort=False)
         ]
         for row in self.order.to_dict("records"):
@@ -125,8 +125,8 @@ class Explanation(ProbeResults):
         pictures = [] if self.budget.empty else [budget_figure(self.budget)]
         return pictures if self.heads.empty else [*pictures, heads.heads_figure(self.heads)]
 
-    def _alone_and_far(self, key: tuple[Any, ...]) -> float:
-        return self.summary.set_index(self.meta.label_names)["mean"][*key, ALONE_FAR.name]
+    def _score(self, key: tuple[Any, ...], condition: Condition) -> float:
+        return self.summary.set_index(self.meta.label_names)["mean"][*key, condition.name]
 
     def _far(self) -> Results[ProbeManifest]:
         """Keep the items of the condition that the others explain."""
@@ -166,8 +166,10 @@ class Explanation(ProbeResults):
         if near.model not in manifest.invocations:  # a published copy has none
             return "", None
         cause = self.causes[key]
-        if cause in ("length", "distance") and self._alone_and_far(key) >= LEARNED:
+        if cause in ("length", "distance") and self._score(key, ALONE_FAR) >= LEARNED:
             cause = "competition"  # it is lost only among decoys, and has their remedy
+        if cause == "none" and self._score(key, FAR) < LEARNED:
+            cause = "unknown"
         purpose, words = _advice(cause, near, manifest, self.folder)
         return purpose, shlex.join(["distgen", *map(str, words)]) if words else None
 
@@ -183,6 +185,8 @@ def _advice(cause: str, near: ProbeCurve, manifest: ExplanationManifest, folder:
     if cause == "length":
         lengths = f"{length // 2},{3 * length // 4},{length}"
         return "To find the length from which it fails", [*probe, lengths, "--distances", near.distances]
+    if cause == "unknown":
+        return "To look again with more examples", ["explain", *probe[1:], length, "--examples", 4 * near.examples]
     if cause == "distance":
         return "To find the distance from which it fails", [*probe, length]
     return "To test the distances in between", [*probe, length]

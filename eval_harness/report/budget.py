@@ -107,6 +107,7 @@ def loss_change_figure(changes: pd.DataFrame) -> Picture:
         places = np.arange(len(own))
         for side, (label, column) in enumerate({"A": "a_loss", "B": "b_loss"}.items()):
             legend[label] = axes.bar(places + 0.36 * (side - 0.5), own[column], 0.34, color=COLOURS[side])
+            axes.bar_label(legend[label], fmt="%.2f", fontsize=9, padding=2)
         axes.axhline(0, color=GREY, linewidth=0.8)
         axes.set_xticks(places, own["cause"])
     return Picture("losses", finish(figure, legend), "What each cause costs A and B. The table has the intervals.")

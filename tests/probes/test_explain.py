@@ -61,6 +61,12 @@ def test_causes_that_interact_are_said_to():
     assert "decoys cost 0.00 in a short row and 1.00 far back" in found.content().verdicts[1][1]
 
 
+def test_misses_without_a_detectable_cause_call_for_more_examples():
+    found = run(faulty(FAULTS["distance"], share=0.25))
+    assert (found.cause, found.budget["loss"].sum() > 0.1) == ("none", True)
+    assert found.content().command.endswith("--context-length 320 --examples 64")
+
+
 def test_error_rates():
     rng, rows, named = np.random.default_rng(0), SIMULATION["rows_of"](tokenizer(), 64), SIMULATION["named"]
     names = [(cause, named(rng, rows, {cause: 0.6}, 0.98)) for cause in SIMULATION["CAUSES"] for _ in range(25)]
