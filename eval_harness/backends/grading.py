@@ -16,10 +16,11 @@ _END = re.compile(r"[.;!?)\n\u3002\uff01\uff1f\uff1b\u0964\u06d4]|<\|")
 _DECORATION = " \t\r\n\"'`*_\u201c\u201d\u300c\u300d"
 _WRAPPERS = re.compile(
     r"```\w*\n|</?answer>|<\|(?:begin|end)_of_box\|>"
-    r"|(?:\$+|\\[(\[])?\s*\\(?:boxed|text\w*)\{|\}(?:\s*(?:\$+|\\[)\]]))?"  # LaTeX
-    r"|\A\s*(?:#+ [^\n]*\banswer\W*\n|[->] |1[.)] (?![\s\S]*\n\s*2[.)] ))",  # a heading, a quote or a list of one
+    r"|(?:(?:\$+|\\[(\[])\s*)?\\(?:boxed|text\w*)\{|\}(?:\s*(?:\$+|\\[)\]]))?"  # LaTeX
+    r"|\A\s*(?:#+ [^\n]*\banswer\W*\n|[->] )",  # a heading, a bullet or a quote
     re.IGNORECASE,
 )
+_LIST_OF_ONE = re.compile(r"\A\s*1[.)] (?![\s\S]*\n\s*2[.)] )")
 _NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
 _GROUPED = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?![\d,]\d|\d)")
 _OTHER_AMOUNT = re.compile(r"\b(?:than|or|hundred|thousand|[mb]illion|dozen)\b", re.IGNORECASE)
@@ -52,6 +53,9 @@ def grade(
         return None
     text = text.translate(_APOSTROPHES)
     text = text if _WRAPPERS.search(answer) else _WRAPPERS.sub("", text)
+    if is_reply and not answer.startswith("1."):
+        unnumbered = _LIST_OF_ONE.sub("", text)
+        text = unnumbered if answer != "1" or unnumbered.startswith("1") else text
     if is_reply and answer.isdecimal():
         text = _GROUPED.sub(lambda number: number[0].replace(",", ""), text)
     if not (found := _mention(answer, text, loosely=is_reply)):

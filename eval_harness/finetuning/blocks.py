@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from distgen_hf.tasks.task import Rows
-from distgen_hf.training.distillation import Twins
+from distgen_hf.training.distillation import LONGEST_ANSWER, Twins
 
 from ..errors import UsageError
 from ..probes.code_text import writer_for
@@ -41,7 +41,7 @@ class BlockRows:
         for index in indices:
             record, pieces = self._fitting(index)
             rows.append(row := Row())
-            row.read(self._prompt(record, pieces, index))
+            row.read(self._prompt(record, pieces, index, len(pieces.answer + self._ending())))
             row.learn(pieces.answer + self._ending())
         return batch(rows)
 
@@ -49,14 +49,18 @@ class BlockRows:
         """Give the row's prompt, and that of a short row with its source alone and near. No answer is used."""
         record, pieces = self._fitting(index)
         near = pieces.opening + pieces.lead + pieces.source + pieces.tail + pieces.query
-        return Twins(near, self._prompt(record, pieces, index), self._has_ended)
+        return Twins(near, self._prompt(record, pieces, index, LONGEST_ANSWER), self._has_ended)
 
     def fits(self, record: Record, turn: int) -> bool:
         return self._pieces(record) is not None
 
     def _pieces(self, record: Record) -> Pieces | None:
         pieces = self._writer.pieces(record)
-        return pieces if pieces and pieces.answer and pieces.length + len(pieces.tail) < 3 * self._length // 4 else None
+        return (
+            pieces
+            if pieces and pieces.answer and pieces.length + len(pieces.tail) < 3 * self._length // 4 - LONGEST_ANSWER
+            else None
+        )
 
     def _fitting(self, index: int) -> tuple[Record, Pieces]:
         """The records take turns. Others stand in for one that does not fit."""
@@ -66,11 +70,11 @@ class BlockRows:
                 return record, pieces
         raise UsageError(f"hardly any record fits a row of {self._length} tokens. Raise train.context_length.")
 
-    def _prompt(self, record: Record, pieces: Pieces, index: int) -> Ids:
+    def _prompt(self, record: Record, pieces: Pieces, index: int, answer_room: int) -> Ids:
         block = choose_decoys(self._writer.look_alikes, record, self._length)
         slot = seeded(self._seed, "slot", index).randint(0, len(block))
         block.insert(slot, Sentence(pieces.lead + pieces.source + pieces.tail))
-        room = self._length - len(pieces.opening + pieces.query + pieces.answer + self._ending()) - total_length(block)
+        room = self._length - len(pieces.opening + pieces.query) - answer_room - total_length(block)
         before, after = self._writer.filler_without_decoys(replace(record, number=index), room)
         following = round((index + 0.5) * GOLDEN % 1 * room)
         leading, trailing = (

@@ -52,8 +52,10 @@ class CodeWriter(RecordWriter):
         ranked = [self._pool[index] for index in self._similarity.ranked(_spelt_out(record))]
         ranked.sort(key=lambda other: (other.language != record.language, given_part(other.question) != given))
         fit = (other for other in ranked if _is_harmless(other, record) and _name(other) not in record.question)
-        decoys = [self._decoy(other, given) for other in itertools.islice(fit, count)]
-        return sorted(decoys, key=lambda decoy: len(decoy.ids))  # a row that lacks room for all keeps the first
+        chosen = list(itertools.islice(fit, count))
+        # A row that lacks room for all keeps the first ones.
+        chosen.sort(key=lambda other: (given_part(other.question) != given, len(self._definition(other))))
+        return [self._decoy(other, given) for other in chosen]
 
     @functools.cached_property
     def _similarity(self) -> Similarity:

@@ -79,7 +79,7 @@ def plan_curves(
     for length, layouts in _layouts(
         [backend.tokens for backend in backends], options, lengths, sample, bool(conditions)
     ):
-        distances = _distances(layouts, options, must_fit=length == lengths[-1])
+        distances = _distances(layouts, options, must_fit=length == lengths[-1] or bool(conditions))
         if conditions:
             distances = _near_and_far(layouts, distances, are_given=options.distances is not None)
         for backend, layout in zip(backends, layouts, strict=True) if distances else ():

@@ -9,7 +9,10 @@ from .spans import Span
 CHOICE_LINE = re.compile(r"^\(?[A-J][.)] ", re.MULTILINE)
 _YES_NO = {"yes", "no", "true", "false", "\u662f", "\u662f\u7684", "\u4e0d\u662f", "\u5426"}
 _NUMBERED = re.compile(r"([^\W\d]+) ?[#\[]?(?:\d+|(?<= )[A-Z])\]?")  # as in "Paragraph 2"
-_OFFERS = re.compile(r"\b(?:options?|choices?|choose|classify|categor\w+|labels?|one of)\b", re.IGNORECASE)
+_OFFERS = re.compile(
+    r"^\W*(?:choose|pick|select|classify|label)\b|\b(?:options|choices|categories|labels|one of(?: the following)?):",
+    re.IGNORECASE,
+)
 _BEFORE_OPTION = re.compile(r"""(?:[,/]|\bor)\s*["']?$""")
 _AFTER_OPTION = re.compile(r"""["']?\s*(?:[,/]|or\b)""")
 _CLAUSE_END = re.compile(r"[.!?\n]|$")

@@ -162,6 +162,7 @@ def test_it_works_on_a_server_and_its_next_command_runs(distgen, tmp_path):
         ({"anchor": "source"}, "--anchor does not apply to explain"),
         ({"filler": "facts", "context_length": 1024}, "would leave no source alone"),
         ({"distances": [0, 200]}, "give a near one and a farther one from"),
+        ({"context_length": [200, 320], "distances": [60, 220]}, "220 does not fit"),
         ({"decoys": 0}, "no competition"),
         ({"heads": True, "endpoint": "http://127.0.0.1:9"}, "a server does not allow"),
     ],

@@ -52,8 +52,27 @@ def test_several_questions_pair_up_in_a_table_too(suffix, tmp_path):
 
 
 def test_lists_that_do_not_pair_up_are_refused(tmp_path):
-    with pytest.raises(UsageError, match="'questions' lists 2 questions, and 'answers' lists 3"):
+    with pytest.raises(UsageError, match="'questions' lists 2 questions, and the row has 3"):
         read([{"context": "a b c", "questions": ["A?", "B?"], "answers": ["a", "b", "c"]}], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (
+            {"questions": ["Who?", "When?"], "answers": {"input_text": ["Anna", "noon"], "answer_start": [0, 13]}},
+            ["Anna", "noon"],
+        ),
+        (
+            {"questions": ["Who?", "When?"], "answers": ["she", "12"], "evidence": ["Anna", "at noon"]},
+            ["Anna", "at noon"],
+        ),
+        ({"question": "Who?", "queries": ["a", "b"], "answers": ["Anna", "Ann"]}, ["Anna"]),
+    ],
+)
+def test_lists_pair_up_however_they_are_stored(cells, expected, tmp_path):
+    found = read([{"context": "Anna came at noon."} | cells], tmp_path)
+    assert (sources(found), found[0].question) == (expected, "Who?")
 
 
 def test_sessions_are_one_context_with_their_marked_turn():
@@ -73,6 +92,7 @@ def test_a_label_or_an_option_has_no_distance(name):
         ("It rained.\nA) wet\nB) dry", "wet", "yes_no"),
         ("Classify it as sport, news, travel. The match was close.", "news", "yes_no"),
         ("Document [1]: Rain.\nDocument [2]: Sun.", "Document [2]", "yes_no"),
+        ("It is one of the towns on the Tessel, and holds a fair.", "Tessel", "ok"),
         ("They grow barley, oats or rye.", "oats", "ok"),
         ("Was it red or blue? It was blue.", "blue", "repeated"),
         ("They met in Room 12. It was cold.", "Room 12", "ok"),
@@ -94,6 +114,8 @@ def test_the_advice_of_a_refusal_works():
     "case",
     [
         *json.loads((FAULTS / "replies.json").read_text()),
+        {"answer": "42", "reply": "The answer is \\boxed{42}.", "right": True},
+        {"answer": "1", "reply": "1. It says so.", "right": True},
         *({"answer": "1718", "reply": reply, "right": False} for reply in ("1718 million", "Not 1718.", "1,718,000")),
     ],
     ids=lambda case: case["reply"],

@@ -72,7 +72,11 @@ def test_windows_line_endings_give_the_same_record(tmp_path):
 
 def test_what_is_not_the_users_own_code_is_skipped_and_counted(tmp_path):
     code, marker = SAMPLES["a.py"], tmp_path / "ran"  # a second definition of its name would leave no record
-    files = {"a.py": f"open({str(marker)!r}, 'w')\n{code}", ".gitignore": "build/\n*.tmp.py\n", "build/b.py": code}
+    files = {
+        "a.py": f"open({str(marker)!r}, 'w')\n{code}",
+        ".gitignore": "build/\nbin\\\n*.tmp.py\n",
+        "build/b.py": code,
+    }
     files |= {
         "x.tmp.py": code,
         "sub/.gitignore": "own.py\n!kept.tmp.py",
@@ -201,6 +205,7 @@ def test_the_gradient_of_distillation_is_that_of_its_two_divergences(llm, repo):
     found = {name: weight.grad.clone() for name, weight in trained.model.trained_weights().items()}
 
     twins, answer = trained.rows.twins(0), []
+    assert len(twins.far) + 16 == 200
     while not answer or not (twins.has_ended(answer) or len(answer) == 16):
         answer.append(int(teacher(torch.tensor([twins.near + answer])).logits[0, -1].argmax()))
 

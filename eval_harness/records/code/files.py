@@ -1,5 +1,6 @@
 """Which files of a repository are read. Nothing in it is ever imported or run, and no link is followed."""
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -38,10 +39,7 @@ def _walk(folder: Path, ignored: Ignored, skipped: Counter[str]) -> Iterator[Pat
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         if (rules := folder / ".gitignore").is_file() and not rules.is_symlink():
-            ignored = [
-                *ignored,
-                (folder, GitIgnoreSpec.from_lines(rules.read_text("utf-8-sig", "replace").splitlines())),
-            ]
+            ignored = [*ignored, (folder, _read_rules(rules))]
     except OSError:
         skipped["unreadable"] += 1
         return
@@ -62,6 +60,16 @@ def _walk(folder: Path, ignored: Ignored, skipped: Counter[str]) -> Iterator[Pat
             skipped["unreadable"] += 1
         elif entry.is_file():
             yield path
+
+
+def _read_rules(path: Path) -> GitIgnoreSpec:
+    """As in git, a line that is no pattern matches nothing."""
+    lines = []
+    for line in path.read_text("utf-8-sig", "replace").splitlines():
+        with contextlib.suppress(ValueError, re.error):
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    return GitIgnoreSpec.from_lines(lines)
 
 
 def _is_ignored(path: Path, is_folder: bool, ignored: Ignored) -> bool:
