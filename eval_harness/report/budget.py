@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.patches import Patch
 
 from ..metrics.ladder import detectable, largest_cause
+from ..metrics.summary import LEARNED
 from ..storage.columns import LABELS
 from .content import Grid, number
 from .plot import SHARE
@@ -35,7 +36,8 @@ def describe_budget(losses: pd.DataFrame, alone_and_far: float) -> str:
     """`losses` are one curve's rows of the budget, and `alone_and_far` is its score under that condition."""
     score = f"it scores {max(1 - losses['loss'].sum(), 0):.2f} with the source far"
     if not (found := detectable(losses).to_dict("records")):
-        return f"{score}, and no cause of misses is detectable"
+        too_few = " with so few examples" if losses["loss"].sum() > 1 - LEARNED else ""
+        return f"{score}, and no cause of misses is detectable{too_few}"
     first, *others = found
     words = f"{score}, and the largest cause is {first['cause']}: {_WHAT_COSTS[first['cause']]}"
     besides = "".join(f"; {row['cause']} costs {with_interval(row, 'loss')}" for row in others)
