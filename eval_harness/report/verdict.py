@@ -78,7 +78,7 @@ def _no_signal(row: Row, level: str, farthest: int | None) -> str:
     elif row["floor"] > 0.5:
         remedy = "The model answers without the source, so try other questions"
     else:
-        easier = ["nearer --distances", "more --shots"]
+        easier = ["nearer --distances", "more --examples" if row["prompt"] == "code" else "more --shots"]
         if row["decoys"]:
             easier.append("--isolated")
         easier += {"raw": ["--chat for a chat model"], "chat": ["no --chat"]}.get(row["prompt"], [])

@@ -61,7 +61,8 @@ class RecordLayout(RowBuilder):
     def facts(self, distances: Sequence[int]) -> dict[str, Any]:
         """`cut_sentences` counts the rows whose distance is too short for the rest of the source's sentence."""
         cut = sum(distance < len(pieces.tail) for _, pieces in self._examples for distance in distances)
-        return self._facts | {"cut_sentences": cut}
+        of_code = {"prompt": "code"} if self._writer.asks_for_names else {}
+        return self._facts | {"cut_sentences": cut} | of_code
 
     def example_numbers(self) -> list[int]:
         return [record.number for record in self._selection.examples]
