@@ -39,7 +39,7 @@ def test_a_prediction_is_what_generate_writes(tmp_path, kind):
         ids = torch.tensor([item["input_ids"][:start]])
         written = model.generate(ids, max_new_tokens=end - start, do_sample=False, eos_token_id=None)[0, start:]
         text = tokenizer().decode(written).removeprefix(" ")
-        if kind == "dynamic":  # each further token would take a pass over the whole row
+        if kind == "dynamic" or item["control"]:  # whose wrong answers are not decoded to their end
             assert text.startswith(item["prediction"].removesuffix(CUT_SHORT))
         else:
             assert text == item["prediction"]
