@@ -32,8 +32,9 @@ def is_choice(answer: Mention, passages: Passages, *, has_choices: bool) -> bool
 
 def _is_label(word: str, context: str) -> bool:
     """It is one of several numbered labels that open lines."""
-    if not (numbered := _NUMBERED.fullmatch(word)):
+    if not (numbered := _NUMBERED.fullmatch(word := " ".join(word.split()))):
         return False
+    context = context.replace("\u00a0", " ")
     labels = re.findall(rf"(?im)^\W*({numbered[1]} ?[#\[]?(?:\d+|[A-Z])\]?) ?(?:[:.)(]|$)", context)
     return len(labels) > 1 and word.casefold() in map(str.casefold, labels)
 

@@ -33,7 +33,9 @@ def _without_ids(value: Any, columns: Columns) -> Any:
     """A file may be a mapping from each record's id to that record."""
     if not isinstance(value, dict) or not value or columns.recognised(value):
         return value
-    are_records = all(isinstance(each, dict) and columns.recognised(each) for each in value.values())
+    are_records = all(isinstance(each, dict) for each in value.values()) and any(
+        map(columns.recognised, value.values())
+    )
     return list(value.values()) if are_records else value
 
 

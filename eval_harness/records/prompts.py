@@ -49,7 +49,11 @@ def _text_of_part(part: Any) -> Any:
     """An image or a tool's call has none."""
     if not isinstance(part, Mapping):
         return part
-    return first_of(part, ("text", "value", "content")) if "text" in str(part.get("type", "text")) else part.get("text")
+    return (
+        first_of(part, ("text", "value", "content"))
+        if "text" in str(part.get("type", "text")).lower()
+        else part.get("text")
+    )
 
 
 def without_answer(turns: list[Turn]) -> tuple[list[Turn], str]:

@@ -47,4 +47,10 @@ def _listed(cells: Mapping[str, Any], given: str | None, usual: Sequence[str]) -
         entries = as_list(entries)
     if not isinstance(entries, list):
         return name, []
-    return name, [(first_of(each, _TEXT_KEYS) or each) if isinstance(each, Mapping) else each for each in entries]
+    return name, list(map(_without_wrapping, entries))
+
+
+def _without_wrapping(entry: Any) -> Any:
+    """Any other mapping is left whole, since an answer may say where it lies."""
+    is_wrapped = isinstance(entry, Mapping) and entry.keys() & {*_TEXT_KEYS, "turn_id"}
+    return first_of(entry, _TEXT_KEYS) if is_wrapped else entry

@@ -93,6 +93,7 @@ def test_a_label_or_an_option_has_no_distance(name):
         ("Classify it as sport, news, travel. The match was close.", "news", "yes_no"),
         ("Document [1]: Rain.\nDocument [2]: Sun.", "Document [2]", "yes_no"),
         ("It is one of the towns on the Tessel, and holds a fair.", "Tessel", "ok"),
+        ("Page\u00a01: Rain.\nPage\u00a02: Sun.", "Page 2", "yes_no"),
         ("They grow barley, oats or rye.", "oats", "ok"),
         ("Was it red or blue? It was blue.", "blue", "repeated"),
         ("They met in Room 12. It was cold.", "Room 12", "ok"),
