@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from common import interleaved, machine
 
-from distgen_hf.training.loop import flushing_denormals
+from distgen_hf.training.cpu import fast_cpu
 from eval_harness.runs.execute import new_model, new_training
 from eval_harness.runs.plan import load_study
 from eval_harness.runtime.ranks import new_accelerator
@@ -28,7 +28,7 @@ def main() -> None:
     first_runs: dict[str, RunSettings] = {}
     for run in load_study(options.study, options.overrides).runs:
         first_runs.setdefault(run.variant, run.settings)
-    with flushing_denormals():
+    with fast_cpu():
         seconds = interleaved({name: stepper(settings) for name, settings in first_runs.items()}, options.rounds, 1)
 
     print(machine(new_accelerator().device))

@@ -17,7 +17,8 @@ from x_transformers import Decoder, TransformerWrapper
 
 from distgen_hf import DistGenConfig, DistGenForCausalLM, get_task
 from distgen_hf.tasks.task import Rows
-from distgen_hf.training.loop import Training, flushing_denormals
+from distgen_hf.training.cpu import fast_cpu
+from distgen_hf.training.loop import Training
 from distgen_hf.training.recipe import Recipe
 from eval_harness.runtime.ranks import new_accelerator
 
@@ -106,7 +107,7 @@ def main() -> None:
         steps[f"distgen {name}, compiled"] = step = ours(options.shape, rows, options.batch, name, compiled=True)
         print(f"compiling {name} took {timed(step):.0f} s")
     square = torch.randn(2048, 2048, device=device, dtype=torch.bfloat16 if device.type == "cuda" else torch.float32)
-    with flushing_denormals():
+    with fast_cpu():
         seconds = interleaved(
             steps,
             options.rounds,

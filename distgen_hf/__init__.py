@@ -10,6 +10,8 @@ from .model.encoding import ENCODINGS, Encoding, register_encoding
 from .model.frame import Frame
 from .model.modeling_distgen import DistGenForCausalLM, DistGenForMaskedLM, DistGenModel
 from .tasks.delay import DelayTask
+from .tasks.episode import FILLER, Episode, Recall, scatter
+from .tasks.episodic import EpisodeTask
 from .tasks.length import LengthTask
 from .tasks.task import get_task, register_task
 from .tasks.tokenizer import build_tokenizer
@@ -17,19 +19,24 @@ from .training.collator import SkipCollator
 
 __all__ = [
     "ENCODINGS",
+    "FILLER",
     "DelayTask",
     "DistGenConfig",
     "DistGenForCausalLM",
     "DistGenForMaskedLM",
     "DistGenModel",
     "Encoding",
+    "Episode",
+    "EpisodeTask",
     "Frame",
     "LengthTask",
+    "Recall",
     "SkipCollator",
     "build_tokenizer",
     "get_task",
     "register_encoding",
     "register_task",
+    "scatter",
 ]
 
 AutoConfig.register(DistGenConfig.model_type, DistGenConfig, exist_ok=True)

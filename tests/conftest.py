@@ -7,10 +7,10 @@ from support import LEARNS
 
 from eval_harness import run_study
 from eval_harness.cli import main
-from eval_harness.startup import collect_less_garbage
+from eval_harness.startup import tune_process
 
 torch.set_num_threads(1)
-collect_less_garbage()
+tune_process()
 
 
 @pytest.fixture

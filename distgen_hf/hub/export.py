@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..model.options import OptionError
-from ..tasks.delay import FILL, DelayTask
+from ..tasks.episodic import FILL, EpisodeTask
 from ..tasks.distances import format_distances
 from ..tasks.mixture import training_rows
 from ..tasks.task import IGNORED, Mixture, Rows, Task
@@ -55,7 +55,7 @@ class Plan:
         sets = {"band": format_distances(self.band), "tested": format_distances(self.tested)}
         described = vars(self) | {"task": self.task.describe(), "axis": str(self.task.axis)} | sets
         del described["mix"]
-        if isinstance(self.task, DelayTask) and self.task.packs_episodes:
+        if isinstance(self.task, EpisodeTask) and self.task.packs_episodes:
             described["sources"] = self.task.test_sources
         mix = {task.name: format_distances(band) for task, band in self.mix}
         return described | ({"mix": mix} if mix else {})

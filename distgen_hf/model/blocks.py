@@ -7,10 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from .encoding import Encoding
+from .encoding import SHORT_ROW, Encoding
 from .frame import Frame
 
-SHORT_ROW = 512  # keys, up to which a row is one block
 BLOCK_LOGITS = 2**22  # of one row in one block, over all heads
 FEWEST_QUERIES, MOST_QUERIES = 16, 256  # in a block
 KEPT_LOGITS = 2**28  # of a layer, beyond which the backward pass computes them again

@@ -26,6 +26,7 @@ from .relative import Relative
 from .rope import Rope
 from .stick_breaking import StickBreaking
 from .t5 import T5Bias
+from .threshold import ThresholdRelative
 
 # Those who load this file as remote code never see the package's own requirements.
 require_version("transformers>=5.27", "distgen models need it. Run: pip install -U transformers")
@@ -33,7 +34,7 @@ require_version("transformers>=5.27", "distgen models need it. Run: pip install 
 # Importing an encoding registers it, and makes transformers copy its file with the model.
 BUILT_IN_ENCODINGS = (
     *(NoEncoding, Sinusoidal, Learned, Relative, T5Bias, Rope, Alibi),
-    *(HardAlibi, Fire, Cope, Forgetting, Householder, StickBreaking),
+    *(HardAlibi, Fire, Cope, Forgetting, Householder, StickBreaking, ThresholdRelative),
 )
 FORMAT_VERSION = 2  # only of a model with a window or a convolution, which a reader of format 1 would leave out
 # Settings of other transformers models, which would do nothing here, and what to use instead.

@@ -7,11 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .cpu_attention import AttentionByProducts
 from .frame import Frame
 from .options import Component, Registry
 
 if TYPE_CHECKING:
     from .configuration_distgen import DistGenConfig
+
+SHORT_ROW = 512  # keys, up to which a matrix of all queries by all keys is cheap
 
 
 class Encoding(nn.Module, Component):
@@ -93,11 +96,14 @@ class Encoding(nn.Module, Component):
                 logits = logits.masked_fill(~frame.mask, -torch.inf) if bias is None else logits + bias
                 weights = logits.softmax(dim=-1).to(value.dtype)
                 return weights @ value, weights
+            if _trains_by_products(query, key, bias):
+                if bias is None:
+                    bias = frame.once("mask as a bias", lambda: torch.where(frame.mask, 0.0, -torch.inf))
+                inputs = query.float() * scale, key.float(), value.float(), bias
+                return AttentionByProducts.apply(*inputs, frame.causal and frame.all_queries).to(value.dtype), None
             if bias is not None:
                 # The kernels round a bias to the dtype of the queries, and bf16 cannot tell 256 from 257.
                 inputs = query.float(), key.float(), value.float(), bias
-                if bias.requires_grad and bias.device.type == "cpu" and frame.causal and frame.all_queries:
-                    return _causal_blocks(*inputs, scale=scale).to(value.dtype), None
                 return F.scaled_dot_product_attention(*inputs, scale=scale).to(value.dtype), None
             return fused_attention(query.to(value.dtype), key.to(value.dtype), value, frame, scale=scale), None
 
@@ -132,14 +138,10 @@ def linear_in_fp32(linear: Any, hidden: Tensor) -> Tensor:
         return F.linear(hidden.float(), linear.weight.float(), linear.bias.float())
 
 
-def _causal_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, *, scale: float, size: int = 64) -> Tensor:
-    """The CPU's fused kernel has no gradient for a bias. Blocks of queries at least skip the keys after them."""
-    outputs, end = [], 0
-    for queries, biases in zip((query * scale).split(size, dim=2), bias.split(size, dim=2), strict=True):
-        end += queries.shape[2]
-        logits = queries @ key[:, :, :end].mT + biases[..., :end]
-        outputs.append(logits.softmax(dim=-1) @ value[:, :, :end])
-    return torch.cat(outputs, dim=2)
+def _trains_by_products(query: Tensor, key: Tensor, bias: Tensor | None) -> bool:
+    if query.device.type != "cpu" or not torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
+    return (query.requires_grad and key.shape[2] <= SHORT_ROW) or (bias is not None and bias.requires_grad)
 
 
 ENCODINGS = Registry("encoding", Encoding)

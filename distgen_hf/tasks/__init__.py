@@ -1,3 +1,5 @@
 """Synthetic tasks. Importing a task's module registers it."""
 
-from . import copying, keyed, stream, regular, context_free, context_sensitive  # noqa: F401, I001
+# ruff: noqa: F401, I001
+from . import copying, keyed, flip_flop, associative, two_hop, stream
+from . import regular, context_free, context_sensitive

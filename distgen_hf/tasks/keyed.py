@@ -22,7 +22,7 @@ class KeyedCopy(FullCopy):
     """Repeat the latest source whose key follows the cue, among decoys.
 
     From none to all of the decoys lie in the gap, with equal odds and as far as they fit. The others lie before the
-    source. An episode's keys differ. Without `unique_keys`, an earlier episode may hold the asked one too.
+    source. An episode's keys differ, but for its `stale` values. Without `unique_keys`, an earlier episode may hold the asked one too.
     """
 
     key_length = 1
@@ -31,21 +31,25 @@ class KeyedCopy(FullCopy):
     class Options(FullCopy.Options):
         decoys: int = 3
         unique_keys: bool = False
+        stale: int = 0  # earlier values of the asked key, which lie among the decoys before the source
 
         def __post_init__(self) -> None:
             super().__post_init__()
             require(1 <= self.decoys <= MAX_DECOYS, "decoys", self.decoys, f"from 1 to {MAX_DECOYS}")
+            require(0 <= self.stale <= MAX_DECOYS, "stale", self.stale, f"from 0 to {MAX_DECOYS}")
             enough = f"at least {self.decoys + 1} for keyed_copy with {self.decoys} decoys"
             require(self.symbols > self.decoys, "symbols", self.symbols, enough)
 
     def describe(self) -> dict[str, Any]:
         """Without this task's own options where they are the defaults, so that runs stored without them match."""
-        defaults = {key: getattr(self.Options, key) for key in ("decoys", "unique_keys")}
+        defaults = {key: getattr(self.Options, key) for key in ("decoys", "unique_keys", "stale")}
         return {key: value for key, value in super().describe().items() if (key, value) not in defaults.items()}
 
     @property
     def config_name(self) -> str:
-        return f"{self.name}{'_unique' * self.options.unique_keys}_{self.options.filler}"
+        unique = "_unique" if self.options.unique_keys else ""
+        stale = f"_stale{self.options.stale}" if self.options.stale else ""
+        return f"{self.name}{unique}{stale}_{self.options.filler}"
 
     def sources(self, rng: RowRandom, count: int) -> Ints:
         sources = rng.integers(self.options.symbols, count, 1 + self.options.copy_length)
@@ -62,7 +66,7 @@ class KeyedCopy(FullCopy):
     @property
     def lead_length(self) -> int:
         """One more than the decoys need, so that they are spaced as in a gap, and spacing does not mark the source."""
-        return (self.options.decoys + 1) * (self.source_length + 2)
+        return (self.options.decoys + self.options.stale + 1) * (self.source_length + 2)
 
     @property
     def most_episodes(self) -> int:
@@ -70,17 +74,22 @@ class KeyedCopy(FullCopy):
         return options.symbols // (options.decoys + 1) if options.unique_keys else super().most_episodes
 
     def decoys(self, rng: RowRandom, sources: Ints, distances: Ints) -> tuple[Ints, Ints]:
-        count, size, number = distances.shape[1], self.source_length + 2, self.options.decoys
+        count, size, others = distances.shape[1], self.source_length + 2, self.options.decoys
+        number = others + self.options.stale
         decoys = rng.integers(self.options.symbols, count, number, self.source_length)
         other_keys = self._unused_in_the_row if self.options.unique_keys else self._unused_in_the_episode
-        decoys[..., 0] = other_keys(rng, sources[..., 0])
+        decoys[..., self.options.stale :, 0] = other_keys(rng, sources[..., 0])
+        decoys[..., : self.options.stale, 0] = sources[..., :1]
 
-        before = number - np.minimum(rng.integers(number + 1, count), distances // size)[..., None]
+        before = number - np.minimum(rng.integers(others + 1, count), distances // size)[..., None]
         rank = np.arange(number)
         in_gap = rank >= before
         shares = np.sort(rng.uniform(count, number) + in_gap) - in_gap  # of the free room, rising on either side
         free = np.where(in_gap, distances[..., None] - (number - before) * size, self.lead_length - before * size)
         packed = np.where(in_gap, (1 + rank - before) * size, rank * size - self.lead_length)
+        if self.options.stale:  # they come first so far, so shuffle all that lie before the source
+            order = (rng.uniform(count, number) + in_gap).argsort(axis=-1)
+            decoys = np.take_along_axis(decoys, order[..., None], axis=2)
         return decoys, packed + (shares * (free + 1)).astype(np.int64)
 
     def _unused_in_the_episode(self, rng: RowRandom, keys: Ints) -> Ints:

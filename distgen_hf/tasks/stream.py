@@ -9,7 +9,7 @@ import numpy as np
 from ..model.options import OptionError, require
 from .axes import STREAM
 from .distances import MAX_CONTEXT_LENGTH, format_distances
-from .episodes import CONTROL_TOKENS, Grammar, Pair
+from .grammar import CONTROL_TOKENS, Grammar, Pair
 from .randomness import Ints
 from .task import IGNORED, Mixture, Rows, Task, register_task
 from .windows import UNSCORED_PLACES, Windows
@@ -117,7 +117,6 @@ class StreamTask(Task):
         return np.where(follows.any(axis=2), np.take_along_axis(rows.input_ids, follows.argmax(axis=2), axis=1), -1)
 
     def locate(self, rows: Rows) -> tuple[Ints, Ints]:
-        """In test rows, the places of the source's symbols, and of those that the answer's tokens copy."""
         index = rows.targets()[0]
         opening = index[:, :1] - rows.distances - 1
         before = (rows.input_ids < self.options.symbols) & (np.arange(self.context_length) < opening)

@@ -14,6 +14,13 @@ IGNORED = -100  # the label of a token that is neither scored nor trained on, as
 BOS, PAD, MASK = "<bos>", "<pad>", "<mask>"
 
 
+class TaskError(ValueError):
+    """A mistake in a task's own code."""
+
+    def __str__(self) -> str:
+        return "task '{}': {}.".format(*self.args)
+
+
 @dataclass(frozen=True)
 class Rows:
     """A batch. `labels` line up with `input_ids`: a label is the right token where one is scored, else `IGNORED`."""
@@ -51,6 +58,7 @@ class Task(Component):
     axis: ClassVar[Axis]
     default_band: ClassVar[str]
     default_tests: str
+    query_length: int = 1  # in a task of distances, the tokens between the gap and the answer
     takes_turns: ClassVar[bool] = True  # in a mixture, it has rows of its own; otherwise all tasks share every row
     test_options: ClassVar[tuple[str, ...]] = ()  # those that no training row depends on
     attentions: ClassVar[tuple[str, ...]] = ("causal",)  # the models that it has rows for, the default first
@@ -102,6 +110,10 @@ class Task(Component):
         self, point: int, indices: Iterable[int], *, band: Sequence[int], seed: int = 0, split: str = "test"
     ) -> Rows:
         """Rows that score one answer, at `point`."""
+        raise NotImplementedError
+
+    def locate(self, rows: Rows) -> tuple[Ints, Ints | None]:
+        """In test rows, give the places of the source, and those that the answer's tokens copy, if that is known."""
         raise NotImplementedError
 
     def item_scores(self, rows: Rows, guesses: Ints) -> dict[str, list[Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from .episodes import CONTROL_TOKENS
+from .grammar import CONTROL_TOKENS
 from .task import BOS, MASK, PAD
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .episodes import Episodes, Grammar
+from .grammar import Episodes, Grammar
 from .randomness import Ints, RowRandom
 from .task import IGNORED, Rows
 

@@ -21,6 +21,7 @@ from torch import Tensor
 from ..tasks.randomness import derive_seed
 from ..tasks.task import IGNORED, Rows
 from . import checkpoint
+from .cpu import fast_cpu
 from .curve import Curve
 from .recipe import Recipe
 from .regularizers import drawn_inputs, penalty
@@ -77,7 +78,7 @@ class Training:
         """Take the remaining steps. `save` gets each checkpoint and `report` each point of the curve."""
         recipe, stretch = self.recipe, min(max(self.recipe.steps // CURVE_POINTS, 1), 200)
         started = time.perf_counter() - self.seconds
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), flushing_denormals():
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), fast_cpu():
             while self.step < recipe.steps:
                 self.take_step()
                 last = self.step == recipe.steps
@@ -168,13 +169,3 @@ def _precision(recipe: Recipe, device: torch.device) -> str:
     if recipe.precision != "auto":
         return recipe.precision
     return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-
-
-@contextlib.contextmanager
-def flushing_denormals() -> Iterator[None]:
-    """Sharp attention gives weights below 1e-38, on which a CPU is many times slower. Treat them as zero."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)

@@ -6,7 +6,7 @@ import sys
 from types import FrameType
 
 from ..errors import UsageError
-from ..startup import collect_less_garbage
+from ..startup import tune_process
 from ..terminal import inert
 from .commands import app
 
@@ -14,7 +14,7 @@ _CONTINUING = ("run", "eval", "probe", "explain", "tune", "spread", "dataset")  
 
 
 def main() -> None:
-    collect_less_garbage()
+    tune_process()
     signal.signal(signal.SIGTERM, _stop)
     signal.signal(signal.SIGINT, _stop)
     try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from distgen_hf.training.loop import flushing_denormals
+from distgen_hf.training.cpu import fast_cpu
 
 from ..runtime.ranks import new_accelerator
 from ..study.schema import Run, RunSettings
@@ -41,7 +41,7 @@ def estimate(runs: Sequence[Run], advance: Callable[[int, int], None]) -> list[C
         first = members[0]
         trainings = {json.dumps(training_of(run.settings.shareable()), sort_keys=True) for run in members} - trained
         trained |= trainings
-        with torch.random.fork_rng([]), flushing_denormals():
+        with torch.random.fork_rng([]), fast_cpu():
             step, scaled = _time_step(first.settings) if first.settings.train.steps else (0.0, False)
             test = _time_test(first)
         seconds = len(trainings) * step * first.settings.train.steps + len(members) * test

@@ -50,11 +50,10 @@ def _prompt(settings: RunSettings, item: Item, margin: int | None) -> list[Part]
 
 
 def _marks(task: Task, rows: Rows, item: Item, prompt_length: int) -> Marks:
-    if not hasattr(task, "locate"):
+    if not task.axis.has_source:
         return {}
     first, last = task.locate(rows)[0][0, [0, -1]]
-    cue = last + 2 + item["distance"]  # one token closes the source
-    marks = {"source": (first, last + 1), "query": (cue, prompt_length)}
+    marks = {"source": (first, last + 1), "query": (prompt_length - task.query_length, prompt_length)}
     if pd.isna(item["decoy_distance"]):
         return marks
     shift = item["distance"] - item["decoy_distance"]

@@ -9,7 +9,7 @@ import torch
 from distgen_hf import DistGenConfig
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.model.options import OptionError
-from distgen_hf.tasks.delay import FILL
+from distgen_hf.tasks.episodic import FILL
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 from distgen_hf.training.stock import StockConfig, TrainableModel

@@ -7,11 +7,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from ..startup import collect_less_garbage
+from ..startup import tune_process
 
 
 def main() -> None:
-    collect_less_garbage()
+    tune_process()
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what a plug-in prints must not be read as an event
     # On Windows, a thread that blocks on standard input can deadlock the import of numpy. So it reads a copy.

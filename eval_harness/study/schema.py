@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from distgen_hf import DistGenConfig, get_task
 from distgen_hf.model.options import OptionError, checked
 from distgen_hf.tasks.axes import TEXT, Axis
-from distgen_hf.tasks.delay import DelayTask, Filler
+from distgen_hf.tasks.episodic import EpisodeTask, Filler
 from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH, parse_distances
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
@@ -81,7 +81,7 @@ class RunSettings(BaseModel):
             raise OptionError(
                 "model.attention", f"a {attention} model would see the answers of {task.name}. Remove it."
             )
-        if isinstance(task, DelayTask) and self.eval.sources:
+        if isinstance(task, EpisodeTask) and self.eval.sources:
             task.test_sources = self.eval.sources
         return task
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from distgen_hf.tasks.axes import Axis
 from distgen_hf.tasks.task import IGNORED, Rows, Task
-from distgen_hf.training.loop import flushing_denormals
+from distgen_hf.training.cpu import fast_cpu
 from distgen_hf.training.stock import TrainableModel
 
 from ...metrics.scores import score_answers, totals
@@ -43,7 +43,7 @@ def score_model(
         point, examples = turn[ranks.rank]
         return score_batch(model, task, run.name, turn[ranks.rank], make_rows(point, examples))
 
-    with torch.inference_mode(), flushing_denormals():
+    with torch.inference_mode(), fast_cpu():
         for first in range(done, len(batches), ranks.size):
             turn = batches[first : first + ranks.size]
             items = itertools.chain(*ranks.each(functools.partial(score_own, turn)))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distgen_hf.model.options import OptionError, require
-from distgen_hf.tasks.delay import FILL, DelayTask
+from distgen_hf.tasks.episodic import FILL, EpisodeTask
 from distgen_hf.tasks.task import Task
 
 Sources = Any  # a number, FILL, or None
@@ -12,7 +12,7 @@ Sources = Any  # a number, FILL, or None
 
 def testable_points(task: Task, band: Sequence[int], given: Sources) -> range:
     """What `all` stands for in a test. By default it stops where an earlier source still fits, if the band does."""
-    if not isinstance(task, DelayTask) or not task.packs_episodes or given == FILL:
+    if not isinstance(task, EpisodeTask) or not task.packs_episodes or given == FILL:
         return task.points
     if given is not None:
         _require_room(task, band, given, distance=0)
@@ -22,7 +22,7 @@ def testable_points(task: Task, band: Sequence[int], given: Sources) -> range:
 
 def resolve_sources(task: Task, band: Sequence[int], tested: Sequence[int], given: Sources) -> Sources:
     """By default, the most that fit at the largest tested distance. None for rows that are not packed."""
-    if not isinstance(task, DelayTask):
+    if not isinstance(task, EpisodeTask):
         if given is not None:
             raise OptionError("sources", f"applies to packed episodes, which {task.name} does not have. Remove it.")
         return None
@@ -36,7 +36,7 @@ def resolve_sources(task: Task, band: Sequence[int], tested: Sequence[int], give
     return given
 
 
-def _require_room(task: DelayTask, band: Sequence[int], sources: int, distance: int) -> None:
+def _require_room(task: EpisodeTask, band: Sequence[int], sources: int, distance: int) -> None:
     if sources > (most := task.most_sources(distance, band)):
         problem = f"{sources} do not fit a context of {task.context_length} at distance {distance}"
         raise OptionError("sources", f"{problem}. Use at most {most}, or nearer distances, or a longer context.")
