@@ -40,7 +40,8 @@ def make_hub():
             self.base, self.known = f"http://{self.headers['Host']}", self.headers["Authorization"] == f"Bearer {TOKEN}"
             routes = {
                 "/api/repos/create": self.create,
-                "/api/validate-yaml": lambda: self.reply({}),
+                "/api/repos/delete": self.delete,
+                "/api/validate-yaml": self.validate,
                 r"/blobs/(?P<oid>\w+)": self.store,
                 rf"{API}/preupload/.+": self.preupload,
                 rf"{API}/commit/.+": self.commit,
@@ -83,6 +84,16 @@ def make_hub():
             repos.setdefault((kind, name), Repo(private=asked.get("visibility") == "private"))
             return self.reply({"url": f"{self.base}/{'' if kind == 'model' else kind + 's/'}{name}"}, status)
 
+        def delete(self):
+            asked = json.loads(self.body)
+            del repos[asked.get("type") or "model", f"{asked['organization']}/{asked['name']}"]
+            self.reply({})
+
+        def validate(self):
+            if b"no-such-license" in self.body:
+                return self.reply({"errors": [{"message": '"license" must be one of [mit, apache-2.0]'}]}, 400)
+            return self.reply({})
+
         def preupload(self):
             paths = [file["path"] for file in json.loads(self.body)["files"]]
             modes = {
@@ -102,6 +113,8 @@ def make_hub():
         def commit(self):
             if not self.known:
                 return self.refuse(401)
+            if self.name.endswith("-over-quota"):
+                return self.reply({"error": "Your storage limit is reached"}, 403)
             for line in map(json.loads, self.body.splitlines()):
                 key, value = line["key"], line["value"]
                 if key == "deletedFile":

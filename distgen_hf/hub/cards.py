@@ -51,6 +51,8 @@ def history(config: DistGenConfig | StockConfig) -> list[str]:
         notes.append(f"The model was trained with the {filler} filler, whichever it is tested with.")
     if length := trained.get("train", {}).get("context_length"):
         notes.append(f"The model was trained in rows of at most {length:,} tokens.")
+    if options := trained.get("train", {}).get("task"):
+        notes.append(f"The model was trained with {', '.join(f'task.{key}={value}' for key, value in options.items())}.")
     if "init_from" in trained.get("model", {}):
         notes.append("The model continues a saved one, whose own training may have reached outside this band.")
     return notes

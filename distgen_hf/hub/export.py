@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..model.options import OptionError
-from ..tasks.episodic import FILL, EpisodeTask
 from ..tasks.distances import format_distances
+from ..tasks.episodic import FILL, EpisodeTask
 from ..tasks.mixture import training_rows
 from ..tasks.task import IGNORED, Mixture, Rows, Task
 from .cards import dataset_card

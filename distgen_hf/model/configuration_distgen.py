@@ -19,6 +19,7 @@ from .fire import Fire
 from .forgetting import Forgetting
 from .hard_alibi import HardAlibi
 from .hybrid import SEPARATOR, LayerPlan, encoding_names, plan_layers
+from .latest import Latest
 from .options import OptionError, UnknownName, checked, require, suggest
 from .path import Householder
 from .positions import POSITIONS, Positions, Sequential
@@ -34,7 +35,7 @@ require_version("transformers>=5.27", "distgen models need it. Run: pip install 
 # Importing an encoding registers it, and makes transformers copy its file with the model.
 BUILT_IN_ENCODINGS = (
     *(NoEncoding, Sinusoidal, Learned, Relative, T5Bias, Rope, Alibi),
-    *(HardAlibi, Fire, Cope, Forgetting, Householder, StickBreaking, ThresholdRelative),
+    *(HardAlibi, Fire, Cope, Forgetting, Householder, StickBreaking, ThresholdRelative, Latest),
 )
 FORMAT_VERSION = 2  # only of a model with a window or a convolution, which a reader of format 1 would leave out
 # Settings of other transformers models, which would do nothing here, and what to use instead.

@@ -33,6 +33,8 @@ class Encoding(nn.Module, Component):
     attend_adds_noise: ClassVar[bool] = True  # set it beside an `attend` that adds `frame.noise` to its logits
     pairs_keys: ClassVar[bool] = False  # True if it needs a matrix of keys by keys, which no block of queries spares
 
+    onset: float = 1.0  # for what should come in gradually: training raises it from 0 over its second quarter
+
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__()
         self.config = config

@@ -22,7 +22,8 @@ class KeyedCopy(FullCopy):
     """Repeat the latest source whose key follows the cue, among decoys.
 
     From none to all of the decoys lie in the gap, with equal odds and as far as they fit. The others lie before the
-    source. An episode's keys differ, but for its `stale` values. Without `unique_keys`, an earlier episode may hold the asked one too.
+    source. An episode's keys differ, but for its `stale` values. Without `unique_keys`, an earlier episode may
+    hold the asked one too.
     """
 
     key_length = 1

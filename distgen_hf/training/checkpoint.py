@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import nn
+
+from .sharding import sharded_like, whole
 
 FORMAT_VERSION = 1
 
@@ -27,11 +30,14 @@ def _trained(model: nn.Module) -> dict[str, torch.Tensor]:
     return {name: value for name, value in model.state_dict().items() if name in learning or name not in parameters}
 
 
-def dump(model: nn.Module, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> bytes:
-    tensors = {f"model/{name}": value for name, value in _trained(model).items()}
+def gather(model: nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the tensors of a checkpoint, each of them whole."""
+    yield from ((f"model/{name}", whole(value)) for name, value in _trained(model).items())
     for number, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{number}/{name}": value for name, value in state.items()}
-    tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
+        yield from ((f"optimizer/{number}/{name}", whole(value)) for name, value in state.items())
+
+
+def dump(tensors: dict[str, torch.Tensor], progress: dict[str, Any]) -> bytes:
     metadata = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(progress)}
     return safetensors.torch.save(tensors, metadata | {"sha256": _checksum(tensors, metadata["progress"])})
 
@@ -58,11 +64,14 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> d
         else:
             number, _, key = rest.partition("/")
             states.setdefault(int(number), {})[key] = value
-    if lacking := _trained(model).keys() - weights.keys():
-        raise CheckpointError(
-            f"{path} is of another model: it lacks {min(lacking)}. Delete it to start this run again."
-        )
-    model.load_state_dict(weights, strict=False)
+    trained = _trained(model)
+    if unshared := trained.keys() ^ weights.keys():
+        problem = f"{path} is of another model: only one of the two has {min(unshared)}"
+        raise CheckpointError(f"{problem}. Delete it to start this run again.")
+    model.load_state_dict({name: sharded_like(value, trained[name]) for name, value in weights.items()}, strict=False)
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for number, state in states.items():
+        state |= {key: sharded_like(value, parameters[number]) for key, value in state.items()}
     optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
     return json.loads(metadata["progress"])
 

@@ -8,7 +8,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor
 
+from ..model.encoding import Encoding
 from ..tasks.randomness import derive_seed
 from ..tasks.task import IGNORED, Rows
 from . import checkpoint
@@ -25,6 +26,7 @@ from .cpu import fast_cpu
 from .curve import Curve
 from .recipe import Recipe
 from .regularizers import drawn_inputs, penalty
+from .sharding import average_unsharded_gradients, is_sharded
 from .soap import Soap
 from .stock import TrainableModel
 
@@ -50,7 +52,8 @@ class Training:
     ) -> None:
         self.rows, self.recipe, self.seed, self.accelerator = rows, recipe, seed, accelerator
         self.device = accelerator.device
-        self.model = model.to(self.device).train()
+        self._is_sharded = is_sharded(model.model)
+        self.model = (model if self._is_sharded else model.to(self.device)).train()
         self.step, self.seconds = 0, 0.0
         self.curve = Curve(accelerator)
         self.precision = _precision(recipe, self.device)
@@ -64,8 +67,10 @@ class Training:
         ]
         self.optimizer = Soap(groups) if recipe.optimizer == "soap" else torch.optim.AdamW(groups, fused=True)
         self._numbering, self._whole_rows = model.config.numbering(), ragged or not model.config.causal
-        self._parallel = accelerator.prepare_model(model) if accelerator.num_processes > 1 else model
+        self._is_replicated = accelerator.num_processes > 1 and not self._is_sharded
+        self._parallel = accelerator.prepare_model(model) if self._is_replicated else model
         self._forward: Callable[..., Any] = self._parallel
+        self._encodings = [module for module in model.modules() if isinstance(module, Encoding)]
         self._least_width = 1
         if recipe.compile is True or (recipe.compile == "auto" and _compiling_repays(recipe)):
             self._forward = torch.compile(self._parallel, dynamic=ragged)
@@ -89,13 +94,17 @@ class Training:
                 self.seconds = time.perf_counter() - started
                 if last or self.step % recipe.checkpoint_every == 0:
                     self.curve.settle(self.step)
-                    if save and self.accelerator.is_main_process:
-                        save(self._dump())
+                    if save:
+                        self._save(save)
         self.model.eval()
 
     def take_step(self) -> None:
         recipe = self.recipe
+        for encoding in self._encodings:
+            encoding.onset = recipe.onset(self.step)
         self.accumulate_gradients(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
+        if self._is_sharded:
+            average_unsharded_gradients(self._parameters)
         if recipe.max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._parameters, recipe.max_grad_norm, foreach=True)
         for group in self.optimizer.param_groups:
@@ -120,7 +129,7 @@ class Training:
         passes = np.array_split(own_rows, recipe.gradient_accumulation)
         for part in passes:
             part_positions = positions if len(positions) == 1 else positions[part]
-            wait = part is not passes[-1] and processes > 1
+            wait = part is not passes[-1] and self._is_replicated
             with self.accelerator.no_sync(self._parallel) if wait else contextlib.nullcontext():
                 with self.autocast():
                     output = self._forward(
@@ -141,9 +150,13 @@ class Training:
         self.step, self.seconds = progress["step"], progress["seconds"]
         self.curve.points, self.curve.totals = progress["curve"], progress["totals"]
 
-    def _dump(self) -> bytes:
+    def _save(self, save: Callable[[bytes], None]) -> None:
+        """All processes gather the tensors, and the first saves them."""
         progress = {"step": self.step, "seconds": self.seconds, "curve": self.curve.points, "totals": self.curve.totals}
-        return checkpoint.dump(self.model, self.optimizer, progress)
+        tensors = checkpoint.gather(self.model, self.optimizer)
+        kept = {name: tensor.cpu().contiguous() for name, tensor in tensors if self.accelerator.is_main_process}
+        if self.accelerator.is_main_process:
+            save(checkpoint.dump(kept, progress))
 
     def _draw_positions(self, rows: Rows) -> np.ndarray:
         """Positions for the global batch. Also seeds dropout, which differs between processes."""

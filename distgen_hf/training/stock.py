@@ -11,6 +11,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 from ..model.layers import pick
 from ..model.modeling_distgen import DistGenLanguageModel
 from ..model.positions import POSITIONS, Positions
+from .sharding import entry_of
 
 RECORD_FILE = "distgen_config.json"  # beside a stock model or an adapter that was trained here
 
@@ -27,6 +28,7 @@ class StockConfig:
     row_limit: int | None = None  # of the model itself
     token_ids: list[int] | None = None  # the tokens of a pretrained model that stand for those of a task
     trained_on: dict[str, Any] | None = None
+    auto_class: str = "AutoModelForCausalLM"  # of transformers, which loads it
 
     causal: ClassVar[bool] = True
     attention: ClassVar[str] = "causal"
@@ -71,7 +73,7 @@ class StockModel(nn.Module):
             return (pick(arguments[0], logits_to_keep), *arguments[1:])
 
         with self.model.get_output_embeddings().register_forward_pre_hook(select):
-            logits = self.model(**inputs, use_cache=False).logits
+            logits = entry_of(self.model)(**inputs, use_cache=False).logits
         return CausalLMOutputWithPast(logits=logits if own_ids is None else logits[..., own_ids])
 
     def _fixed_positions(self, input_ids: Tensor) -> Tensor:

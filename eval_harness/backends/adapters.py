@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
 from transformers.utils import cached_file
+
+from distgen_hf.training.sharding import is_sharded
 
 from ..errors import UsageError
 from ..runtime.loading import loading
@@ -35,6 +38,15 @@ def read_adapter(source: str, revision: str | None) -> dict[str, Any] | None:
     return settings | {"base_model_name_or_path": str(beside) if beside.is_dir() and not os.path.isdir(base) else base}
 
 
+def names_a_language_model(source: str, revision: str | None) -> bool:
+    """Whether the adapter was trained on a vision-language model's whole class, whose text layers have that prefix."""
+    try:
+        with safe_open(find_file(source, WEIGHTS, revision), "pt") as weights:
+            return any(".language_model." in name for name in weights.keys())  # noqa: SIM118
+    except SafetensorError as error:
+        raise UsageError(f"the weights of {source} are damaged ({error}). Copy or download them again.") from None
+
+
 def attach(model: Any, source: str, revision: str | None) -> Any:
     """Where peft would keep an adapter's fresh weights and warn, this refuses."""
     from peft import PeftConfig, PeftModel, get_peft_model
@@ -45,7 +57,7 @@ def attach(model: Any, source: str, revision: str | None) -> Any:
         return PeftModel.from_pretrained(model, source, revision=revision)
     adapted = get_peft_model(model, config)
     try:
-        report = adapted.load_adapter(source, "default", revision=revision)
+        report = adapted.load_adapter(source, "default", revision=revision, torch_device="cpu")
     except RuntimeError as error:
         raise UsageError(
             f"the adapter {source} does not fit its model: {str(error).splitlines()[-1].strip()[:200]}"
@@ -83,8 +95,9 @@ def virtual_tokens(model: Any) -> int:
 
 @contextlib.contextmanager
 def merged(model: Any) -> Iterator[None]:
-    """An adapter costs a third of a forward pass unless it is added into the weights. Only fp32 holds that sum."""
-    merges = hasattr(model, "merge_adapter") and model.dtype.itemsize == 4
+    """An adapter costs a third of a forward pass unless it is added into the weights. Only plain fp32 holds that."""
+    is_plain = not getattr(model.config, "quantization_config", None) and not is_sharded(model)
+    merges = hasattr(model, "merge_adapter") and model.dtype.itemsize == 4 and is_plain
     if merges:
         model.merge_adapter()
     try:

@@ -1,6 +1,7 @@
 """What a back end is: a way to reach one model, and to have it score rows."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -116,6 +117,17 @@ class Backend(Component):
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
         """Raise a `UsageError` if these could not be scored."""
+
+    def require_room(self) -> None:
+        """Raise a `UsageError` if the model would not fit into memory, with the rows that were checked."""
+
+    def describe_memory(self) -> str | None:
+        return None
+
+    @functools.cached_property
+    def needs_all_ranks(self) -> bool:
+        """Whether the model is sharded over a launch's processes, which must then all score the same rows."""
+        return False
 
     def prompt(self, context: Context, branch: Branch) -> str | list[int]:
         """What the model is given of a row."""

@@ -1,34 +1,84 @@
 """A model that lies in a folder or on the Hub, whole or as an adapter of another."""
 
+import copy
+import functools
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+import torch
+from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ..errors import UsageError
-from ..runtime.loading import load_whole, loading
+from ..runtime.loading import load_tokenizer, load_whole, loading
 from . import adapters, configs
+from .footprint import Footprint
+
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 
 
 class Checkpoint:
-    """Everything but `load` reads small files only, or hashes large ones."""
+    """Everything but `load` reads small files only, or hashes large ones.
 
-    def __init__(self, source: str, options: Any) -> None:
+    A vision-language model may have a class for text alone, which is lighter but names its weights otherwise. With
+    `as_named`, it is loaded as the class that its config names, so that what is trained on it loads there too.
+    """
+
+    def __init__(self, source: str, options: Any, *, as_named: bool = False) -> None:
         _refuse_gguf(source)
         self.source, self._options = source, options
         self.adapter = adapters.read_adapter(source, options.revision)
         self.base = self.adapter["base_model_name_or_path"] if self.adapter else source
         self._revision = self.adapter.get("revision") if self.adapter else options.revision
         self.config = configs.load_config(self.base, options.model_copy(update={"revision": self._revision}))
+        self._as_named = adapters.names_a_language_model(source, options.revision) if self.adapter else as_named
+
+    @property
+    def auto_class(self) -> Any:
+        with_vision = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(self.config), None)
+        is_named = with_vision is not None and with_vision.__name__ in (self.config.architectures or ())
+        has_text_class = configs.has_causal_class(self.config)
+        return (
+            AutoModelForCausalLM
+            if has_text_class and not (self._as_named and is_named)
+            else AutoModelForImageTextToText
+        )
+
+    @property
+    def stored_dtype(self) -> str:
+        return str(self.config.dtype or self.config.get_text_config().dtype or "float32").removeprefix("torch.")
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(getattr(self.config, "quantization_config", None))
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        return Footprint.of(self._skeleton, getattr(self.config, "quantization_config", None))
+
+    @property
+    def can_shard(self) -> bool:
+        """Whether transformers' plan for FSDP2 finds its layers."""
+        names = {name.replace(".0", ".*") for name, _ in self._skeleton.named_modules() if name.endswith(".0")}
+        return bool(names & self._skeleton.fsdp_plan.keys()) and not self.is_quantized
 
     @property
     def tokenizer_home(self) -> tuple[str, str | None]:
         """With its revision."""
-        has_its_own = not self.adapter or adapters.find_file(
-            self.source, "tokenizer_config.json", self._options.revision
+        if self.adapter and not adapters.find_file(self.source, "tokenizer_config.json", self._options.revision):
+            return self.base, self._revision
+        return self.source, self._options.revision
+
+    @functools.cached_property
+    def vocabulary_size(self) -> int | None:
+        """An adapter may bring added tokens, with a tokenizer of its own."""
+        size, (home, revision) = getattr(self.config.get_text_config(), "vocab_size", None), self.tokenizer_home
+        if not size or home == self.base:
+            return size
+        return max(
+            size, len(load_tokenizer(home, revision=revision, trust_remote_code=self._options.trust_remote_code))
         )
-        return (self.source, self._options.revision) if has_its_own else (self.base, self._revision)
 
     def fingerprint(self) -> str:
         base = configs.stored_fingerprint(self.base, self._revision)
@@ -36,23 +86,45 @@ class Checkpoint:
             return base
         return f"{base}+{configs.stored_fingerprint(self.source, self._options.revision, adapters.CONFIG)}"
 
-    def load(self, dtype: str) -> Any:
+    def load(self, dtype: str, **placement: Any) -> Any:
+        """`placement` are more options of `from_pretrained`."""
         base, options = self.base, self._options
         if not any(adapters.find_file(base, f"model.safetensors{end}", self._revision) for end in ("", ".index.json")):
             raise UsageError(f"{base} has no safetensors weights. Pickled weights are never loaded; convert them.")
         with loading(self.source):
             model = load_whole(
-                AutoModelForCausalLM if configs.has_causal_class(self.config) else AutoModelForImageTextToText,
+                self.auto_class,
                 base,
                 base,
                 surplus_ok=True,  # such as a vision tower
                 revision=self._revision,
                 trust_remote_code=options.trust_remote_code,
                 dtype=dtype,
-                device_map=options.device_map,
                 attn_implementation=options.attn_implementation,
+                **placement,
             )
-            return adapters.attach(model, self.source, options.revision) if self.adapter else model
+            if not self.adapter:
+                return model
+            if (self.vocabulary_size or 0) > len(model.get_input_embeddings().weight):
+                model.resize_token_embeddings(self.vocabulary_size)
+            return adapters.attach(model, self.source, options.revision)
+
+    def copy_processor(self, folder: Path) -> None:
+        """A vision-language model is not served without these files."""
+        for name in PROCESSOR_FILES:
+            if path := adapters.find_file(self.base, name, self._revision):
+                shutil.copyfile(path, folder / name)
+
+    @functools.cached_property
+    def _skeleton(self) -> Any:
+        """Build the model without weights. Flash attention cannot be built so, and needs as little memory as sdpa."""
+        attention = "eager" if self._options.attn_implementation == "eager" else None
+        with loading(self.source), torch.device("meta"), torch.random.fork_rng([]):
+            return self.auto_class.from_config(
+                copy.deepcopy(self.config),
+                trust_remote_code=self._options.trust_remote_code,
+                attn_implementation=attention,
+            )
 
 
 def _refuse_gguf(source: str) -> None:

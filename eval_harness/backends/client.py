@@ -8,7 +8,9 @@ from ..errors import UsageError
 from .credentials import Credentials
 
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
-_NO_ANSWER = ("error", "abort", "content_filter")  # as a finish_reason
+# The values of finish_reason that an answer comes with. Any other, such as content_filter, means that there is none.
+_ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
+_AT_THE_LIMIT = ("length", "max_tokens")
 
 
 class RequestFailed(Exception):
@@ -27,6 +29,14 @@ class Misconfigured(RequestFailed):
         self.advice = advice
 
 
+class Forbidden(Misconfigured):
+    """The key may not do this, which can be said of one parameter too."""
+
+
+class QuotaSpent(Misconfigured):
+    """The account must be paid for."""
+
+
 class NotServed(Misconfigured):
     """There is no such route, or no such model on it."""
 
@@ -40,6 +50,7 @@ class Reply:
     prompt_tokens: int | None  # these three as the server counted them, if it did
     cached_tokens: int | None
     completion_tokens: int | None
+    from_ollama: bool
 
 
 def require_openai() -> None:
@@ -75,7 +86,7 @@ class Client:
         try:
             return _read(body)
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise RequestFailed(self._one_line(f"a reply with no completion: {body}")) from None
+            raise RequestFailed(self._one_line(f"a reply with no answer: {body}")) from None
 
     def _failure(self, error: Exception, route: str, model: str) -> RequestFailed:
         import openai
@@ -87,8 +98,12 @@ class Client:
         match error:
             case openai.BadRequestError() | openai.UnprocessableEntityError():
                 return Refused(words)
-            case openai.AuthenticationError() | openai.PermissionDeniedError():
+            case openai.APIStatusError(status_code=402) | openai.RateLimitError(code="insufficient_quota"):
+                return QuotaSpent(words, f"the quota of your account at {self._url} is spent ({words}).")
+            case openai.AuthenticationError():
                 return Misconfigured(words, f"{self._url} {self._credentials.advice()}")
+            case openai.PermissionDeniedError():
+                return Forbidden(words, f"{self._url} {self._credentials.advice()} It said: {words}")
             case openai.APIStatusError(status_code=404 | 405 | 501):
                 problem = f"{self._url}{route} does not serve {model} ({words})"
                 return NotServed(words, f"{problem}. Check the URL and the model's name.")
@@ -105,20 +120,25 @@ def _read(body: Any) -> Reply:
     """Of either route."""
     choice, usage = body["choices"][0], body.get("usage") or {}
     message = choice.get("message") or {}
-    if body.get("error") or choice.get("finish_reason") in _NO_ANSWER or message.get("refusal"):
+    reason = (choice.get("finish_reason") or "").lower()
+    if body.get("error") or message.get("refusal") or reason not in (*_ENDED, *_AT_THE_LIMIT, ""):
         raise ValueError("no answer")
     text = (message.get("content") or "") if message else choice["text"]
     parts = text if isinstance(text, list) else [{"type": "text", "text": text}]
     thinking = [message.get("reasoning_content"), message.get("reasoning"), *(part.get("thinking") for part in parts)]
     thinking.append((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    text = "".join(part["text"] for part in parts if part["type"] == "text")
+    if not reason and not text.strip():
+        raise ValueError("no answer")
     return Reply(
-        text="".join(part["text"] for part in parts if part["type"] == "text"),
-        cut_short=choice.get("finish_reason") == "length",
+        text=text,
+        cut_short=reason in _AT_THE_LIMIT,
         thought=any(thinking),
         logprobs=_logprobs(choice.get("logprobs") or {}),
         prompt_tokens=usage.get("prompt_tokens"),
         cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
         completion_tokens=usage.get("completion_tokens"),
+        from_ollama=body.get("system_fingerprint") == "fp_ollama",
     )
 
 

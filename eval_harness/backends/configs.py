@@ -14,6 +14,8 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
+from distgen_hf.training.sharding import whole
+
 from ..errors import UsageError
 from ..runtime.loading import loading
 from . import adapters
@@ -59,6 +61,12 @@ def limit_and_window(config: Any) -> tuple[int | None, int | None]:
     return limit, None if all_full or switched_off else first(_WINDOWS)
 
 
+def rescales_by_length(config: Any) -> bool:
+    """Whether its RoPE depends on a row's length, so that no part of a row can be computed apart."""
+    rope = str(getattr(config.get_text_config(), "rope_parameters", "")) if config else ""
+    return "'dynamic'" in rope or "'longrope'" in rope
+
+
 def stored_fingerprint(source: str, revision: str | None, config: str = "config.json") -> str:
     """A Hub model's commit, or a hash of a folder's files."""
     if not os.path.isdir(source):
@@ -78,5 +86,5 @@ def fingerprint_in_memory(model: torch.nn.Module) -> str:
     digest.update(adapters.state(model).encode())
     for tensor in model.state_dict().values():
         if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
-            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            digest.update(whole(tensor).cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

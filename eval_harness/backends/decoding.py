@@ -7,29 +7,41 @@ speculative decoding.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from torch import Tensor
 
-from ..text.rows import Branch
+from ..text.rows import Branch, Context
 from ..text.tokens import Ids
 from .passes import Forward
 
+LOOKED_UP = 3  # of an answer's last tokens, by which its continuation is looked for in the context
+
+
+class Extent(NamedTuple):
+    """How far a wrong answer is decoded."""
+
+    passes: int  # after the one that scores it. Each settles at least one token
+    length: Callable[[Branch], int]
+    has_ended: Callable[[Branch, Ids], bool]
+
 
 def greedy_answers(
-    forward: Forward, branches: Sequence[Branch], logits: Sequence[Tensor], candidates: list[Ids], passes: int
+    forward: Forward, context: Context, branches: Sequence[Branch], logits: Sequence[Tensor], extent: Extent
 ) -> list[Ids]:
-    """As many tokens as each right answer has, or as many as `passes` more passes settle. Each settles at least one."""
     settled: list[Ids] = [[] for _ in branches]
     forced = dict(enumerate(branches))
-    for left in range(passes, -1, -1):
+    for left in range(extent.passes, -1, -1):
         drafts = {}
-        for (index, branch), each in zip(forced.items(), logits, strict=True):
+        for (index, tried), each in zip(forced.items(), logits, strict=True):
+            branch = branches[index]
             guess = settled[index] + each[len(settled[index]) :].argmax(dim=-1).tolist()
-            settled[index] = up_to_first_difference(guess, branch.answer)
-            # Nobody reads a control's wrong answer, so it is decoded only if it may yet be another right one.
-            is_wanted = branch.distance is not None or branch.other_answers
-            if is_wanted and len(settled[index]) < len(guess):
-                drafts[index] = replace(branch, answer=_draft(settled[index], guess, candidates))
+            answer = settled[index] = up_to_first_difference(guess, tried.answer)
+            # Nobody reads a control's wrong answer, so it is decoded only while it may yet be another right one.
+            is_wanted = branch.distance is not None or any(ids[: len(answer)] == answer for ids in branch.other_answers)
+            is_whole = answer == branch.answer or len(answer) >= extent.length(branch)
+            if is_wanted and not is_whole and not extent.has_ended(branch, answer):
+                drafts[index] = replace(branch, answer=_draft(answer, guess, context, branch, extent.length(branch)))
         if not drafts or not left:
             break
         forced, logits = drafts, forward(list(drafts.values()))
@@ -69,6 +81,19 @@ def up_to_first_difference(guess: Ids, forced: Ids) -> Ids:
     return guess[: next(differing, len(guess)) + 1]
 
 
-def _draft(start: Ids, guess: Ids, candidates: list[Ids]) -> Ids:
-    """An answer that starts like a decoy's value most often goes on like it."""
-    return next((each for each in candidates if each[: len(start)] == start and len(each) == len(guess)), guess)
+def _draft(start: Ids, guess: Ids, context: Context, branch: Branch, length: int) -> Ids:
+    """An answer most often goes on like the decoy's value, or else the place in the context, that it starts like."""
+    for candidate in context.candidates:
+        if candidate[: len(start)] == start and len(candidate) == length:
+            return candidate
+    following = _looked_up(start, context.ids[: branch.cut]) if branch.is_free_text else []
+    return (start + (following or guess[len(start) :]) + start[-1:] * length)[:length]
+
+
+def _looked_up(start: Ids, ids: Ids) -> Ids:
+    """Give what follows the latest occurrence of as many of the last tokens as occur."""
+    ends = [place + 1 for place, token in enumerate(ids) if token == start[-1]]
+    for count in range(min(LOOKED_UP, len(start)), 0, -1):
+        if found := [end for end in ends if ids[max(end - count, 0) : end] == start[-count:]]:
+            return ids[found[-1] :]
+    return []

@@ -1,9 +1,10 @@
 """What the two routes of an OpenAI-compatible server share: rows are scored by greedy generation."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -16,12 +17,14 @@ from ..storage.manifests import ProbeManifest
 from ..text.rows import Branch, Context
 from . import configs
 from .backend import BACKENDS, Backend, Halted, Score, Scores, Work
-from .client import Client, Misconfigured, Refused, Reply, RequestFailed, require_openai
+from .client import Client, Forbidden, Misconfigured, QuotaSpent, Refused, Reply, RequestFailed, require_openai
 from .credentials import Credentials, public_url
-from .grading import after_thinking, gives_name, grade
+from .grading import grade
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
+from .thinking import after_thinking
 
 MAX_ERRORS_IN_A_ROW = 8
+OLLAMA_CONTEXT = 4096  # by default. Past its context, it drops the earliest tokens and says nothing
 Rows = Iterator[tuple[Context, int]]
 
 
@@ -32,11 +35,13 @@ class Endpoint(Backend):
     route: ClassVar[str]
     spare_tokens: ClassVar[int]  # generated past the answer's length
     limit_names: ClassVar[tuple[str, ...]] = ("max_tokens",)  # what servers call the limit on new tokens
+    trial_limits: ClassVar[tuple[int, ...]] = (TRIAL_TOKENS,)  # on new tokens. The first that is not refused is used
     # Servers fall back on the model's own sampling settings. The last two are vLLM's and llama.cpp's names.
     wishes: ClassVar[dict[str, Any]] = {
         "temperature": 0,
         "top_p": 1,
         "frequency_penalty": 0,
+        "presence_penalty": 0,
         "repetition_penalty": 1.0,
         "repeat_penalty": 1.0,
     }
@@ -113,36 +118,42 @@ class Endpoint(Backend):
     def prepare(self, context: Context) -> str:
         """One request, to fail early. If it is refused, a few tiny ones find out what this server accepts."""
         branch = context.branches[0]
-        prompt = self.prompt(context, branch)
-        if self._refusal(prompt, self.new_tokens(branch)):
+        first_row = functools.partial(self.generate, context, branch)
+        if self._refusal(first_row):
             self._agree_on_parameters()
-            if self._refusal(prompt, self.new_tokens(branch)):
+            if self._refusal(first_row):
                 self._spare = 0  # the row may fill the server's context
-                if refusal := self._refusal(prompt, self.new_tokens(branch)):
-                    problem = f"{self._url} refused the request ({refusal})"
-                    raise UsageError(f"{problem}. Check the model's name and --context-length.")
+                if refusal := self._refusal(first_row):
+                    checked = "--max-new-tokens" if self.options.max_new_tokens else "the model's name"
+                    raise UsageError(
+                        f"{self._url} refused the request ({refusal}). Check {checked} and --context-length."
+                    )
         return "generation at an endpoint" + ("" if self.tokens.begins_reply else ", on its chat route")
 
     def _agree_on_parameters(self) -> None:
         """By trial, since no two servers word a refusal alike."""
         self._parameters = {}
-        for name in self.limit_names:
+        for limit, name in itertools.product(self.trial_limits, self.limit_names):
             self._limit_name = name
-            if not self._refusal(TRIAL_TEXT, TRIAL_TOKENS):
+            trial = functools.partial(self.send, TRIAL_TEXT, limit)
+            if not self._refusal(trial):
                 break
         else:
             return
         for name, value in self.wishes.items():
             self._parameters[name] = value
-            if self._refusal(TRIAL_TEXT, TRIAL_TOKENS):
+            if self._refusal(trial):
                 del self._parameters[name]
 
-    def _refusal(self, prompt: Any, new_tokens: int) -> str | None:
+    def _refusal(self, request: Callable[[], Reply]) -> str | None:
         try:
-            self.send(prompt, new_tokens)
+            request()
         except Refused as error:
             return str(error)
         except Misconfigured as error:
+            # OpenAI forbids logprobs on some models. The key is at fault only if a bare request is forbidden too.
+            if isinstance(error, Forbidden) and self._parameters:
+                return str(error)
             raise UsageError(error.advice) from None
         except RequestFailed:
             pass  # a busy server; the items will say so
@@ -185,6 +196,8 @@ class Endpoint(Backend):
     def _score(self, context: Context, branch: Branch) -> Score:
         try:
             reply = self.generate(context, branch)
+        except QuotaSpent as error:
+            raise Halted(error.advice.rstrip(".")) from None
         except RequestFailed as error:
             return Score("error", error=str(error))
         if reply.prompt_tokens:
@@ -200,24 +213,32 @@ class Endpoint(Backend):
         others = [text for text in map(text_of, context.candidates) if text not in answers and text not in asked]
         how: dict[str, Any] = {
             "question": asked,
+            "prompt": "" if self.tokens.begins_reply else self.prompt(context, branch),
             "cut_short": reply.cut_short,
+            "is_name": branch.is_name,
             "is_reply": not self.tokens.begins_reply,
         }
-        verdicts = {
-            answer: gives_name(reply.text, answer) if branch.is_name else grade(reply.text, answer, others, **how)
-            for answer in answers
-        }
+        verdicts = {answer: grade(reply.text, answer, others, **how) for answer in answers}
         status: Literal["ok", "unverified"] = "ok" if reply.prompt_tokens else "unverified"
         if given := [answer for answer, is_right in verdicts.items() if is_right]:
             return Score(status, True, _logprob(reply, given[0]), prediction=given[0])
         if None in verdicts.values() or is_unfinished(reply):
             return Score("unfinished", error="it was still thinking. Raise --max-new-tokens")
-        return Score(status, False, prediction=(after_thinking(reply.text) or "").strip())
+        prediction = (after_thinking(reply.text) or "").strip()
+        if not prediction and (reply.thought or not self.tokens.begins_reply):
+            return Score("error", error="the reply ended with no answer in it")
+        return Score("unverified" if _may_have_shifted(reply) else status, False, prediction=prediction)
 
 
 def is_unfinished(reply: Reply) -> bool:
     """Thinking that a server keeps to itself may show only in an empty reply."""
     return reply.cut_short and (reply.thought or not after_thinking(reply.text))
+
+
+def _may_have_shifted(reply: Reply) -> bool:
+    """Whether the model's thinking may have pushed the source out of its context."""
+    length = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
+    return reply.from_ollama and reply.thought and length > OLLAMA_CONTEXT
 
 
 def _lanes(work: Work, connections: int) -> Iterator[Rows]:

@@ -15,12 +15,35 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from distgen_hf.training.sharding import entry_of, unwrapped
+
 from ..text.rows import Branch, Context
 
-PREFILL_TOKENS = 512  # in one pass that continues a cache, which bounds its mask
+PREFILL_TOKENS = 2048  # in one pass, which bounds its activations and its mask
+EAGER_LOGITS, FEWEST_PREFILL_TOKENS = 2**25, 128  # of one layer in one pass, where attention builds its whole matrix
 BRANCH_TOKENS = 256  # in one pass of branches side by side, each of which pays for attention to all the others
 Forward = Callable[[Sequence[Branch]], Sequence[Tensor]]  # for each branch, (answer tokens, vocabulary) logits
 Groups = Iterator[tuple[Sequence[Branch], Forward]]
+
+
+def prefill_tokens(heads: int, length: int, is_eager: bool) -> int:
+    fitting = EAGER_LOGITS // (heads * max(length, 1)) if is_eager else PREFILL_TOKENS
+    return min(max(fitting, FEWEST_PREFILL_TOKENS), PREFILL_TOKENS)
+
+
+def attention_of(model: Any) -> str | None:
+    """Name its attention's implementation, if it is a model of transformers."""
+    return getattr(getattr(model, "config", None), "_attn_implementation", None)
+
+
+def _prefill(model: Any, ids: Sequence[int], cache: Any = None, cached: int = 0) -> Any:
+    """Extend a cache that holds the first `cached` of the tokens to all of them, a chunk at a time."""
+    is_eager = attention_of(model) == "eager"
+    heads = getattr(model.config.get_text_config(), "num_attention_heads", 1) if is_eager else 1
+    size = prefill_tokens(heads, len(ids), is_eager)
+    for start in range(cached, len(ids), size):
+        cache = _forward(model, ids[start : start + size], [], cache, use_cache=True)[1]
+    return cache
 
 
 def branches_per_pass(branch: Branch) -> int:
@@ -50,12 +73,11 @@ class Together:
         # Attention from a row's start needs no mask and is faster, so a short common start is not worth keeping.
         if common < (len(ids) // 8 if self.shares_starts else len(ids)):
             self._cache = None  # before the next is made
-            self._cache = _forward(model, ids, [], use_cache=True)[1]
+            self._cache = _prefill(model, ids)
         else:
             if surplus:
                 self._cache.crop(-surplus)
-            for start in range(common, len(ids), PREFILL_TOKENS):
-                self._cache = _forward(model, ids[start : start + PREFILL_TOKENS], [], self._cache, use_cache=True)[1]
+            self._cache = _prefill(model, ids, self._cache, common)
         self._ids = ids
         return self._cache
 
@@ -109,8 +131,7 @@ def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
     for branch in branches:
         if branch.cut < filled:
             cache, filled = None, 0
-        if branch.cut > filled:
-            cache, filled = _forward(model, context.ids[filled : branch.cut], [], cache, use_cache=True)[1], branch.cut
+        cache, filled = _prefill(model, context.ids[: branch.cut], cache, filled), branch.cut
         if _is_recurrent(cache) and next(model.parameters()).dtype.itemsize < 4:
             raise ValueError(
                 "some recurrent layers drop their state before several tokens, and rounding would hide that"
@@ -125,7 +146,7 @@ def _after_cache(model: Any, cache: Any, group: Sequence[Branch]) -> Sequence[Te
 
 
 def token_by_token(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
-    """Prefill, then feed single tokens as `generate` does, which is all that some recurrent layers get right."""
+    """Prefill in one pass, then feed single tokens as `generate` does. Some recurrent layers get no more right."""
     for cut, group in itertools.groupby(branches, key=lambda branch: branch.cut):
         cache = _forward(model, context.ids[:cut], [], use_cache=True)[1]
         yield from (([branch], functools.partial(_in_steps, model, cache)) for branch in group)
@@ -144,11 +165,6 @@ def _is_recurrent(cache: Any) -> bool:
     if isinstance(cache, tuple):
         return False
     return any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
-
-
-def unwrapped(model: Any) -> Any:
-    """The model inside a PeftModel, to which that hands its arguments on."""
-    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def plain(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
@@ -189,7 +205,7 @@ def _forward(
     if cache is not None:
         arguments[cache_name] = cache
     with _head_sees_only(model, list(keep), len(ids)):
-        output = model(input_ids=torch.tensor([ids], device=device), use_cache=use_cache, **arguments)
+        output = entry_of(model)(input_ids=torch.tensor([ids], device=device), use_cache=use_cache, **arguments)
     logits = output.logits[0]
     if len(logits) >= len(ids):  # prompt tuning puts tokens of its own first
         logits = logits[-len(ids) :][list(keep)]

@@ -12,33 +12,39 @@ _MOST_COUNTED = 5  # of TRIAL_TEXT. Ollama counts more, since it wraps a prompt 
 
 
 def answering_route(url: str, model: str, options: Any, *, offline: bool) -> str:
-    """`completions`, whose rows are the local ones, unless only `chat` answers. Offline, a model without a public
-    tokenizer is taken for a hosted one."""
+    """Choose `completions`, whose rows are the local ones, unless only `chat` answers."""
     if offline:
-        return "completions" if options.tokenizer is not None or own_tokenizer(model, options) else "chat"
+        return _likely_route(model, options)
     with contextlib.closing(Client(url, options)) as client:
         try:
             reply = client.post(COMPLETIONS, {"model": model, "prompt": TRIAL_TEXT, "max_tokens": 1})
             if (reply.prompt_tokens or 0) <= _MOST_COUNTED:
                 return "completions"
-            missing = False
+            is_missing = False
         except (NotServed, Refused) as error:
-            missing = isinstance(error, NotServed)
+            is_missing = isinstance(error, NotServed)
         except Misconfigured as error:
             raise UsageError(error.advice) from None
         except RequestFailed:
-            return "completions"  # a busy server; the items will say so
+            return _likely_route(model, options)  # a busy server; the items will say so
+
+        request = {"model": model, "messages": [{"role": "user", "content": TRIAL_TEXT}]}
         for limit in ("max_tokens", "max_completion_tokens"):
             try:
-                client.post(
-                    CHAT, {"model": model, "messages": [{"role": "user", "content": TRIAL_TEXT}], limit: TRIAL_TOKENS}
-                )
-            except Refused:
+                client.post(CHAT, request | {limit: TRIAL_TOKENS})
+            except NotServed:
+                return "completions"  # whose first request then gives the server's own words
+            except Misconfigured as error:
+                raise UsageError(error.advice) from None
+            except RequestFailed:
                 continue
-            except RequestFailed as error:
-                return "chat" if missing and not isinstance(error, Misconfigured) else "completions"
             return "chat"
-    return "chat" if missing else "completions"  # whose first request then gives the server's own words
+    return "chat" if is_missing else _likely_route(model, options)
+
+
+def _likely_route(model: str, options: Any) -> str:
+    """A model without a public tokenizer is taken for a hosted one."""
+    return "completions" if options.tokenizer is not None or own_tokenizer(model, options) else "chat"
 
 
 def own_tokenizer(model: str, options: Any) -> Any:

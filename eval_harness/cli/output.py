@@ -95,6 +95,8 @@ def print_probe_cost(cost: "ProbeCost") -> None:
     if cost.price is not None:
         amount = f"{cost.price:,.2f}" if cost.price >= 1 else f"{cost.price:.4f}"
         say(f"At your price that costs {amount}, before any thinking or discount for cached tokens.")
+    for sentence in cost.memory:
+        say(sentence)
     say("Nothing was sent or written.")
 
 

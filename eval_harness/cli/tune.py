@@ -11,6 +11,8 @@ import eval_harness
 from .options import Out, Quiet, reads_records
 from .output import print_results, say
 
+SPARE_TOKENS = 8  # for the special tokens that a trainer adds to a row
+
 
 @reads_records
 def tune(
@@ -21,12 +23,18 @@ def tune(
     context_length: Annotated[int | None, Option(help="Tokens in a test row (default 1024).")] = None,
     merge: Annotated[bool, Option("--merge", help="Also save a whole model, with the adapter in it.")] = False,
     out: Out = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the memory that it needs. Load nothing.")] = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
     quiet: Quiet = False,
     **reading: Any,
 ) -> None:
     """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
-    options = {key: value for key, value in context.params.items() if key != "quiet"}
+    options = {key: value for key, value in context.params.items() if key not in ("quiet", "dry_run")}
+    if dry_run:
+        from ..commands.tune_cost import estimate_tuning
+
+        say("\n".join([*estimate_tuning(**options), "Nothing was loaded or written."]))
+        return
     tuning = eval_harness.tune(progress=not quiet, **options)
     print_results(tuning)
     say(f"Adapter: {tuning.folder}/adapter")
@@ -55,4 +63,7 @@ def spread(
     say(f"Wrote {written.examples:,} examples to {written.path}.")
     for why, count in written.left_out.items():
         say(f"Left out {count:,} that {why}.")
+    say(
+        f"With TRL, set max_length={context_length + SPARE_TOKENS}. It cuts the answer off a longer row."
+    )
     say(f"\nTo see their distances:\n{written.command}")

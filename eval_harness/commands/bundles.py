@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from huggingface_hub import ModelCard
 from transformers import AutoTokenizer
 
 from distgen_hf.hub.cards import CURVE_FILE, REPO_PLACEHOLDER, render
@@ -19,6 +20,7 @@ from distgen_hf.model.modeling_distgen import why_not_portable
 from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
 from ..backends import adapters
+from ..backends.checkpoints import PROCESSOR_FILES
 from ..errors import UsageError
 from ..folders.kind import FOLDERS, load_results
 from ..folders.scores import ScoredFolder
@@ -35,6 +37,7 @@ _STOCK_FILES = (
     *("README.md", CURVE_FILE, STOCK_RECORD, adapters.CONFIG, adapters.WEIGHTS),
     *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
+    *PROCESSOR_FILES,
 )
 
 
@@ -114,7 +117,20 @@ def _stock_model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
         raise UsageError(f"{folder} needs code of its own, which distgen does not publish. Use `hf upload`.")
     record = without_record_names(json.loads((folder / STOCK_RECORD).read_bytes()))
     files = _files(folder, _STOCK_FILES) | {STOCK_RECORD: json.dumps(record, indent=2).encode()}
+    if is_adapter and "README.md" in files:
+        files["README.md"] = _with_base_model(folder / "README.md", base, scratch)
     return Bundle("adapter" if is_adapter else "model", "model", files, _earlier_stock_model)
+
+
+def _with_base_model(card: Path, base: str, scratch: Path) -> Path:
+    """The card of an adapter that was trained on a local folder names no model, which its config now does."""
+    with _must_load(str(card)):
+        parsed = ModelCard.load(card)
+    if parsed.data.get("base_model"):
+        return card
+    parsed.data["base_model"] = base
+    parsed.save(scratch / card.name)
+    return scratch / card.name
 
 
 def _earlier_stock_model(repository: Repository) -> list[str] | None:

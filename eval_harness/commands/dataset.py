@@ -89,6 +89,8 @@ def _plans(study: Study) -> dict[str, Plan]:
         settings = run.settings
         if task_of(settings).needs_tokenizer:
             raise UsageError(f"run {run.name} is on text. To write a training set of records, use `distgen spread`.")
+        if settings.train.task:
+            raise UsageError(f"run {run.name} sets train.task, but all splits have one task. Add 'train.task={{}}'.")
         if settings.train.context_length:
             problem = "sets train.context_length, but a config has one length in all its splits"
             raise UsageError(f"run {run.name} {problem}. Add train.context_length=null.")

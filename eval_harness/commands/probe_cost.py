@@ -25,6 +25,7 @@ class ProbeCost:
     stand_in: str | None
     sample: str  # one prompt
     price: float | None
+    memory: list[str]  # a sentence for each local model
 
 
 def estimate_probe(
@@ -60,6 +61,7 @@ def estimate_probe(
         next((each.stand_in for each in backends if each.stand_in), None),
         sample if isinstance(sample, str) else backend.tokens.text(sample),
         None if prices is None else (prompt_tokens * prices[0] + new_tokens * prices[1]) / 1e6,
+        list(filter(None, (each.describe_memory() for each in backends))),
     )
 
 

@@ -142,7 +142,7 @@ def check_launch(study: Study, ranks: Ranks, jobs: int | None) -> None:
                 f"{train.gradient_accumulation} passes each need at least {least} rows. Raise it, or use fewer."
             )
         asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-        if asked not in ("no", train.precision):
+        if asked not in ("no", train.precision) and (asked, train.precision) != ("bf16", "auto"):
             raise UsageError(
                 f"the launcher asks for {asked}, but precision belongs to the study, where it is {train.precision}. "
                 "Launch with --mixed_precision no, and set train.precision to bf16 or fp32."

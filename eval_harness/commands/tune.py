@@ -55,21 +55,9 @@ def tune(
         trust_remote_code: Whether to run the model's own code.
         reading: How `data` is read, as in `audit`: `split`, `subset`, `context_column` and so on. Or `repo`.
     """
-    section = {key: value for key, value in reading.items() if value}
-    if context_length is not None:
-        section["context_length"] = context_length
-    given = {
-        "task": section,
-        "model": {"pretrained": os.fspath(model), "lora": LORA_RANK, "trust_remote_code": trust_remote_code},
-    }
-    if data is not None:
-        section["data"] = os.fspath(data)
-    elif "repo" not in section:
-        given["sweep"] = {"task.probe": PROBES}
-    study = load_study(given, overrides, called="distgen tune", inherited=lambda _: row_settings_of(out))
+    flags = {"data": data, "context_length": context_length, "trust_remote_code": trust_remote_code, **reading}
+    study, tasks = plan_tuning(model, overrides, merge=merge, out=out, **flags)
     ranks = Ranks()
-    check_launch(study, ranks, None)
-    tasks = _tasks_of_one_adapter(study)
     runs = [describe(run).settings for run in study.runs]
     default = default_folder("tune", tasks[0].tokens.name, short_hash(runs))
     folder = OutputFolder(Path(out or default).expanduser(), TuningManifest)
@@ -82,9 +70,45 @@ def tune(
         bars.say("Step 2 of 3: training the adapter.")
         tuner.train()
         bars.say("Step 3 of 3: probing the model with the adapter.")
-        after = tuner.probe_after(merge=merge)
+        after = tuner.probe_after()
+        if merge:
+            ranks.on_rank_0(tuner.merge)
         ranks.on_rank_0(lambda: folder.note(records=tasks[0].count_records(before.meta.curves[0])))
         return ranks.on_rank_0(lambda: _publish(folder, tuner, before, after))
+
+
+def plan_tuning(
+    model: StrPath,
+    overrides: Overrides | None,
+    *,
+    data: StrPath | None,
+    context_length: int | None,
+    merge: bool,
+    out: StrPath | None,
+    trust_remote_code: bool,
+    **reading: Any,
+) -> tuple[Study, list[TextTask]]:
+    """Write the arguments of `tune` as a study, and check all that can be checked without the weights."""
+    section = {key: value for key, value in reading.items() if value}
+    if context_length is not None:
+        section["context_length"] = context_length
+    given = {
+        "task": section,
+        "model": {"pretrained": os.fspath(model), "lora": LORA_RANK, "trust_remote_code": trust_remote_code},
+    }
+    if data is not None:
+        section["data"] = os.fspath(data)
+    elif "repo" not in section:
+        given["sweep"] = {"task.probe": PROBES}
+    study = load_study(given, overrides, called="distgen tune", inherited=lambda _: row_settings_of(out))
+    check_launch(study, Ranks(), None)
+    tasks = _tasks_of_one_adapter(study)
+    tasks[0].placement()
+    if merge and tasks[0].origin.checkpoint.is_quantized:
+        raise UsageError(
+            "--merge: quantized weights would round the adapter away. Leave it out, and serve the two apart."
+        )
+    return study, tasks
 
 
 def _tasks_of_one_adapter(study: Study) -> list[TextTask]:

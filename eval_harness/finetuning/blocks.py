@@ -19,7 +19,7 @@ from ..probes.probe import seeded
 from ..probes.record_text import Pieces
 from ..records.record import Record
 from ..text.tokens import Ids, Tokens
-from .records import TRIES
+from .records import in_turn
 from .rows import Row, batch
 from .spreading import GOLDEN
 
@@ -63,9 +63,7 @@ class BlockRows:
         )
 
     def _fitting(self, index: int) -> tuple[Record, Pieces]:
-        """The records take turns. Others stand in for one that does not fit."""
-        others = seeded(self._seed, "others", index).choices(self.records, k=TRIES)
-        for record in (self.records[index % len(self.records)], *others):
+        for record in in_turn(self.records, self._seed, index):
             if pieces := self._pieces(record):
                 return record, pieces
         raise UsageError(f"hardly any record fits a row of {self._length} tokens. Raise train.context_length.")
@@ -86,10 +84,7 @@ class BlockRows:
 
     def _ending(self) -> Ids:
         """What follows a name in code is not a part of its record."""
-        if self._writer.asks_for_names:
-            return []
-        end_of_turn = self._tokens.tokenizer.eos_token_id
-        return [end_of_turn] if self._tokens.chat and end_of_turn is not None else self._tokens.piece("\n")[-1:]
+        return [] if self._writer.asks_for_names else self._tokens.answer_end
 
     def _has_ended(self, answer: Ids) -> bool:
         text = self._tokens.answer_text(answer)

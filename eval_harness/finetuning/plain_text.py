@@ -6,6 +6,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from distgen_hf.training.cpu import fast_products
+from distgen_hf.training.sharding import entry_of
+
 from ..errors import UsageError
 from ..storage.text import read_text
 from ..text.tokens import Ids, Tokens
@@ -24,12 +27,13 @@ def plain_rows(tokens: Tokens, path: str | None, longest_row: int | None) -> lis
     return [tokens.automatic + ids[start : start + size] for start in range(0, len(ids) - 1, size)]
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def plain_loss(model: Any, rows: list[Ids]) -> float:
     """In nats a token."""
     total = 0.0
     for row in rows:
         ids = torch.tensor(row, device=model.device)
-        logits = model(input_ids=ids[None], use_cache=False).logits[0, :-1]
+        with fast_products():
+            logits = entry_of(model)(input_ids=ids[None], use_cache=False).logits[0, :-1]
         total += float(F.cross_entropy(logits.float(), ids[1:], reduction="sum"))
     return total / sum(len(row) - 1 for row in rows)

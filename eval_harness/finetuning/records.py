@@ -49,20 +49,15 @@ class RecordRows:
         return row if asked and len((row := self._write([asked])).ids) <= self._length else None
 
     def _row(self, index: int) -> Row:
-        for record in self._candidates(index):
+        for record in in_turn(self.records, self._seed, index):
             if row := self._alone(record, index):
                 return self._pack(record, index) if self._kind == "packed" and not record.question_first else row
         remedy = "" if self._kind == "spread" else ", or use train.rows=spread, which keeps only what fits of a context"
         raise UsageError(f"hardly any record fits a row of {self._length} tokens. Raise train.context_length{remedy}.")
 
-    def _candidates(self, index: int) -> Iterator[Record]:
-        """The records take turns. Others stand in for one that does not fit."""
-        yield self.records[index % len(self.records)]
-        yield from seeded(self._seed, "others", index).choices(self.records, k=TRIES)
-
     def _pack(self, first: Record, index: int) -> Row:
         rng, contexts, chosen, used = seeded(self._seed, "packing", index), set[str](), [first], 0
-        for context in (record.context for record in (first, *self._candidates(index))):
+        for context in (record.context for record in (first, *in_turn(self.records, self._seed, index))):
             if context in contexts:
                 continue
             contexts.add(context)
@@ -94,6 +89,11 @@ class RecordRows:
             row.learn(query[:ends_an_answer])
             row.read(query[ends_an_answer:])
             row.learn(prompts.answer_ids(tokens, record))
-        end_of_turn = tokens.tokenizer.eos_token_id
-        row.learn([end_of_turn] if tokens.chat and end_of_turn is not None else line_break[-1:])
+        row.learn(tokens.answer_end)
         return row
+
+
+def in_turn(records: Sequence[Record], seed: int, index: int) -> Iterator[Record]:
+    """Yield the record whose turn it is, and then others that may stand in for it if it does not fit."""
+    yield records[index % len(records)]
+    yield from seeded(seed, "others", index).choices(records, k=TRIES)

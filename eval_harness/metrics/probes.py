@@ -75,9 +75,12 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
         summary.append(labels | curve.model_dump(include=set(_SETTINGS)) | facts | usage.usage(own, curve))
     columns = [*manifest.label_names, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]
     of_a_server = ["unfinished"] if any(curve.endpoint for curve in manifest.curves) else []
+    of_records = ["f1"] if "f1" in items else []
     return (
-        pd.DataFrame(results, columns=[*manifest.label_names, "distance", "in_band", *TOTALS, *of_a_server]),
-        pd.DataFrame(summary, columns=columns).astype(_SUMMARY_TYPES),
+        pd.DataFrame(
+            results, columns=[*manifest.label_names, "distance", "in_band", *TOTALS, *of_records, *of_a_server]
+        ),
+        pd.DataFrame(summary, columns=[*columns, *of_records]).astype(_SUMMARY_TYPES),
     )
 
 
@@ -142,5 +145,6 @@ def _judge(
             "mean": overall["exact_match"],
             "ci_low": overall["ci_low"],
             "ci_high": overall["ci_high"],
+            "f1": overall.get("f1"),
         }
     )

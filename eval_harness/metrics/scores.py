@@ -41,6 +41,8 @@ def totals(items: pd.DataFrame) -> dict[str, Any]:
         "token_accuracy": _over_tokens(items, "token_accuracy"),
         "logprob": float(items["logprob"].mean(skipna=False)),
     }
+    if "f1" in items:  # of a user's records
+        found["f1"] = float(items["f1"].mean(skipna=False))
     if "first_token" in items:  # of a stream task
         found["first_token"] = float(items["first_token"].mean())
         found["induction_accuracy"] = _over_tokens(items, "induction_accuracy")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..backends.grading import gives_name, grade
+from ..backends.grading import grade
 from ..metrics.mistakes import decoy_columns
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
@@ -18,11 +18,7 @@ def diagnose(prediction: str, context: Context, branch: Branch, tokens: Tokens) 
         first_word = value.partition(" ")[0].rstrip(",").lower()  # grading thousands of values would be slow
         if span == branch.source_span or first_word not in prediction.lower():
             continue
-        if (
-            gives_name(prediction, value)
-            if branch.is_name
-            else grade(prediction, value, is_reply=not tokens.begins_reply)
-        ):
+        if grade(prediction, value, is_reply=not tokens.begins_reply, is_name=branch.is_name):
             return decoy_columns(branch.cut - span[1], branch.distance)
     return {"mistake": "partial" if is_partly_right(prediction, tokens.answer_text(branch.answer)) else "other"}
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..backends.heads import answer_attention, switched_off
 from ..backends.local import LocalModel
+from ..errors import UsageError
 from ..metrics.heads import Head, by_head, strongest
 from ..metrics.ladder import ALONE, DECOYS
 from ..metrics.scores import totals
@@ -39,6 +40,8 @@ def study_heads(store: Store, bars: Bars) -> tuple[pd.DataFrame, pd.DataFrame]:
         backend = curves[ALONE.name].backend
         if not isinstance(backend, LocalModel) or any(map(store.missing, curves.values())):
             continue
+        if backend.needs_all_ranks:
+            raise UsageError("--heads needs the model in one process. Repeat the command without a launcher.")
         with backend.opened():
             found = _study_ladder(backend, curves, store, bars)
         for collected, table in zip(tables, found, strict=False):

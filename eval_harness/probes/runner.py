@@ -50,6 +50,8 @@ def run_probe(
     plan = functools.partial(plan_curves, backends, settings, sample=sample, conditions=conditions)
     smaller = plan(held.rounds) if len(rounds) > len(held.rounds) > 0 else []
     store = Store(folder, plan(rounds), smaller)
+    for backend in backends:
+        backend.require_room()
     with ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(store.open)
         ranks.on_rank_0(lambda: forget_stale_scores(store, bars))
@@ -110,7 +112,8 @@ def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: 
     if refused := curve.backend.refused_parameters():
         folder.note(refused_parameters=folder.manifest.refused_parameters | {curve.backend.label: refused})
 
-    own_work = [(curve.contexts[number], indices) for number, indices in work[ranks.rank :: ranks.size]]
+    own = work if curve.backend.needs_all_ranks else work[ranks.rank :: ranks.size]
+    own_work = [(curve.contexts[number], indices) for number, indices in own]
     with contextlib.closing(_batches(curve.backend, own_work)) as batches:
         while (saved := _save_next_batches(batches, curve, store, ranks)) is not None:
             done += saved
@@ -129,6 +132,7 @@ def _batches(backend: Backend, work: Work) -> Batches:
 def _save_next_batches(batches: Batches, curve: Curve, store: Store, ranks: Ranks) -> int | None:
     """A batch of each rank. Returns the number of scores, or None once all ranks have run out."""
     finished = [batch for batch in ranks.each(lambda: next(batches, None)) if batch is not None]
-    scores = [score for batch in finished for score in batch]
+    distinct = finished[:1] if curve.backend.needs_all_ranks else finished
+    scores = [score for batch in distinct for score in batch]
     ranks.on_rank_0(lambda: store.add(curve, scores))
     return len(scores) if finished else None

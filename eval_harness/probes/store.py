@@ -9,6 +9,7 @@ from typing import Any
 
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
+from ..metrics.f1 import token_f1
 from ..metrics.probes import SCORED
 from ..storage.contexts import CONTEXTS, StoredContext, context_lines
 from ..storage.folder import OutputFolder
@@ -129,7 +130,11 @@ class Store:
         if context.block is not None:
             known["block"] = context.block
         known |= curve.about_examples.get(branch.example, {})
-        return self._items[_key(curve, branch)] | known | inputs
+        item = self._items[_key(curve, branch)]
+        if branch.is_free_text and branch.distance is not None and item.get("prediction") is not None:
+            answers = map(curve.backend.tokens.answer_text, (branch.answer, *branch.other_answers))
+            known["f1"] = 1.0 if item["exact_match"] else token_f1(item["prediction"], answers)
+        return item | known | inputs
 
     def _refuse_changes(self, kept: list[ProbeCurve]) -> None:
         wanted, smaller = ({curve.key: curve.record for curve in each} for each in (self.curves, self._smaller))

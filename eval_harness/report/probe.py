@@ -8,6 +8,7 @@ import pandas as pd
 from ..results import OfProbe
 from ..storage.manifests import ProbeCurve
 from . import slots, verdict
+from .budget import title_of
 from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
 from .series import folder_prefixes
@@ -49,7 +50,7 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
     verdicts, slot_findings, hints, table, notes = [], [], [], [], list(_NOTES)
     for row in summary.to_dict("records"):
         key = row["model"], row["probe"], row["context_length"]
-        title = "{}, {}, context {}".format(*key)
+        title = title_of(key)
         verdicts.append((title, verdict.describe_verdict(row, tested.get(key, []))))
         if row["shape"] in ("falls", "dips", "rises") and row["anchor"] == "query":
             hints.append(_TRY_THE_OTHER_ANCHOR)
@@ -122,6 +123,7 @@ def _cells(row: dict[Any, Any]) -> dict[str, str]:
         "holds to": number(row["holds_to"], 0),
         "worst": f"{row['worst']:.2f} at {row['worst_distance']:.0f}" if done else "",
         "mean": f"{row['mean']:.2f} ({row['ci_low']:.2f}-{row['ci_high']:.2f})" if done else "",
+        **({"token F1": number(row["f1"])} if "f1" in row else {}),
         "floor": number(row["floor"]),
         "decoys": str(row["decoys"]),
         "chance": number(row["chance"]),

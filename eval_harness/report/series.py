@@ -40,6 +40,8 @@ class Series:
         name, options = self.task, self.settings.get("task", {})
         if name != "keyed_copy" or not options:
             return name
+        if options.get("stale"):
+            return f"{name} ({options['stale']} stale values)"
         repeats = options["layout"] == "packed" and not options.get("unique_keys")
         return f"{name} ({'repeated' if repeats else 'unique'} keys)"
 

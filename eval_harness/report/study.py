@@ -64,6 +64,9 @@ def _histories(series: Sequence[Series]) -> list[str]:
         notes += [f"{each.label} was also trained on {task}, at distances {band}." for task, band in each.mix.items()]
         if filler := each.settings.get("train", {}).get("filler"):
             notes.append(f"{each.name} was trained with the {filler} filler, whichever it is tested with.")
+        if options := each.settings.get("train", {}).get("task"):
+            spelt = ", ".join(f"task.{key}={value}" for key, value in options.items())
+            notes.append(f"{each.name} was trained with {spelt}, whatever it is tested with.")
         if each.trained_length and each.settings["train"]["steps"]:
             notes.append(f"{each.name} was trained in rows of at most {each.trained_length:,} tokens.")
         if "init_from" in each.settings.get("model", {}):

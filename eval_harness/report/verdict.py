@@ -35,7 +35,7 @@ def describe_verdict(row: Row, tested: list[int]) -> str:
         words += f"; {subject} exposed, with no room for the source's usual neighbours"
         words += ", and so left out of the verdict" if fair else ". Give other --distances, or fewer --decoys"
     if row["unverified"]:
-        words += f"; the server counted no tokens for {row['unverified']} rows, so their length is unverified"
+        words += f"; {row['unverified']} rows are unverified: the server counted no tokens, or may have dropped some"
     return words
 
 

@@ -8,6 +8,7 @@ from ..metrics.mistakes import KINDS, count_kinds, wrong_items
 from ..metrics.probes import SCORED
 from ..results import OfProbe
 from ..storage.columns import LABELS
+from .budget import title_of
 from .content import Failures
 from .excerpts import probe_excerpts, spread_sample
 from .plot import Line, Panel, plot
@@ -60,4 +61,4 @@ def failed_rows(folders: Sequence[OfProbe]) -> list[Failures]:
 def _curves(folders: Sequence[OfProbe]) -> Iterator[tuple[str, OfProbe, pd.DataFrame]]:
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
         for key, items in results.items.groupby(LABELS, sort=False):
-            yield prefix + "{}, {}, context {}".format(*key), results, items
+            yield prefix + title_of(key), results, items

@@ -19,6 +19,7 @@ from distgen_hf.training.stock import TrainableModel
 
 from ..errors import UsageError
 from ..progress import Bars, RelayedBars
+from ..runtime.hardware import naming_lack_of_memory
 from ..runtime.ranks import Ranks, describe_device, new_accelerator
 from ..storage.atomic import write_file
 from ..storage.folder import lock
@@ -35,6 +36,7 @@ from .tasks.choice import task_of
 
 Report = Callable[[str, int, int, str], None]  # the stage, how much is done, of how much, and a detail
 NOTICE = "notice"  # a stage whose detail is a line to print
+_SMALLER = "Try train.gradient_checkpointing=true, more train.gradient_accumulation, or a shorter train.context_length."
 
 
 def execute(run: Run, out: Path, ranks: Ranks, report: Report) -> str | None:
@@ -87,7 +89,8 @@ def new_training(model: TrainableModel, settings: RunSettings, accelerator: Acce
     task = task_of(settings)
     rows, ragged = task.training_rows(), task.is_ragged()
     kind = Distillation if settings.train.loss == "distill" else Training
-    return kind(model, rows, settings.train, seed=settings.seed, accelerator=accelerator, ragged=ragged)
+    recipe = kind_of(settings.model).recipe(settings)
+    return kind(model, rows, recipe, seed=settings.seed, accelerator=accelerator, ragged=ragged)
 
 
 def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
@@ -109,6 +112,7 @@ def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
                 _log(accelerator, point)
         else:
             result = train(model, run.settings, folder.checkpoint, accelerator, ranks, report)
+            model = kind.for_testing(model, run.settings)
         started = time.perf_counter()
         model.to(ranks.device).eval()
         result |= task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, RelayedBars(report))
@@ -143,7 +147,8 @@ def train(
         report("training", point["step"], settings.train.steps, f"exact match {point['exact_match']:.2f}")
 
     report("training", training.step, settings.train.steps, "")
-    training.run(save=lambda data: write_file(checkpoint, data), report=on_point)
+    with naming_lack_of_memory("training", _SMALLER):
+        training.run(save=lambda data: write_file(checkpoint, data), report=on_point)
     return {
         "weights": fingerprint(model),
         "curve": training.curve.points,

@@ -2,12 +2,10 @@
 
 import math
 
-import psutil
-import torch
-
 from distgen_hf import DistGenConfig
 from distgen_hf.model.options import OptionError
 
+from ..runtime.hardware import hardware
 from ..study.schema import RunSettings
 
 MATRICES = 7  # of keys by keys, in fp32, that one head holds at once
@@ -29,18 +27,9 @@ def check_rows_fit(config: DistGenConfig, settings: RunSettings, *, training: bo
         key = "train.context_length" if train.context_length else task.axis.row_length_key
         length = train.context_length or task.row_length(settings.band[-1])
         needs.insert(0, (key, length, rows * (1 if train.gradient_checkpointing else len(layers))))
-    memory = _memory()
+    memory = hardware().memory
     for key, length, copies in needs:
         if length > (longest := math.isqrt(memory // (4 * MATRICES * config.num_attention_heads * copies))):
             problem = f"'{layers[0].encoding}' needs memory in the square of a row's length"
             fit = f"{memory / 1e9:.0f} GB hold rows of {longest:,} tokens, not {length:,}"
             raise OptionError(key, f"{problem}, and {fit}. Use shorter rows, or a window of at most {NARROW_WINDOW}.")
-
-
-def _memory() -> int:
-    """In bytes: the GPU's, or else the machine's, or what a limit on this process leaves of that."""
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_properties(0).total_memory
-    process, total = psutil.Process(), psutil.virtual_memory().total
-    limit = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
-    return total if limit < 0 else min(total, max(limit - process.memory_info().vms, 0))

@@ -16,7 +16,7 @@ from ..study.schema import blamed_on
 class Origin:
     def __init__(self, name: str, revision: str | None, trust_remote_code: bool) -> None:
         self.options = {"revision": revision, "trust_remote_code": trust_remote_code}
-        self.checkpoint = Checkpoint(name, LocalModel.Options.pick(self.options))
+        self.checkpoint = Checkpoint(name, LocalModel.Options.pick(self.options), as_named=True)
         require_causal(name, self.checkpoint.config)
         if self.checkpoint.adapter:
             raise UsageError(f"{name} is an adapter. Name a whole model, such as `distgen tune --merge` saves.")

@@ -13,6 +13,7 @@ from distgen_hf import DistGenConfig
 from distgen_hf.hub.access import HubError, local_copy
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError
+from distgen_hf.training.sharding import whole
 from distgen_hf.training.stock import RECORD_FILE, StockConfig, StockModel, TrainableModel
 
 from ..backends.checkpoints import Checkpoint
@@ -38,7 +39,8 @@ def load_saved(folder: Path, model: Mapping[str, Any]) -> StockModel:
     """A model of transformers' own, or an adapter on one. `model` is the section of the study that asks for it."""
     options = LocalModel.Options(trust_remote_code=model.get("trust_remote_code", False))
     config = read_stock_record(folder)
-    return StockModel(Checkpoint(str(folder), options).load(model.get("dtype", "float32")), config)
+    checkpoint = Checkpoint(str(folder), options, as_named=config.auto_class != StockConfig.auto_class)
+    return StockModel(checkpoint.load(model.get("dtype", "float32")), config)
 
 
 def write_stock_record(config: StockConfig, folder: Path) -> None:
@@ -94,5 +96,5 @@ def _check_against_its_run(model: DistGenLanguageModel, folder: Path) -> None:
 def fingerprint(model: TrainableModel) -> str:
     digest = hashlib.sha256()
     for tensor in (model.trained_weights() if isinstance(model, StockModel) else model.state_dict()).values():
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        digest.update(whole(tensor.detach()).cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

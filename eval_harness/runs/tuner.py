@@ -43,7 +43,10 @@ class Tuner:
 
     def probe_before(self) -> ProbeResults:
         model = self._settings.model
-        return self._probe(model["pretrained"], BEFORE, self._origin.options | {"dtype": model["dtype"]})
+        options = self._origin.options | {"dtype": model["dtype"]}
+        if self._ranks.device.type == "cpu" and self._ranks.size == 1:
+            options["device_map"] = "cpu"  # where it is trained and probed again, and not on a Mac's GPU
+        return self._probe(model["pretrained"], BEFORE, options)
 
     def train(self) -> None:
         settings, folder, ranks = self._settings, self._folder, self._ranks
@@ -57,20 +60,30 @@ class Tuner:
         self._bars.drop(ADAPTER)
         ranks.on_rank_0(lambda: self._save_adapter(model, result))
 
-    def probe_after(self, *, merge: bool) -> ProbeResults:
+    def probe_after(self) -> ProbeResults:
         """Of the adapter as it was saved. The loss on plain text goes into the manifest."""
         gc.collect()  # the model that was trained
         rows, path = self._task.plain_text_rows(), self._folder.path
-        model = self._origin.checkpoint.load(self._settings.model["dtype"]).to(self._ranks.device)
+        model = self._origin.checkpoint.load(self._settings.model["dtype"], **self._task.placement().options)
         loss_before = plain_loss(model, rows)
         model = attach(model, str(path / ADAPTER), None).eval()
         with merged(model):
             after = self._probe(model, AFTER, {"tokenizer": self._origin.tokenizer})
             losses = [loss_before, plain_loss(model, rows)]
         self._ranks.on_rank_0(lambda: self._folder.note(plain_loss=losses))
-        if merge and not self._ranks.on_rank_0(lambda: self._is_whole(MERGED)):
-            self._ranks.on_rank_0(lambda: self._save_merged(model))
         return after
+
+    def merge(self) -> None:
+        """On the host, and in fp32 whatever the model's own dtype, in which small updates would be rounded away."""
+        if self._is_whole(MERGED):
+            return
+        gc.collect()  # the model that was probed
+        checkpoint, adapter = self._origin.checkpoint, self._folder.path / ADAPTER
+        with staged_folder(self._folder.path / MERGED) as staged, quiet_libraries():
+            attach(checkpoint.load("float32"), str(adapter), None).merge_and_unload().save_pretrained(staged)
+            self._origin.tokenizer.save_pretrained(staged)
+            checkpoint.copy_processor(staged)
+            write_stock_record(read_stock_record(adapter), staged)
 
     def write_cards(self, findings: Sequence[tuple[str, str]], curves: bytes) -> None:
         """A card that is there already may be its owner's, and stays."""
@@ -110,10 +123,3 @@ class Tuner:
             (staged / "README.md").unlink(missing_ok=True)  # peft's own
         self._folder.note(training=result)
         (path / CHECKPOINT).unlink(missing_ok=True)
-
-    def _save_merged(self, model: Any) -> None:
-        """In fp32 whatever the model's own dtype, in which small updates would be rounded away."""
-        with staged_folder(self._folder.path / MERGED) as staged, quiet_libraries():
-            model.float().merge_and_unload().save_pretrained(staged)
-            self._origin.tokenizer.save_pretrained(staged)
-            write_stock_record(read_stock_record(self._folder.path / ADAPTER), staged)

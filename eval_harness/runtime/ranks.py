@@ -36,10 +36,20 @@ def new_accelerator(**options: Any) -> Accelerator:
     """Precision is left to the caller, since an Accelerator's cannot change from one run to the next."""
     cpu = not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("true", "1")
     if "WORLD_SIZE" in os.environ:
+        _leave_sharding_to_transformers()
         return Accelerator(cpu=cpu, mixed_precision="no", **options)
     # Accelerate would join the processes of mpirun into one group, though each has a shard of its own.
     with patch_environment(**dict.fromkeys(_SIZE_AND_RANK.keys() & os.environ.keys(), 1)):
         return Accelerator(cpu=cpu, **options)
+
+
+def _leave_sharding_to_transformers() -> None:
+    """Its FSDP2 has each process load only its share. A launch that asks for Accelerate's gets that one instead."""
+    asked = {name for name in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true"}
+    if "DEEPSPEED" in asked or (asked and os.environ.get("FSDP_VERSION") != "2"):
+        problem = "the launcher asks for FSDP1 or DeepSpeed, but distgen shards a pretrained model with FSDP2"
+        raise UsageError(f"{problem}. Launch with torchrun, or with fsdp_version 2.")
+    os.environ.pop("ACCELERATE_USE_FSDP", None)  # or transformers would leave the weights of all but one process empty
 
 
 class Ranks:

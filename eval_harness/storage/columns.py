@@ -36,6 +36,7 @@ declare(
     Column("exact_match", "boolean", public=True, paired=True, always=True),
     Column("logprob", float, public=True, always=True),
     Column("token_accuracy", float, always=True),
+    Column("f1", float, public=True),
     Column("block", "Int64", public=True, paired=True),
     Column("group", "Int64", public=True),
     Column("record_sha256", paired=True),

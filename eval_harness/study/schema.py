@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field
 from distgen_hf import DistGenConfig, get_task
 from distgen_hf.model.options import OptionError, checked
 from distgen_hf.tasks.axes import TEXT, Axis
-from distgen_hf.tasks.episodic import EpisodeTask, Filler
 from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH, parse_distances
+from distgen_hf.tasks.episodic import EpisodeTask, Filler
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 
@@ -40,6 +40,7 @@ class Train(Recipe):
     distances: Points = None
     lengths: Points = None
     mix: dict[str, Any] = Field(default={}, exclude_if=lambda mix: not mix)  # other tasks, each with its band
+    task: dict[str, Any] = Field(default={}, exclude_if=lambda options: not options)  # in place of the task's options
     filler: Omissible[Filler] = None  # in place of task.filler
     context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None  # in place of the task's
     rows: Omissible[str] = None  # of text: how they are laid out
@@ -94,7 +95,7 @@ class RunSettings(BaseModel):
     def training_task(self) -> Task:
         """The tested task, with the options that training has of its own."""
         own = self.train.model_dump(include={"filler", "context_length"})
-        return self.model_copy(update={"task": self.task | own}).build_task()
+        return self.model_copy(update={"task": self.task | self.train.task | own}).build_task()
 
     def longest_row(self, task: Task) -> int:
         return max(task.row_length(max(self.band[-1], self.tested[-1])), self.train.context_length or 0)

@@ -22,6 +22,7 @@ class Branch:
     other_answers: tuple[Ids, ...] = ()  # that are right too
     slot: int | None = None  # the source's place among its decoys, from 1 for the earliest
     is_name: bool = False  # the answer is the rest of a name in code
+    is_free_text: bool = False  # the answer is a record's, and so may have any length
 
     @property
     def answer_start(self) -> int:

@@ -45,6 +45,16 @@ class Tokens:
         added = getattr(self.tokenizer, "added_tokens_decoder", {})
         return frozenset([*self.tokenizer.all_special_ids, *(index for index, token in added.items() if token.special)])
 
+    @functools.cached_property
+    def answer_end(self) -> Ids:
+        """The token that ends an answer: a line break, or in a chat the template's own, which need not be EOS."""
+        if not self.chat:
+            return self.piece("\n")[-1:]
+        messages = [{"role": "user", "content": _MARK}, {"role": "assistant", "content": _REPLY_MARK}]
+        closing = self.piece(self._render(messages).partition(_REPLY_MARK)[2])
+        ends = [token for token in (*closing, self.tokenizer.eos_token_id) if token in self.special_ids]
+        return ends[:1] or self.piece("\n")[-1:]
+
     def opening(self, text: str) -> Ids:
         """The start of a row: its special tokens or chat header, then `text`."""
         return self._encode(self._head + text) if self.chat else self.automatic + self._encode(text)

@@ -196,7 +196,9 @@ def test_transformers_serve_generates_what_the_model_does(tmp_path):
     model = AutoModelForCausalLM.from_pretrained(folder)
     for item in read_items(tmp_path / "out"):
         start = item["answer_span"][0]
-        generated = model.generate(torch.tensor([item["input_ids"][:start]]), max_length=256, do_sample=False)
+        generated = model.generate(
+            torch.tensor([item["input_ids"][:start]]), max_length=min(item["answer_span"][1] + 4, 256), do_sample=False
+        )
         assert (item["status"], item["output"]) == (
             "ok",
             tokenizer().decode(generated[0, start:], skip_special_tokens=True),

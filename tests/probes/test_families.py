@@ -138,9 +138,9 @@ def test_code_that_calls_its_cache_past_key_values_keeps_the_fast_way():
 def test_each_model_is_loaded_as_asked_and_freed_before_the_next(tmp_path, monkeypatch):
     loaded, load = [], Checkpoint.load
 
-    def watched(self, dtype):
+    def watched(self, dtype, **placement):
         assert not any(earlier() for earlier in loaded)
-        model = load(self, dtype)
+        model = load(self, dtype, **placement)
         assert model.config._attn_implementation == "eager"
         model.cycle = [model]  # as Accelerate's hooks make
         loaded.append(weakref.ref(model))

@@ -1,9 +1,11 @@
+
 import pytest
 
 from eval_harness.backends.grading import grade
 
 NUMBERS, WORDS = ("4821", ["4821", "1234", "9999"]), ("river stone", ["oak tree", "river stone"])
 ANALYSIS = "<|channel|>analysis<|message|>oak tree?"
+PROMPT = "Remember the codes in these notes. Code apple = river stone. What is code apple?"
 ON_EITHER_ROUTE = [
     (NUMBERS, " 4821.", True),
     (NUMBERS, "<think>1234?</think>\n\n4821", True),
@@ -59,7 +61,7 @@ ON_EITHER_ROUTE = [
 @pytest.mark.parametrize("is_reply", [False, True])
 @pytest.mark.parametrize(("case", "output", "verdict"), ON_EITHER_ROUTE)
 def test_one_answer_is_parsed(case, output, verdict, is_reply):
-    assert grade(output, *case, question="What does the mill grind?", is_reply=is_reply) is verdict
+    assert grade(output, *case, question="What does the mill grind?", prompt=PROMPT, is_reply=is_reply) is verdict
 
 
 @pytest.mark.parametrize(

@@ -103,4 +103,5 @@ def branch_of(record: Record, pieces: Pieces, cut: int, span: Span | None) -> Br
         pieces.answer,
         pieces.other_answers,
         is_name=bool(record.language),
+        is_free_text=not record.language,
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from distgen_hf.model.options import Component, OptionError, Registry
+from distgen_hf.training.recipe import Recipe
 from distgen_hf.training.stock import TrainableModel
 
 from ...study.schema import RunSettings
@@ -36,6 +37,14 @@ class ModelKind(Component):
     def build(self, settings: RunSettings) -> TrainableModel:
         """With the weights that the run starts from. The caller has seeded torch."""
         raise NotImplementedError
+
+    def recipe(self, settings: RunSettings) -> Recipe:
+        """Give the study's, with what this machine decides, such as how a step is divided into passes."""
+        return settings.train
+
+    def for_testing(self, trained: Any, settings: RunSettings) -> TrainableModel:
+        """Give the trained model in a form that each process can run alone."""
+        return trained
 
     def with_weights_of(self, folder: Path, settings: RunSettings) -> TrainableModel:
         """The model of a run that need not train, since another has saved the same weights there."""

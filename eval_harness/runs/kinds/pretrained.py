@@ -10,16 +10,23 @@ from typing import Any, Literal
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
 from distgen_hf.model.options import OptionError, require
-from distgen_hf.training.stock import StockModel
+from distgen_hf.training.recipe import Recipe
+from distgen_hf.training.sharding import entry_of, is_sharded, whole
+from distgen_hf.training.stock import StockConfig, StockModel
 
 from ...backends.configs import limit_and_window
+from ...backends.placement import on_one_device, sharded_over
 from ...errors import as_usage_error
 from ...probes.words import PAYLOAD_WORDS
+from ...runtime.hardware import hardware
+from ...runtime.ranks import new_accelerator
 from ...study.schema import RunSettings, section
 from ...text.tokens import Tokens
+from ..division import count_shards, divide, precision_of, require_room
 from ..origin import open_origin
 from ..tasks.choice import task_of
 from .kind import register_kind
+from .lora import with_lora
 from .stock import POSITION_KEYS, StockKind, refusal_of_positions, require_causal_rows, require_reading
 
 RECIPE = {"steps": 50, "batch_size": 2, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
@@ -34,18 +41,24 @@ class Pretrained(StockKind):
     class Options:
         pretrained: str
         lora: int = 0  # the rank, on all linear layers; with 0 the whole model is trained
-        dtype: Literal["float32", "bfloat16"] = "float32"  # of the weights that are not trained
+        dtype: Literal["auto", "float32", "bfloat16"] = "auto"  # of the weights that are not trained
         revision: str | None = None
         trust_remote_code: bool = False
 
     def with_defaults(self, settings: RunSettings) -> RunSettings:
         recipe = RECIPE | {"learning_rate": LORA_RATE if settings.model.get("lora") else WHOLE_RATE}
+        here = hardware()
+        recipe["batch_size"] = max(recipe["batch_size"], here.processes * settings.train.gradient_accumulation)
         unset = {key: value for key, value in recipe.items() if key not in settings.train.model_fields_set}
         settings = require_causal_rows(settings.model_copy(update={"train": settings.train.model_copy(update=unset)}))
         with section("model"):
             ours = ("attention", *POSITION_KEYS)
             options = self.parse_options({key: value for key, value in settings.model.items() if key not in ours})
-        return settings.model_copy(update={"model": settings.model | asdict(options)})
+        model = settings.model | asdict(options)
+        if options.dtype == "auto":  # a CPU scores exactly, and weights that are trained need all their bits
+            is_frozen = options.lora > 0 or not settings.train.steps
+            model["dtype"] = "bfloat16" if here.is_gpu and here.has_bf16 and is_frozen else "float32"
+        return settings.model_copy(update={"model": model})
 
     def resolve(self, settings: RunSettings) -> dict[str, Any]:
         model = settings.model
@@ -53,7 +66,10 @@ class Pretrained(StockKind):
         if model["dtype"] != "float32" and not model["lora"] and settings.train.steps:
             problem = "would round away the updates of a model that is trained whole"
             raise OptionError("model.dtype", f"{problem}. Use train.precision=bf16, or model.lora=8.")
-        config = open_origin(model).checkpoint.config
+        checkpoint = open_origin(model).checkpoint
+        config = checkpoint.config
+        if checkpoint.is_quantized and not model["lora"] and settings.train.steps:
+            raise OptionError("model.lora", "a quantized model cannot be trained whole. Set it to a rank, such as 8.")
         limit = limit_and_window(config)[0]
         key = "train.context_length" if settings.train.context_length else settings.axis.row_length_key
         longest = task_of(settings).longest_row()
@@ -62,6 +78,8 @@ class Pretrained(StockKind):
         positions = self.resolve_positions(settings, limit)
         if positions["positions"] != "sequential" and not _may_read_positions(config):
             raise refusal_of_positions(config, positions["positions"])
+        if settings.train.steps:
+            require_room(settings, hardware())
         return model | positions
 
     def title(self, model: Mapping[str, Any]) -> str:
@@ -71,22 +89,36 @@ class Pretrained(StockKind):
         return {"weights": open_origin(model).fingerprint}
 
     def build(self, settings: RunSettings) -> StockModel:
-        from peft import LoraConfig, get_peft_model  # takes a second
+        shards = count_shards(settings, hardware())
+        return self._build(settings, sharded_over(shards) if shards > 1 else on_one_device(new_accelerator().device))
 
+    def _build(self, settings: RunSettings, placement: dict[str, Any]) -> StockModel:
         checkpoint, rank = open_origin(settings.model).checkpoint, settings.model["lora"]
-        model = checkpoint.load(settings.model["dtype"])
-        with as_usage_error(OptionError):
-            require_reading(model, settings.model["positions"])
+        model, auto_class = checkpoint.load(settings.model["dtype"], **placement), checkpoint.auto_class.__name__
         if rank and settings.train.steps:
-            lora = LoraConfig(r=rank, lora_alpha=2 * rank, task_type="CAUSAL_LM", revision=settings.model["revision"])
-            lora.target_modules = "all-linear"
-            lora.fan_in_fan_out = any(type(module).__name__ == "Conv1D" for module in model.modules())
-            if any(name.endswith(".conv1d") for name, _ in model.named_modules()):
-                lora.exclude_modules = ["conv1d", "out_proj"]  # Mamba's kernels read these weights past any adapter
-            model = get_peft_model(model, lora)
+            is_causal_class = auto_class == StockConfig.auto_class
+            model = with_lora(model, rank, settings.model["revision"], is_causal_class=is_causal_class)
+        with as_usage_error(OptionError):
+            require_reading(entry_of(model), settings.model["positions"])
         token_ids = _token_ids(settings)
         words, limit = len(token_ids or model.get_input_embeddings().weight), limit_and_window(checkpoint.config)[0]
-        return self.wrapped(model, settings, vocab_size=words, row_limit=limit, token_ids=token_ids)
+        return self.wrapped(
+            model, settings, vocab_size=words, row_limit=limit, token_ids=token_ids, auto_class=auto_class
+        )
+
+    def recipe(self, settings: RunSettings) -> Recipe:
+        division = divide(settings, here := hardware())
+        chosen = {"gradient_accumulation": division.passes, "gradient_checkpointing": division.checkpointing}
+        return settings.train.model_copy(update=chosen | {"precision": precision_of(settings, here)})
+
+    def for_testing(self, trained: Any, settings: RunSettings) -> StockModel:
+        if not is_sharded(trained.model):
+            return trained
+        model = self._build(settings, on_one_device(new_accelerator().device))
+        own = model.trained_weights()
+        for name, weight in trained.trained_weights().items():
+            own[name].detach().copy_(whole(weight.detach()))
+        return model
 
     def save(self, model: Any, settings: RunSettings, folder: Path) -> None:
         for adapter in getattr(model.model, "peft_config", {}).values():  # a set would be written in any order
@@ -94,6 +126,7 @@ class Pretrained(StockKind):
         super().save(model, settings, folder)
         if not settings.model["lora"]:
             open_origin(settings.model).tokenizer.save_pretrained(folder)
+            open_origin(settings.model).checkpoint.copy_processor(folder)
 
 
 def _may_read_positions(config: Any) -> bool:

@@ -49,7 +49,7 @@ class StockKind(ModelKind):
 
     def with_weights_of(self, folder: Path, settings: RunSettings) -> StockModel:
         donor: Any = load_saved(folder, settings.model)
-        facts = {key: getattr(donor.config, key) for key in ("vocab_size", "row_limit", "token_ids")}
+        facts = {key: getattr(donor.config, key) for key in ("vocab_size", "row_limit", "token_ids", "auto_class")}
         return self.wrapped(donor.model, settings, **facts)
 
     def save(self, model: Any, settings: RunSettings, folder: Path) -> None:

@@ -20,6 +20,7 @@ from ...storage.items import Item, append_items, read_items, write_items
 from ...storage.runs import RunFolder
 from ...study.schema import Run, RunSettings
 from .answers import describe_answers
+from .control import MOST_EXAMPLES, control_points, rows_without_source
 
 BATCH_TOKENS = {"cpu": 2**12, "cuda": 2**16}  # a CPU is fastest while a batch stays in its cache
 BATCH_LOGITS = 2**26  # attention logits of one layer, which a bias holds in memory
@@ -34,7 +35,7 @@ def score_model(
     `advance` hears how many batches of how many are done. Batches are the same for any number of ranks.
     """
     task, make_rows = run.settings.build_task(), rows_to_test(run.settings)
-    batches = list(plan_batches(model, task, run))
+    batches = list(plan_batches(model, task, run.settings.tested, run.settings.eval.examples))
     done = ranks.on_rank_0(lambda: _keep_whole_batches(folder, test_id, batches, task.axis))
 
     def score_own(turn: list[Batch]) -> list[Item]:
@@ -49,12 +50,25 @@ def score_model(
             items = itertools.chain(*ranks.each(functools.partial(score_own, turn)))
             ranks.on_rank_0(functools.partial(append_items, folder.items, items))
             advance(first + len(turn), len(batches))
-    return ranks.on_rank_0(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts()})
+        control = ranks.on_rank_0(lambda: {"floor": _floor(model, task, run)} if task.axis.has_source else {})
+    return ranks.on_rank_0(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts(), **control})
 
 
-def plan_batches(model: TrainableModel, task: Task, run: Run) -> Iterator[Batch]:
-    examples = range(run.settings.eval.examples)
-    for point in run.settings.tested:
+def _floor(model: TrainableModel, task: Task, run: Run) -> float:
+    """Give the higher score without the source, of a near distance and a far one."""
+    make_rows, scores = rows_to_test(run.settings), []
+    for point in control_points(run.settings):
+        items = []
+        for batch in plan_batches(model, task, [point], min(run.settings.eval.examples, MOST_EXAMPLES)):
+            answers = _answer(model, rows_without_source(task, make_rows, *batch), task.axis)
+            items.append(pd.DataFrame(score_answers(*answers)))
+        scores.append(float(pd.concat(items)[task.axis.measure].mean()))
+    return max(scores)
+
+
+def plan_batches(model: TrainableModel, task: Task, points: list[int], count: int) -> Iterator[Batch]:
+    examples = range(count)
+    for point in points:
         length = task.row_length(point)
         by_speed = BATCH_TOKENS.get(model.device.type, BATCH_TOKENS["cpu"]) // length
         by_memory = BATCH_LOGITS // (model.config.num_attention_heads * length**2)

@@ -39,13 +39,10 @@ class SymbolTask(RunTask):
             for key in ("filler", "context_length"):
                 if getattr(settings.train, key) and (stored or key not in settings.task):
                     raise OptionError(key, f"applies only to generated rows of a task that has a {key}. Remove it.")
-            try:
-                trained = settings.training_task()
-            except OptionError as error:
-                raise OptionError("context_length", error.problem) from None
+            trained = _training_task(settings, task)
             train = fitted(settings.train, trained, task.default_band, trained.points)
             train = train.model_copy(update={"mix": _resolve_mix(settings, trained)})
-        if train.context_length:  # a test row has earlier episodes at the band's distances
+        if train.context_length or train.task:  # a test row has earlier episodes at the band's distances
             with section("train"):
                 fitted(train, task, task.default_band, task.points)
         settings = settings.model_copy(update={"train": train})
@@ -68,6 +65,7 @@ class SymbolTask(RunTask):
     def training_of(recorded: Settings) -> Settings:
         kind, train = TASKS.get(recorded["task"]["name"], Task), dict(recorded["train"])
         task = {key: value for key, value in recorded["task"].items() if key not in kind.test_options}
+        task |= train.pop("task", {})
         task["filler"] = train.pop("filler", None) or task.get("filler")
         if not kind.takes_turns:  # its rows are the same whichever of the mixed tasks is tested
             train["mix"] = {task.pop("name"): train.pop("distances"), **train.get("mix", {})}
@@ -81,11 +79,28 @@ class SymbolTask(RunTask):
         task, make_rows, tested = self.settings.build_task(), rows_to_test(self.settings), self.settings.tested
         per_example = []
         for point in {tested[len(tested) * part // 6] for part in ((1, 3, 5) if task.axis.ragged else (3,))}:
-            batch = next(batch for batch in plan_batches(model, task, run) if batch[0] == point)
+            batch = next(plan_batches(model, task, [point], self.settings.eval.examples))
             started = time.perf_counter()
             score_batch(model, task, run.name, batch, make_rows(*batch))
             per_example.append((time.perf_counter() - started) / len(batch[1]))
         return statistics.fmean(per_example) * self.settings.eval.examples * len(tested)
+
+
+def _training_task(settings: RunSettings, tested: Task) -> Task:
+    own = settings.train.task
+    if fixed := own.keys() & {"name", "filler", "context_length"}:
+        home = "train.mix" if "name" in fixed else f"train.{min(fixed)}"
+        raise OptionError(f"task.{min(fixed)}", f"has a key of its own. Write {home}.")
+    if own and settings.dataset:
+        raise OptionError("task", "applies only to generated rows. Remove it.")
+    try:
+        trained = settings.training_task()
+    except OptionError as error:
+        key = error.key.removeprefix("task.")
+        raise OptionError(f"task.{key}" if key in own else "context_length", error.problem) from None
+    if trained.vocabulary != tested.vocabulary:
+        raise OptionError("task", "gives other tokens than the tests have. Set that option under task, for both.")
+    return trained
 
 
 def resolve_tests(settings: RunSettings, task: Task, dataset: dict[str, Any] | None) -> Eval:

@@ -12,6 +12,7 @@ from distgen_hf.model.options import OptionError, UnknownName, checked, require,
 from ...backends.adapters import merged
 from ...backends.backend import Backend
 from ...backends.configs import limit_and_window
+from ...backends.placement import Placement, place_for_probing, refusal_to_probe
 from ...errors import UsageError
 from ...finetuning.plain_text import plain_loss, plain_rows
 from ...folders.scores import ProbeResults
@@ -22,6 +23,7 @@ from ...probes.options import ProbeOptions, parse_options
 from ...probes.plan import DEFAULT_CONTEXT, Curve, plan_curves, read_sample
 from ...probes.runner import run_probe
 from ...progress import Bars, RelayedBars
+from ...runtime.hardware import hardware
 from ...runtime.ranks import Ranks, new_accelerator
 from ...storage.columns import LABELS
 from ...storage.folder import OutputFolder
@@ -37,7 +39,7 @@ from .task import RunTask
 
 _SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin")
 TASK_KEYS = ("name", "chat", *(key for key in ProbeOptions.model_fields if key not in _SET_ELSEWHERE))
-_ONLY_OF_SYMBOLS = ["dataset", "train.distances", "train.lengths", "train.mix", "train.filler"]
+_ONLY_OF_SYMBOLS = ["dataset", "train.distances", "train.lengths", "train.mix", "train.filler", "train.task"]
 _ONLY_OF_SYMBOLS += ["eval.lengths", "eval.sources", "eval.tuned_on"]
 
 
@@ -84,6 +86,15 @@ class TextTask(RunTask):
         """Write any file that the probe needs into the folder, and give the keywords for `probe`."""
         tests = self.settings.eval.model_dump(include={"distances", "examples", "seed"})
         return self._probe_keys() | tests | {"chat": self.settings.task["chat"]}
+
+    def placement(self) -> Placement:
+        """Say where the model goes to be probed, or refuse it."""
+        checkpoint, here = self.origin.checkpoint, hardware()
+        given = checkpoint.footprint, self.settings.task["context_length"], self.settings.model["dtype"], here
+        placement = place_for_probing(*given, new_accelerator().device, can_shard=checkpoint.can_shard)
+        if not placement.fits:
+            raise refusal_to_probe(self.tokens.name, *given, dtype_flag="model.dtype=bfloat16")
+        return placement
 
     def plain_text_rows(self) -> list[Ids]:
         return plain_rows(self.tokens, self.settings.eval.text, self.limit)
