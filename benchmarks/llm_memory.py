@@ -1,8 +1,8 @@
 """The memory of `probe` and `tune`, beside its estimate.
 
-    python benchmarks/llm_memory.py traced                   an 8B Llama at 32,768 tokens, with fake tensors
-    python benchmarks/llm_memory.py probe MODEL LENGTH       a real model on this machine
-    python benchmarks/llm_memory.py train MODEL LENGTH
+python benchmarks/llm_memory.py traced                   an 8B Llama at 32,768 tokens, with fake tensors
+python benchmarks/llm_memory.py probe MODEL LENGTH       a real model on this machine
+python benchmarks/llm_memory.py train MODEL LENGTH
 """
 
 import argparse
@@ -75,7 +75,7 @@ def tuning(model: str, length: int) -> RunSettings:
 def trace(tokenizer: Any, length: int = 32_768, **shape: Any) -> dict[str, tuple[float, float]]:
     """Give the traced peak and the estimate of each, as they would be planned for one GPU of 80 GB."""
     config = LlamaConfig(**LLAMA_8B | shape)
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(pretrained, "hardware", lambda: GPU):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(pretrained, "hardware", return_value=GPU):
         config.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         settings = tuning(folder, length)
@@ -86,7 +86,9 @@ def trace(tokenizer: Any, length: int = 32_768, **shape: Any) -> dict[str, tuple
 
     branches = [Branch(number, 0, None, length - 16, [5] * 12, [6] * 4) for number in range(16)]
     with torch.no_grad(), Peak(model.parameters()) as probing:
-        for group, forward in passes.Together(shares_starts=False)(model, Context(0, [7] * length, [], [], []), branches):
+        for group, forward in passes.Together(shares_starts=False)(
+            model, Context(0, [7] * length, [], [], []), branches
+        ):
             forward(group)
             forward(group)  # as for a wrong answer
 

@@ -52,7 +52,9 @@ def history(config: DistGenConfig | StockConfig) -> list[str]:
     if length := trained.get("train", {}).get("context_length"):
         notes.append(f"The model was trained in rows of at most {length:,} tokens.")
     if options := trained.get("train", {}).get("task"):
-        notes.append(f"The model was trained with {', '.join(f'task.{key}={value}' for key, value in options.items())}.")
+        notes.append(
+            f"The model was trained with {', '.join(f'task.{key}={value}' for key, value in options.items())}."
+        )
     if "init_from" in trained.get("model", {}):
         notes.append("The model continues a saved one, whose own training may have reached outside this band.")
     return notes

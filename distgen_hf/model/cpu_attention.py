@@ -1,5 +1,6 @@
 """Attention for training on a CPU, whose fused kernel is slow on short rows and has no gradient for a bias."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,32 +18,39 @@ class AttentionByProducts(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, is_square: bool) -> Tensor:
-        size = BLOCK if is_square else query.shape[2]
-        ctx.spans, kept, outputs = [], [], []
-        for start in range(0, query.shape[2], size):
-            queries, keys = slice(start, start + size), slice(start + size if is_square else None)
-            q, k, v = query[:, :, queries].contiguous(), key[:, :, keys].contiguous(), value[:, :, keys].contiguous()
+        weights, outputs = [], []
+        for queries, keys, q, k, v in _blocks(query, key, value, is_square):
             logits = (q @ k.mT).add_(bias[..., queries, keys])
-            weights = torch.softmax(logits, dim=-1, out=logits)
-            outputs.append(weights @ v)
-            ctx.spans.append((queries, keys))
-            kept += [q, k, v, weights, outputs[-1]]
-        ctx.save_for_backward(query, key, value, bias, *kept)
-        return torch.cat(outputs, dim=2)
+            weights.append(torch.softmax(logits, dim=-1, out=logits))
+            outputs.append(weights[-1] @ v)
+        output = torch.cat(outputs, dim=2)
+        ctx.is_square = is_square
+        ctx.save_for_backward(query, key, value, bias, output, *weights)
+        return output
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, bias, *kept = ctx.saved_tensors
+        query, key, value, bias, output, *saved = ctx.saved_tensors
         d_query, d_key, d_value = torch.empty_like(query), torch.zeros_like(key), torch.zeros_like(value)
         d_bias = torch.zeros_like(bias) if ctx.needs_input_grad[3] else None
-        for number, (queries, keys) in enumerate(ctx.spans):
-            q, k, v, weights, output = kept[5 * number : 5 * number + 5]
+        mean = (gradients[0] * output).sum(dim=-1, keepdim=True)  # of the weights' gradients, under the weights
+        for (queries, keys, q, k, v), weights in zip(_blocks(query, key, value, ctx.is_square), saved, strict=True):
             d_output = gradients[0][:, :, queries].contiguous()
-            mean = (d_output * output).sum(dim=-1, keepdim=True)  # of the weights' gradients, under the weights
-            d_logits = (d_output @ v.mT).sub_(mean).mul_(weights)
+            d_logits = (d_output @ v.mT).sub_(mean[:, :, queries]).mul_(weights)
             d_query[:, :, queries] = d_logits @ k
             d_key[:, :, keys].add_(d_logits.mT @ q)
             d_value[:, :, keys].add_(weights.mT @ d_output)
             if d_bias is not None:
                 d_bias[..., queries, keys] = d_logits.sum_to_size(bias[..., queries, keys].shape)
         return d_query, d_key, d_value, d_bias, None
+
+
+def _blocks(
+    query: Tensor, key: Tensor, value: Tensor, is_square: bool
+) -> Iterator[tuple[slice, slice, Tensor, Tensor, Tensor]]:
+    """Yield where each block lies, and its tensors. A product of slices would be taken one head at a time."""
+    size = BLOCK if is_square else query.shape[2]
+    for start in range(0, query.shape[2], size):
+        queries, keys = slice(start, start + size), slice(start + size if is_square else None)
+        parts = query[:, :, queries], key[:, :, keys], value[:, :, keys]
+        yield queries, keys, parts[0].contiguous(), parts[1].contiguous(), parts[2].contiguous()

@@ -29,6 +29,7 @@ from .regularizers import drawn_inputs, penalty
 from .sharding import average_unsharded_gradients, is_sharded
 from .soap import Soap
 from .stock import TrainableModel
+from .stock_attention import training_by_products
 
 CURVE_POINTS = 100
 COMPILE_FROM_STEPS = 20_000  # docs/speed.md has the break-even points
@@ -102,7 +103,8 @@ class Training:
         recipe = self.recipe
         for encoding in self._encodings:
             encoding.onset = recipe.onset(self.step)
-        self.accumulate_gradients(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
+        with training_by_products():
+            self.accumulate_gradients(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
         if self._is_sharded:
             average_unsharded_gradients(self._parameters)
         if recipe.max_grad_norm is not None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from distgen_hf.training.stock_attention import LONGEST_BY_PRODUCTS
+
 from . import configs
 from .passes import BRANCH_TOKENS, prefill_tokens
 
@@ -27,6 +29,7 @@ class Footprint:
     vocabulary: int
     windows: tuple[int | None, ...]  # of each layer that has attention
     is_eager: bool
+    drops_attention: bool  # in training
     is_chunked: bool  # a prefill may go in chunks
 
     @classmethod
@@ -57,6 +60,7 @@ class Footprint:
             vocabulary=vocabulary,
             windows=tuple(None if kind == "full_attention" else window for kind in attending if heads > 1),
             is_eager=config._attn_implementation == "eager" and heads > 1,
+            drops_attention=bool(sizes.get("attention_dropout") or sizes.get("attn_pdrop")),
             is_chunked=not configs.rescales_by_length(config),
         )
 
@@ -97,8 +101,10 @@ class Footprint:
 
         tokens = rows * length
         layer = tokens * (computed * (4 * self.inner + 9 * self.width) + 4 * 3 * self.width)
-        if self._builds_matrices(computed, on_gpu):
-            layer += 2 * 4 * self.heads * tokens * length
+        if self._builds_matrices(computed, on_gpu) or (self.drops_attention and not on_gpu):
+            layer += 3 * 4 * self.heads * tokens * length
+        elif not on_gpu and length <= LONGEST_BY_PRODUCTS:
+            layer += tokens * 4 * (self.heads * length // 2 + 2 * self.width)
         if checkpointing:
             kept = self.layers * tokens * self.width * stored + layer + casts / self.layers
         else:

@@ -10,19 +10,12 @@ import torch
 from torch import Tensor
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from distgen_hf.training.stock_attention import in_place_of_sdpa
+
 from ..errors import UsageError
 from ..metrics.heads import Head
 from ..text.rows import Branch, Context
 from . import passes
-
-
-@contextlib.contextmanager
-def _in_place_of_sdpa(attend: Any) -> Iterator[None]:
-    ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
-    try:
-        yield
-    finally:
-        del ALL_ATTENTION_FUNCTIONS["sdpa"]  # which uncovers transformers' own
 
 
 def switched_off(heads: Collection[Head]) -> contextlib.AbstractContextManager[None]:
@@ -34,7 +27,7 @@ def switched_off(heads: Collection[Head]) -> contextlib.AbstractContextManager[N
         output[:, :, [head for layer, head in heads if layer == module.layer_idx]] = 0
         return output, None
 
-    return _in_place_of_sdpa(attend)
+    return in_place_of_sdpa(attend)
 
 
 @torch.inference_mode()
@@ -55,7 +48,7 @@ def answer_attention(
 
     for (branch,), forward in passes.in_turn(model, context, sorted(branches, key=lambda branch: branch.cut)):
         rows, keys = len(branch.answer), branch.answer_start + len(branch.answer) - 1
-        with _in_place_of_sdpa(attend):
+        with in_place_of_sdpa(attend):
             forward([branch])
         if len({len(each) for each in weights.values()}) != 1:
             raise UsageError("--heads needs sdpa attention, with equally many heads in each layer. Leave it out.")

@@ -63,7 +63,5 @@ def spread(
     say(f"Wrote {written.examples:,} examples to {written.path}.")
     for why, count in written.left_out.items():
         say(f"Left out {count:,} that {why}.")
-    say(
-        f"With TRL, set max_length={context_length + SPARE_TOKENS}. It cuts the answer off a longer row."
-    )
+    say(f"With TRL, set max_length={context_length + SPARE_TOKENS}. It cuts the answer off a longer row.")
     say(f"\nTo see their distances:\n{written.command}")

@@ -42,6 +42,7 @@ WITH_VISION = {
     },
 }
 LLAMA4 = DENSE | {"intermediate_size_mlp": 32, "num_local_experts": 2}
+IN_CI = ("llama4_text", "mamba", "qwen3_5")  # with a router, a layer that is read directly, and a vision tower
 TEXT_ONLY = {name: settings for name, (settings, *_) in FAMILIES.items()} | {"llama4_text": LLAMA4}
 
 
@@ -81,7 +82,10 @@ def scored_row(tuned, tmp_path):
     return item
 
 
-@pytest.mark.parametrize("family", [*TEXT_ONLY, *WITH_VISION])
+@pytest.mark.parametrize(
+    "family",
+    [name if name in IN_CI else pytest.param(name, marks=pytest.mark.slow) for name in TEXT_ONLY | WITH_VISION],
+)
 def test_the_adapter_loads_in_the_checkpoints_own_class(family, quick, tmp_path):
     own_class = save_family(family, tmp_path / "base")
     tuned = quick()

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from support import ROOT, python
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe, tune
+from eval_harness.commands.bundles import bundle
 from eval_harness.finetuning.plain_text import SHIPPED
 from eval_harness.folders.tuning import judge_tuning
 from eval_harness.metrics.comparison import overall
@@ -160,3 +162,9 @@ def test_it_counts_the_records_that_it_tested_and_those_left_out(distgen, llm, t
     words = ["train.steps=1", "train.data=train.jsonl", "eval.distances=70", "task.shots=0"]
     _, output, _ = distgen("tune", llm, *words, "--data", "test.jsonl", "--context-length", 300, "--out", "out")
     assert "1 of the 10 held out were tested, without 9 that need more than half" in " ".join(output.split())
+
+
+def test_an_adapter_of_a_local_folder_is_pushed_with_the_base_that_its_config_names(tuned, tmp_path):
+    config = shutil.copytree(tuned.folder / "adapter", tmp_path / "adapter") / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": "lab/base"}))
+    assert b"base_model: lab/base" in bundle(config.parent, "lab/tuned", tmp_path).files["README.md"]

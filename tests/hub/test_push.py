@@ -244,3 +244,15 @@ def test_an_adapter_and_a_merged_model_are_published_with_their_card(hub, tmp_pa
     weights.write_bytes(weights.read_bytes()[:-8] + bytes(8))
     with pytest.raises(UsageError, match="is damaged"):
         push(out / "adapter", "lab/tuned")
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "reason"),
+    [("mine", "license: no-such-license\n", '"license" must be one of'), ("mine-over-quota", "", "storage limit")],
+)
+def test_a_failed_push_gives_the_hubs_reason_and_leaves_no_repository(name, top, reason, hub, trained_model, tmp_path):
+    card = shutil.copytree(trained_model, tmp_path / "copy") / "README.md"
+    card.write_text(card.read_text().replace("---\n", f"---\n{top}", 1))
+    with pytest.raises(UsageError, match=reason):
+        push(card.parent, f"lab/{name}")
+    assert not hub.repos

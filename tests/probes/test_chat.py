@@ -74,6 +74,8 @@ def no_hub(monkeypatch):
     """No served name is a Hub id, and the stand-in needs no download."""
 
     def load(name, **_):
+        if not isinstance(name, str):
+            return name
         if name != chat.STAND_IN:
             raise UsageError(f"there is no tokenizer {name}.")
         plain = copy.deepcopy(tokenizer())

@@ -1,7 +1,10 @@
+import json
 
 import pytest
+from support import ROOT
 
 from eval_harness.backends.grading import grade
+from eval_harness.metrics.f1 import token_f1
 
 NUMBERS, WORDS = ("4821", ["4821", "1234", "9999"]), ("river stone", ["oak tree", "river stone"])
 ANALYSIS = "<|channel|>analysis<|message|>oak tree?"
@@ -74,3 +77,18 @@ def test_one_answer_is_parsed(case, output, verdict, is_reply):
 )
 def test_a_reply_is_read_whole_and_more_loosely(output, continued, replied):
     assert (grade(output, *WORDS), grade(output, *WORDS, is_reply=True)) == (continued, replied)
+
+
+@pytest.mark.parametrize(("name", "right"), [("first", 39), ("second", 33)])
+def test_replies_that_a_model_wrote_and_labelled_without_seeing_the_grader(name, right):
+    cases = json.loads((ROOT / f"tests/data/replies_{name}.json").read_text("utf-8"))
+    verdicts = [grade(each["reply"], each["answer"], question=each["question"], is_reply=True) for each in cases]
+    assert sum(verdict is each["right"] for verdict, each in zip(verdicts, cases, strict=True)) >= right
+
+
+@pytest.mark.parametrize(
+    ("prediction", "f1"),
+    [("The Denver Broncos.", 1), ("Denver", 2 / 3), ("Broncos of Denver\nDenver", 0.8), ("", 0), ("the Panthers", 0)],
+)
+def test_token_f1_is_squads(prediction, f1):
+    assert token_f1(prediction, ["Denver Broncos", "Colorado"]) == pytest.approx(f1)

@@ -58,7 +58,11 @@ def test_two_processes_give_the_adapter_of_one_even_after_a_kill(llm, tmp_path, 
     killed.finish(None)
     assert not (out / "adapter").exists()
 
-    for name, value in {"ACCELERATE_USE_FSDP": "true", "FSDP_CPU_RAM_EFFICIENT_LOADING": "true", "FSDP_VERSION": "2"}.items():
+    for name, value in {
+        "ACCELERATE_USE_FSDP": "true",
+        "FSDP_CPU_RAM_EFFICIENT_LOADING": "true",
+        "FSDP_VERSION": "2",
+    }.items():
         monkeypatch.setenv(name, value)  # as `accelerate launch --use_fsdp` sets them
     torchrun(["--nproc-per-node", 2], *words).finish(int(alone.failed))
     two = load_results(out)
@@ -84,7 +88,9 @@ def test_a_whole_model_is_trained_in_shards_and_continues(llm, tmp_path):
     assert_close(alone.folder / run / "model/model.safetensors", tmp_path / "two" / run / "model/model.safetensors")
 
 
-@pytest.mark.parametrize("launch", [{"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "1"}, {"ACCELERATE_USE_DEEPSPEED": "true"}])
+@pytest.mark.parametrize(
+    "launch", [{"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "1"}, {"ACCELERATE_USE_DEEPSPEED": "true"}]
+)
 def test_other_sharding_is_refused(launch, monkeypatch):
     for name, value in (launch | {"WORLD_SIZE": "2"}).items():
         monkeypatch.setenv(name, value)

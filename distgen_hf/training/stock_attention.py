@@ -1,0 +1,47 @@
+"""Standing in for the sdpa attention of transformers' own models."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from ..model.cpu_attention import AttentionByProducts
+
+LONGEST_BY_PRODUCTS = 1024  # tokens. The weights are kept for the backward pass, which takes memory in the square
+_SPECIAL = ("position_bias", "softcap", "s_aux")
+
+
+@contextlib.contextmanager
+def in_place_of_sdpa(attend: Any) -> Iterator[None]:
+    ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
+    try:
+        yield
+    finally:
+        del ALL_ATTENTION_FUNCTIONS["sdpa"]  # which uncovers transformers' own
+
+
+def training_by_products() -> contextlib.AbstractContextManager[None]:
+    """On a CPU, the fused kernel takes over half of a pretrained model's step in bfloat16."""
+    sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any) -> Any:
+        length = query.shape[2]
+        is_causal = options.get("is_causal") is not False and getattr(module, "is_causal", True)
+        is_plain = (
+            attention_mask is None
+            and not options.get("dropout")
+            and all(options.get(name) is None for name in _SPECIAL)
+        )
+        if not (is_causal and is_plain and query.is_cpu and key.shape[2] == length <= LONGEST_BY_PRODUCTS):
+            return sdpa(module, query, key, value, attention_mask, **options)
+        with torch.autocast("cpu", enabled=False):
+            scaled = query.float() * (options.get("scaling") or query.shape[-1] ** -0.5)
+            keys, values = (each.float().repeat_interleave(len(query[0]) // len(key[0]), 1) for each in (key, value))
+            mask = torch.full((length, length), -torch.inf).triu(1)
+            output = AttentionByProducts.apply(scaled, keys, values, mask, True)
+        return output.to(value.dtype).transpose(1, 2).contiguous(), None
+
+    return in_place_of_sdpa(attend)
