@@ -10,7 +10,7 @@ from pathlib import Path
 
 from eval_harness import run_study
 from eval_harness.metrics.comparison import difference
-from eval_harness.report.comparison import with_interval
+from eval_harness.report.budget import with_interval
 
 NEAR, FAR = 32, 384
 HELD_OUT_PART = 4  # one article in so many
@@ -49,7 +49,7 @@ def main() -> None:
         items = results.items[results.items["run"] == run.run]
         near, far = (items[items["distance"] == distance] for distance in (NEAR, FAR))
         gap = difference(near.merge(far, on="example", suffixes=("_a", "_b")))
-        scores = f"{gap['a_score']:.2f} | {gap['b_score']:.2f} | {with_interval(gap)}"
+        scores = f"{gap['a_score']:.2f} | {gap['b_score']:.2f} | {with_interval(gap, 'difference', '+')}"
         print(f"| {run.run} | {scores} | {run.plain_loss:.3f} |")
 
 

@@ -1,5 +1,7 @@
 from .commands.audit import audit
+from .commands.callback import DistanceCallback
 from .commands.catalog import catalog
+from .commands.check import check
 from .commands.compare import compare
 from .commands.dataset import export_dataset
 from .commands.evaluate import evaluate_model
@@ -18,11 +20,13 @@ from .probes.probe import Probe, register_probe
 from .results import Results
 
 __all__ = [
+    "DistanceCallback",
     "Probe",
     "Results",
     "UsageError",
     "audit",
     "catalog",
+    "check",
     "compare",
     "evaluate_model",
     "explain",

@@ -23,6 +23,7 @@ class Results(Generic[M]):
     summary: pd.DataFrame  # a row for each curve
     training: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row for each run and point of its learning curve
     _read_items: Callable[[], pd.DataFrame] = field(default=pd.DataFrame, compare=False)
+    progress: pd.DataFrame = field(default_factory=pd.DataFrame)  # with eval.every: a row for each run, step and point
 
     @property
     def manifest(self) -> dict[str, Any]:

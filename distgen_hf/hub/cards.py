@@ -8,7 +8,9 @@ import jinja2
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
 from ..model.configuration_distgen import DistGenConfig
+from ..model.hybrid import encoding_names
 from ..model.modeling_distgen import DistGenLanguageModel, why_not_portable
+from ..model.shipping import plugged_in
 from ..tasks.axes import Axis
 from ..tasks.task import IGNORED, Task
 from ..training.stock import StockConfig
@@ -111,6 +113,7 @@ def model_card(
         row_length=len(words),
         parameters=model.num_parameters(),
         unportable=why_not_portable(model.config.encoding),
+        is_plugged_in=bool(plugged_in(encoding_names(model.config.encoding))),
         study=study,
         sentence=sentence,
         scores=scores,

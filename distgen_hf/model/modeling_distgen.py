@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,27 +15,39 @@ from transformers.dynamic_module_utils import custom_object_save
 from transformers.modeling_outputs import MaskedLMOutput
 from transformers.utils.generic import can_return_tuple
 
-from .configuration_distgen import BUILT_IN_ENCODINGS, DistGenConfig
-from .encoding import Encoding
+from .configuration_distgen import DistGenConfig
+from .encoding import ENCODINGS, Encoding
 from .frame import Frame
 from .hybrid import encoding_names
 from .layers import Block, Shortcuts, extend, pick
 from .options import OptionError
 from .outputs import DistGenCausalLMOutput, DistGenOutput
 from .packing import Packing
+from .shipping import NotPortable, plugged_in, remote_code, source_of, write_remote_code
 
 HEADS = {"causal": "ForCausalLM", "bidirectional": "ForMaskedLM"}
 
 
+def auto_map(attention: str | None) -> dict[str, str]:
+    head = HEADS[attention or "causal"]
+    return {
+        "AutoConfig": "configuration_distgen.DistGenConfig",
+        "AutoModel": "modeling_distgen.DistGenModel",
+        f"AutoModel{head}": f"modeling_distgen.DistGen{head}",
+    }
+
+
 def why_not_portable(encoding: str) -> str | None:
     """Why a model with this encoding cannot be loaded from its folder alone, or None if it can."""
-    built_in = {cls.name for cls in BUILT_IN_ENCODINGS}
-    if not (plugged := [name for name in encoding_names(encoding) if name not in built_in]):
-        return None
-    return (
-        f"its encoding '{plugged[0]}' is a plug-in, whose code does not travel with the model, so nobody else could "
-        "load it. Share the model folder together with the plug-in's file instead."
-    )
+    try:
+        _plugin_code(encoding)
+    except NotPortable as error:
+        return f"its encoding cannot travel with it: {error}"
+    return None
+
+
+def _plugin_code(encoding: str) -> dict[str, str]:
+    return remote_code({name: source_of(ENCODINGS[name]) for name in plugged_in(encoding_names(encoding))})
 
 
 class DistGenPreTrainedModel(PreTrainedModel):
@@ -48,15 +61,11 @@ class DistGenPreTrainedModel(PreTrainedModel):
         """Also writes this code into the folder, so that it loads where the package is not installed."""
         portable = why_not_portable(self.config.encoding) is None
         if portable:
-            head = HEADS[self.config.attention or "causal"]
-            self.config.auto_map = {
-                "AutoConfig": "configuration_distgen.DistGenConfig",
-                "AutoModel": "modeling_distgen.DistGenModel",
-                f"AutoModel{head}": f"modeling_distgen.DistGen{head}",
-            }
+            self.config.auto_map = auto_map(self.config.attention)
         if portable and kwargs.get("is_main_process", True):
             os.makedirs(save_directory, exist_ok=True)
             custom_object_save(DistGenPreTrainedModel, save_directory)
+            write_remote_code(_plugin_code(self.config.encoding), Path(save_directory))
         super().save_pretrained(save_directory, *args, **kwargs)
 
     def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:

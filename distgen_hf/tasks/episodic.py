@@ -211,8 +211,8 @@ class EpisodeTask(Task):
             tokens[row, list(own)] = [self._id(token) for token in own.values()]
             answers.append((row, start + episode.tested.answer.start, distance, number == 0))
             answers += [(row, start + other.answer.start, other.distance, False) for other in episode.others]
-        row, start, distance, is_tested = np.array(answers, dtype=np.int64).reshape(-1, 4).T
-        return Answers(row, start, distance, is_tested.astype(bool))
+        rows, starts, distances, is_tested = np.array(answers, dtype=np.int64).reshape(-1, 4).T
+        return Answers(rows, starts, distances, is_tested.astype(bool))
 
     def _scoring(self, tokens: Ints, answers: Answers, scored: np.ndarray, *, width: int) -> Rows:
         """Label the `scored` answers. `width` is the least number of columns of the rows' distances."""

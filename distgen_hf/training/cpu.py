@@ -14,12 +14,13 @@ def fast_cpu() -> Iterator[None]:
 
     Sharp attention gives weights below 1e-38, on which a CPU is many times slower.
     """
+    was_flushing = not torch.tensor(1e-40, device="cpu").mul(1)
     with fast_products():
         torch.set_flush_denormal(True)
         try:
             yield
         finally:
-            torch.set_flush_denormal(False)
+            torch.set_flush_denormal(was_flushing)
 
 
 def fast_products() -> contextlib.AbstractContextManager[None]:
@@ -35,7 +36,7 @@ def has_fast_bf16() -> bool:
 @contextlib.contextmanager
 def _through_onednn() -> Iterator[None]:
     """Torch hands a float32 product to oneDNN only where it allows bfloat16 inside it, which most processors lack."""
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
     try:
         yield

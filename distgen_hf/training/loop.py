@@ -57,6 +57,7 @@ class Training:
         self.model = (model if self._is_sharded else model.to(self.device)).train()
         self.step, self.seconds = 0, 0.0
         self.curve = Curve(accelerator)
+        self.tests: list[dict[str, Any]] = []  # what a caller has scored on the way, which checkpoints keep
         self.precision = _precision(recipe, self.device)
         if recipe.gradient_checkpointing:
             model.activation_checkpointing_enable()
@@ -79,7 +80,11 @@ class Training:
                 self._least_width = rows(range(256)).targets()[0].shape[1]  # one shape, so one compilation
 
     def run(
-        self, *, save: Callable[[bytes], None] | None = None, report: Callable[[dict[str, Any]], None] | None = None
+        self,
+        *,
+        save: Callable[[bytes], None] | None = None,
+        report: Callable[[dict[str, Any]], None] | None = None,
+        after_step: Callable[[], None] = lambda: None,
     ) -> None:
         """Take the remaining steps. `save` gets each checkpoint and `report` each point of the curve."""
         recipe, stretch = self.recipe, min(max(self.recipe.steps // CURVE_POINTS, 1), 200)
@@ -93,6 +98,8 @@ class Training:
                     if report:
                         report(point)
                 self.seconds = time.perf_counter() - started
+                after_step()
+                started = time.perf_counter() - self.seconds  # which was no time of training
                 if last or self.step % recipe.checkpoint_every == 0:
                     self.curve.settle(self.step)
                     if save:
@@ -151,10 +158,12 @@ class Training:
         progress = checkpoint.restore(path, self.model, self.optimizer)
         self.step, self.seconds = progress["step"], progress["seconds"]
         self.curve.points, self.curve.totals = progress["curve"], progress["totals"]
+        self.tests = progress.get("tests", [])
 
     def _save(self, save: Callable[[bytes], None]) -> None:
         """All processes gather the tensors, and the first saves them."""
         progress = {"step": self.step, "seconds": self.seconds, "curve": self.curve.points, "totals": self.curve.totals}
+        progress["tests"] = self.tests
         tensors = checkpoint.gather(self.model, self.optimizer)
         kept = {name: tensor.cpu().contiguous() for name, tensor in tensors if self.accelerator.is_main_process}
         if self.accelerator.is_main_process:

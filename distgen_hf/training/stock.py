@@ -82,6 +82,20 @@ class StockModel(nn.Module):
         return (torch.arange(length)[None] if fixed is None else fixed[:, :length]).to(input_ids.device)
 
 
+class PlainModel(StockModel):
+    """Any module that takes `input_ids`, and gives logits or an output with `logits`."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters(), torch.empty(0)).device
+
+    def forward(
+        self, input_ids: Tensor, *, logits_to_keep: Tensor, positions: Tensor | None = None, **unused: Any
+    ) -> CausalLMOutputWithPast:
+        output = self.model(input_ids)
+        return CausalLMOutputWithPast(logits=pick(getattr(output, "logits", output), logits_to_keep))
+
+
 TrainableModel = DistGenLanguageModel | StockModel
 
 

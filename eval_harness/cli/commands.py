@@ -70,6 +70,15 @@ def run(
     raise typer.Exit(int(results.failed))
 
 
+@app.command()
+def check(file: Annotated[Path, Argument(metavar="FILE", help="A Python file with an encoding or a task.")]) -> None:
+    """Test a plug-in for the mistakes that would pass for results."""
+    checked = eval_harness.check(file)
+    for name, fault in checked.faults.items():
+        say(f"The {name} {fault or 'passes.'}")
+    raise typer.Exit(int(checked.failed))
+
+
 @app.command("eval")
 def evaluate(
     model: Trained,
@@ -136,9 +145,15 @@ def push(
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to draw; by default in the one folder.")] = None,
+    format: Annotated[
+        str, Option(help="html. Or pdf or svg, for a paper, with tables in LaTeX and Markdown.")
+    ] = "html",
+    lines: Annotated[str | None, Option(metavar="A,B", help="The variants or models in a paper's figures.")] = None,
+    width: Annotated[float | None, Option(help="Of a paper's figures, in inches (default 3.25).")] = None,
 ) -> None:
     """Draw a report again, or compare several results folders."""
-    say(f"Report: {eval_harness.write_report(folders, out=out)}")
+    names = [name.strip() for name in lines.split(",")] if lines else []
+    say(f"Report: {eval_harness.write_report(folders, out=out, format=format, lines=names, width=width)}")
 
 
 @app.command("list")

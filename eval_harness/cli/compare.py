@@ -14,7 +14,7 @@ from .output import print_results
 
 
 def compare(
-    a: Annotated[Path, Argument(metavar="A", help="A results folder, or one run's folder: the baseline.")],
+    a: Annotated[Path, Argument(metavar="A", help="The baseline: a results folder, one run's, or DIR:VARIANT.")],
     b: Annotated[Path, Argument(metavar="B", help="Another, on the same rows.")],
     max_drop: Annotated[
         float | None, Option(metavar="X", help="Exit 1 unless a drop of more than X is ruled out at every distance.")

@@ -1,6 +1,7 @@
 """What the commands print when they end."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -58,10 +59,12 @@ def print_results(results: "ResultFolder[Any]") -> None:
         say(f"\n{grid.title}")
         _print_table(grid.rows)
         say(grid.note)
+    for label, sentence in content.conclusion:
+        if (label, sentence) not in content.verdicts:
+            say(f"\n{label}: {sentence.rstrip('.')}.")
     if content.command:
-        say(f"\n{content.purpose}:\n{content.command}")
-    if content.failures and not content.command:
-        say(f"\nTo read the wrong answers: distgen show {shlex.quote(str(folder))} --wrong")
+        command = re.sub(r"(?<= )DIR\b", lambda _: shlex.quote(str(folder)), content.command)
+        say(f"\n{content.purpose}:\n{command}")
     say(f"\nReport: {folder}/report.html")
 
 

@@ -9,19 +9,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from huggingface_hub import ModelCard
 from transformers import AutoTokenizer
+from transformers.dynamic_module_utils import custom_object_save
 
 from distgen_hf.hub.cards import CURVE_FILE, REPO_PLACEHOLDER, render
 from distgen_hf.hub.export import FORMAT_VERSION, RECORD_FILE, holds_its_rows, parquet_files
 from distgen_hf.hub.publish import Bundle, Repository
-from distgen_hf.model.modeling_distgen import why_not_portable
+from distgen_hf.model.hybrid import encoding_names
+from distgen_hf.model.modeling_distgen import DistGenPreTrainedModel, auto_map
+from distgen_hf.model.shipping import NotPortable, plugged_in, remote_code, write_remote_code
+from distgen_hf.model.statements import needed_statements
 from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
 from ..backends import adapters
 from ..backends.checkpoints import PROCESSOR_FILES
-from ..errors import UsageError
+from ..errors import Damaged, UsageError
 from ..folders.kind import FOLDERS, load_results
 from ..folders.scores import ScoredFolder
 from ..metrics import METRIC_SCRIPT, metric_path
@@ -30,6 +35,8 @@ from ..runs.saved import load_model, read_stock_record
 from ..runtime.loading import quiet_libraries
 from ..storage.folder import MANIFEST
 from ..storage.items import ITEMS
+from ..storage.runs import RunFolder
+from ..study.plugins import KEPT, kept_files
 from ..study.public import without_record_names
 from .public_results import write_public_copy
 
@@ -38,6 +45,7 @@ _STOCK_FILES = (
     *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
     *PROCESSOR_FILES,
+    f"{KEPT}/*.py",
 )
 
 
@@ -83,8 +91,8 @@ def _must_load(what: str) -> Iterator[None]:
 def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
     with _must_load(f"the config of {folder}"):
         config = json.loads((folder / "config.json").read_text("utf-8-sig"))
-    if config.get("model_type") == "distgen" and (reason := why_not_portable(config.get("encoding", "rope"))):
-        raise UsageError(f"{folder} cannot be pushed: {reason}")
+    if config.get("model_type") == "distgen" and (names := plugged_in(encoding_names(config.get("encoding", "rope")))):
+        return _model_with_plugins(folder, names, scratch)
     model = load_model(str(folder), dtype="auto")
     if not model(torch.zeros(1, 1, dtype=torch.long)).logits.isfinite().all():
         raise UsageError(f"the logits of {folder} are not finite, so nothing was pushed.")
@@ -94,8 +102,29 @@ def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
         if not (folder / "tokenizer.json").is_file():
             raise UsageError(f"{folder} has no tokenizer. Save one there from distgen_hf.build_tokenizer.")
         AutoTokenizer.from_pretrained(folder, trust_remote_code=False).save_pretrained(scratch)
-    files = _files(scratch, ["*"]) | _files(folder, ["README.md", CURVE_FILE])
+    files = _files(scratch, ["*"]) | _files(folder, ["README.md", CURVE_FILE, f"{KEPT}/*.py"])
     return Bundle("model", "model", files, _earlier_model)
+
+
+def _model_with_plugins(folder: Path, encodings: list[str], scratch: Path) -> Bundle:
+    """Its code is made from the plug-ins that the folder keeps, which are read and never run."""
+    kept = kept_files(folder).values()
+    sources = {name: source for name in encodings for source in kept if needed_statements(source, name)}
+    if lacking := [name for name in encodings if name not in sources]:
+        raise UsageError(f"{folder} cannot be pushed without the file of {lacking[0]}. Copy it into {folder / KEPT}.")
+    if damaged := [path for path in RunFolder(folder.parent).damaged_files() if path.parent == folder]:
+        raise Damaged(damaged[0])
+    with _must_load(f"the model in {folder}"):
+        safetensors.torch.load_file(folder / "model.safetensors")
+        config = json.loads((folder / "config.json").read_text("utf-8-sig"))
+    try:
+        custom_object_save(DistGenPreTrainedModel, scratch)
+        write_remote_code(remote_code(sources), scratch)
+    except NotPortable as error:
+        raise UsageError(f"{folder} cannot be pushed: {error}") from None
+    (scratch / "config.json").write_text(json.dumps(config | {"auto_map": auto_map(config.get("attention"))}, indent=2))
+    own = ["README.md", CURVE_FILE, f"{KEPT}/*.py", "model.safetensors", "generation_config.json", "tokenizer*.json"]
+    return Bundle("model", "model", _files(scratch, ["*"]) | _files(folder, own), _earlier_model)
 
 
 def _earlier_model(repository: Repository) -> list[str] | None:

@@ -1,5 +1,7 @@
 """Whether B is better or worse than A on the same items."""
 
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,11 @@ from ..folders.kind import ResultFolder, load_results
 from ..folders.scores import run_in_study
 from ..metrics.comparison import comparison_table, overall
 from ..metrics.ladder import loss_changes
-from ..metrics.pairing import pair_curves
+from ..metrics.pairing import pair_curves, pool_seeds
 from ..progress import progress_bars
 from ..report.gate import gate_failures
 from ..storage.atomic import StrPath
-from ..storage.folder import output_folder
+from ..storage.folder import MANIFEST, output_folder
 from ..storage.json_files import short_hash
 
 Folder = StrPath | ResultFolder[Any]
@@ -24,7 +26,8 @@ def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath
     """Pair the items of any two folders with the same rows, and give B's exact match minus A's.
 
     Args:
-        a: A results folder, one run's folder (`OUT/runs/RUN`), or `Results`.
+        a: A results folder, one run's folder (`OUT/runs/RUN`), one variant or model of a folder (`OUT:NAME`), or
+            `Results`. The seeds of a variant are pooled.
         b: The same, on the same rows.
         max_drop: `failed` is then true unless a larger drop is ruled out at every distance of every curve of A.
         out: Where to write the table and the report. By default nothing is written. A comparison replaces only an
@@ -33,8 +36,10 @@ def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath
     if max_drop is not None and not 0 <= max_drop < 1:
         raise UsageError(f"--max-drop {max_drop:g}: must be at least 0 and below 1, such as 0.05.")
     first, second = _Side(a, "A"), _Side(b, "B")
-    pairs = pair_curves(first.curves, second.curves)
-    failures = [] if max_drop is None else gate_failures(first.curves, pairs, max_drop)
+    pairs = pair_curves(pool_seeds(first.curves), pool_seeds(second.curves))
+    failures = []
+    if max_drop is not None:  # a gate is of each model as it is
+        failures = gate_failures(first.curves, pair_curves(first.curves, second.curves), max_drop)
     names = [first.name, second.name] if first.name != second.name else ["A", "B"]
     pairs = [  # where both have one name, their folders tell them apart
         replace(pair, a=f"{names[0]}: {pair.a}", b=f"{names[1]}: {pair.b}") if pair.a == pair.b else pair
@@ -62,7 +67,16 @@ class _Side:
         if isinstance(given, ResultFolder):
             results, self.path = given, given.folder and given.folder.resolve()
         else:
-            folder, run = run_in_study(given)
+            folder, run = _variant_in_study(given) or run_in_study(given)
             results, self.path = load_results(folder), Path(given).expanduser().resolve()
         self.name = results.folder.resolve().name if results.folder else letter
         self.curves = results.curves(run)
+
+
+def _variant_in_study(given: StrPath) -> tuple[Path, str] | None:
+    """Read `OUT:NAME`. Either part may have a colon of its own."""
+    text = os.fspath(given)
+    for colon in () if Path(text).expanduser().exists() else re.finditer(":", text):
+        if ((folder := Path(text[: colon.start()]).expanduser()) / MANIFEST).is_file():
+            return folder, text[colon.end() :]
+    return None

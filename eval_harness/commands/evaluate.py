@@ -1,14 +1,21 @@
 """Testing a saved model on other distances, lengths, fillers, layouts or context lengths."""
 
-import functools
+import contextlib
+import dataclasses
 import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from distgen_hf.hub.cards import history
-from distgen_hf.model.modeling_distgen import DistGenLanguageModel
 from distgen_hf.training.stock import TrainableModel
 
-from ..errors import as_usage_error
+from ..errors import UsageError, as_usage_error
+from ..folders.kind import load_results
 from ..folders.scores import StudyResults
+from ..metrics.runs import chosen_runs
 from ..progress import Bars, progress_bars
 from ..runs.execute import describe_failure
 from ..runs.folder import adopt_runs, publish_runs
@@ -18,25 +25,29 @@ from ..runs.saved import fingerprint
 from ..runs.tasks.choice import task_of
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath, make_folder
-from ..storage.folder import OutputFolder, output_folder
-from ..storage.manifests import EvalManifest
+from ..storage.folder import MANIFEST, OutputFolder, output_folder
+from ..storage.json_files import short_hash
+from ..storage.manifests import EvalManifest, RunRecord
 from ..storage.runs import RunFolder
-from ..study.plugins import plugins_used
+from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.schema import Run
 from ..study.settings import Overrides, parse_overrides
 
+Test = tuple[TrainableModel, Run]
+
 
 def evaluate_model(
-    model: StrPath | DistGenLanguageModel,
+    model: StrPath | nn.Module,
     overrides: Overrides | None = None,
     *,
     out: StrPath | None = None,
     progress: bool = True,
 ) -> StudyResults:
-    """Test a distgen model on the task that it was trained on, changed by `overrides`.
+    """Test a model on the task that it was trained on, changed by `overrides`.
 
     Args:
-        model: A folder, a Hub id, or a model in memory. Remote code is never run.
+        model: A model's folder or Hub id, or a study's folder for all of its models. Remote code is never run. In
+            memory, any causal module that takes `input_ids` and gives logits.
         overrides: `task.*`, `eval.*`, `dataset`, `plugins`, and a `sweep` of those. A model that no study made
             also needs its band, as `train.distances` or `train.lengths`.
         out: Where to save items as they finish, and then the tables and the report. The same call continues there.
@@ -46,15 +57,17 @@ def evaluate_model(
     A test that fails does not stop the others. Its error is raised once they are saved.
     """
     ranks = Ranks()
-    name, loaded, runs = open_test(model, parse_overrides(overrides), ranks.device, out)
     errors: dict[str, Exception] = {}
     with (
+        _open(model, parse_overrides(overrides), ranks, out) as (name, tests),
         progress_bars(progress and ranks.is_rank_0) as bars,
         output_folder(out, EvalManifest) as folder,
         ranks.held_by_rank_0(folder.locked(bars.say)),
     ):
-        for run in ranks.on_rank_0(lambda: _begin(folder, name, loaded, runs)):
+        for run, (loaded, _) in zip(ranks.on_rank_0(lambda: _begin(folder, name, tests)), tests, strict=True):
             run_folder = RunFolder.of(folder.path, run.name)
+            if ranks.on_rank_0(run_folder.is_finished):
+                continue
             try:
                 _test(loaded, run, run_folder, ranks, bars)
             except Exception as error:
@@ -68,15 +81,46 @@ def evaluate_model(
     return results
 
 
-def _begin(folder: OutputFolder[EvalManifest], name: str, model: TrainableModel, runs: list[Run]) -> list[Run]:
-    """Record the tests, and return those that are not finished."""
-    weights, describe = fingerprint(model), functools.partial(describe_test, config=model.config)
+@contextlib.contextmanager
+def _open(
+    model: StrPath | nn.Module, changes: dict[str, Any], ranks: Ranks, out: StrPath | None
+) -> Iterator[tuple[str, list[Test]]]:
+    """Give the name of what is tested, and its tests."""
+    if isinstance(model, nn.Module) or not (Path(model).expanduser() / MANIFEST).is_file():
+        with open_test(model, changes, ranks.device, out) as tested:
+            yield tested.name, [(tested.model, run) for run in tested.runs]
+        return
+    study, tests = load_results(model), []
+    if study.folder is None or study.meta.kind != "study" or (study.summary["status"] != "done").any():
+        raise UsageError(f"{model} holds no study whose runs are all done. Finish it, or give one OUT/runs/RUN/model.")
+    for name in chosen_runs(study.summary)["run"]:
+        record = study.meta.runs[name]
+        with open_test(RunFolder.of(study.folder, name).model, changes, ranks.device, out) as tested:
+            for run in tested.runs:
+                swept = {key: value for key, value in record.swept.items() if key not in study.meta.select} | run.swept
+                named = f"{name}_{short_hash(run.swept)}" if run.swept else name
+                tests.append((tested.model, dataclasses.replace(run, name=named, variant=record.variant, swept=swept)))
+    yield study.meta.name, tests
+
+
+def _begin(folder: OutputFolder[EvalManifest], name: str, tests: list[Test]) -> list[Run]:
+    """Record the tests, and return them under the names that they have in the folder."""
+    models = list(dict.fromkeys(model for model, _ in tests))
+    weights = fingerprint(models[0]) if len(models) == 1 else short_hash(list(map(fingerprint, models)), 16)
+    configs = {id(run.settings): model.config for model, run in tests}
+
+    def describe(run: Run) -> RunRecord:
+        return describe_test(run, configs[id(run.settings)])
+
     folder.refuse_changes({"weights": folder.manifest.weights}, {"weights": weights})
-    runs = adopt_runs(folder, runs, describe, without_recipe)
+    runs = adopt_runs(folder, [run for _, run in tests], describe, without_recipe)
     records = {run.name: describe(run) for run in runs}
-    plugins, axis = plugins_used(run.settings for run in records.values()), runs[0].settings.axis.kind
-    folder.begin(name=name, axis=axis, weights=weights, history=history(model.config), runs=records, plugins=plugins)
-    return [run for run in runs if not RunFolder.of(folder.path, run.name).is_finished()]
+    settings = [record.settings for record in records.values()]
+    refuse_edited_plugins(folder.path, folder.manifest.plugins, settings)
+    notes = list(dict.fromkeys(note for model in models for note in history(model.config)))
+    facts = {"axis": runs[0].settings.axis.kind, "history": notes, "plugins": plugins_used(settings)}
+    folder.begin(name=name, weights=weights, runs=records, **facts)
+    return runs
 
 
 def _test(model: TrainableModel, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:

@@ -46,7 +46,8 @@ def inspect_model(
         progress: Whether to show progress on standard error.
     """
     changes, ranks = parse_overrides(overrides), Ranks()
-    name, loaded, (run, *others) = open_test(model, changes, ranks.device, out)
+    with open_test(model, changes, ranks.device, out) as tested:
+        name, loaded, (run, *others) = tested
     settings, given = run.settings, flatten(changes, "")
     if not isinstance(loaded, DistGenLanguageModel):
         raise UsageError(f"{name} is a {loaded.config.encoding} model. inspect needs one with a distgen encoding.")

@@ -17,6 +17,7 @@ from ..runs.execute import execute, progress_of
 from ..runs.folder import begin_study, publish_runs
 from ..runs.plan import Study, load_study
 from ..runs.pool import run_side_by_side, worker_environments
+from ..runs.soundness import require_sound_plugins
 from ..runtime.ranks import Ranks, check_shard
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
@@ -58,6 +59,7 @@ def run_study(
     checked = load_study(study, overrides, inherited=lambda name: row_settings_of(path_for(name)))
     ranks = Ranks(sharded=shard is not None)
     check_launch(checked, ranks, jobs)
+    require_sound_plugins(checked.runs)
     if shard is not None:
         check_shard(index, ranks)
     path = path_for(checked.name)
@@ -65,7 +67,7 @@ def run_study(
 
     with progress_bars(progress and ranks.is_rank_0) as bars:
         with ranks.held_by_rank_0(folder.locked(bars.say)):
-            runs = ranks.on_rank_0(lambda: begin_study(folder, checked))[index::count]
+            runs = ranks.on_rank_0(lambda: begin_study(folder, checked, bars.say))[index::count]
         pending = ranks.on_rank_0(lambda: [run for run in runs if not RunFolder.of(path, run.name).is_finished()])
         bars.say(f"{checked.name}: {len(pending)} of {len(runs)} runs to do in {path}")
         failures = {}

@@ -117,6 +117,8 @@ def _tasks_of_one_adapter(study: Study) -> list[TextTask]:
         raise UsageError(
             "tune trains an adapter, so model.lora and train.steps must be above 0. Otherwise run a study."
         )
+    if first.eval.every:
+        raise UsageError("tune probes only before and after. For eval.every, run a study.")
     tasks = [task for run in study.runs if isinstance(task := task_of(run.settings), TextTask)]
     if "variants" in study.document or len({task.settings.task["name"] for task in tasks}) < len(study.runs):
         raise UsageError("tune trains one adapter, and can sweep only task.probe. For several, run a study.")
@@ -137,5 +139,5 @@ def _publish(folder: OutputFolder[TuningManifest], tuner: Tuner, before: ProbeRe
     seconds = (before.meta.seconds or 0) + folder.manifest.training["seconds"] + (after.meta.seconds or 0)
     folder.note(seconds=round(seconds, 1), device=after.meta.device, dtype=after.meta.dtype)
     tuning = Tuning.of(folder.path, folder.manifest, table, before, after)
-    tuner.write_cards(tuning.content().verdicts, tuning.recall_figure().png)
+    tuner.write_cards(tuning.content().verdicts, tuning.recall_figure().image)
     return tuning.publish(folder, [HELD_OUT] if folder.manifest.records else [])

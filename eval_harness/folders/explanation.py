@@ -119,7 +119,8 @@ class Explanation(ProbeResults):
         notes = [*caveats, *(f"{each.name}: {each.words}." for each in CONDITIONS), *_NOTES]
         purpose, command = self._next_command()
         content = Content(verdicts, self._rungs(), notes, grids, command, caveats, purpose=purpose)
-        return replace(content, mistakes=mistake_sentences([self._far()]), failures=failed_rows([self._far()]))
+        far = [self._far()]
+        return replace(content, mistakes=mistake_sentences(far), failures=failed_rows(far))
 
     def figures(self, *others: Self) -> list[Picture]:
         pictures = [] if self.budget.empty else [budget_figure(self.budget)]

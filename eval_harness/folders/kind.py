@@ -45,6 +45,14 @@ class ResultFolder(Results[M]):
         """Give the scores that `compare` pairs, of all runs or of one."""
         raise UsageError(f"{self.folder} is of the kind '{self.meta.kind}', which has no scores to compare.")
 
+    def line_names(self) -> list[str]:
+        """Name the variants or the models that `with_lines` can choose among."""
+        return []
+
+    def with_lines(self, names: Sequence[str]) -> Self:
+        """Keep only these, for a figure."""
+        return self
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Give the tables to write, by the name of their file."""
         return {}
@@ -69,7 +77,7 @@ class ResultFolder(Results[M]):
         """Write the report: one HTML file that needs no other, and each figure as a PNG."""
         manifests, pictures = [each.meta for each in (self, *others)], self.figures(*others)
         for picture in pictures:
-            out.write(f"{picture.name}.png", picture.png)
+            out.write(f"{picture.name}.png", picture.image)
         loader = jinja2.PackageLoader("eval_harness.report")
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()

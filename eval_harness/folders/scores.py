@@ -1,7 +1,7 @@
 """Folders of scored items: a probe, a study, or tests of a saved model. Their tables follow from the items."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,7 +12,7 @@ from ..errors import Damaged, UsageError
 from ..metrics.axes import AXES
 from ..metrics.pairing import Scored, probe_curves, run_curves
 from ..metrics.probes import SCORED, item_table, tabulate_probe
-from ..metrics.runs import tabulate_runs
+from ..metrics.runs import chosen_runs, tabulate_progress, tabulate_runs
 from ..report import comparison
 from ..report.content import Content
 from ..report.probe import probe_content
@@ -28,10 +28,13 @@ from ..storage.manifests import EvalManifest, ProbeManifest, StudyManifest
 from ..storage.runs import Outcome, RunFolder
 from .kind import ResultFolder, open_manifest, register_folder, whole_table
 
+PROGRESS = "progress.csv"
+
 
 class ScoredFolder(ResultFolder[M]):
     scores_in: ClassVar[str]  # the file or the folder that has the items
     if_no_items: ClassVar[str]  # what to do about it
+    line_column: ClassVar[str] = "model"  # which names a line of its figures
 
     @classmethod
     def read_items(cls, folder: Path, manifest: Any) -> pd.DataFrame:
@@ -64,16 +67,29 @@ class ScoredFolder(ResultFolder[M]):
         return cls(folder, manifest, results, summary, training, functools.partial(cls.read_items, folder, manifest))
 
     def curves(self, run: str | None) -> list[Scored]:
+        if run is None:
+            return self._whole(self.summary, self.complete_curves())
+        if run not in self.line_names():
+            raise UsageError(f"{self.folder} has no model {run}. Choose from: {', '.join(self.line_names())}.")
+        curves = [curve for curve in self.complete_curves() if curve.name == run]
+        return self._whole(self.with_lines([run]).summary, curves)
+
+    def _whole(self, summary: pd.DataFrame, curves: list[Scored]) -> list[Scored]:
         """A gate must not pass on a part of the work."""
-        summary = self.summary if run is None else self.summary[self.summary["run"] == run]
         if (summary["status"] != "done").any():
             raise UsageError(f"{self.folder or self.meta.name} is not finished. Repeat the command that made it.")
-        curves = [curve for curve in self.complete_curves() if run in (None, curve.name)]
         if len(curves) < len(summary):
             raise UsageError(
                 f"{self.folder} holds totals, but not the items that a comparison needs. {self.if_no_items}."
             )
         return curves
+
+    def with_lines(self, names: Sequence[str]) -> Self:
+        results, summary = (table[table[self.line_column].isin(names)] for table in (self.results, self.summary))
+        return replace(self, results=results, summary=summary)
+
+    def line_names(self) -> list[str]:
+        return list(self.summary[self.line_column].unique())
 
     def mend(self, folder: OutputFolder[Any], say: Callable[[str], None]) -> None:
         try:
@@ -137,6 +153,7 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
 @register_folder
 class StudyResults(ScoredFolder[StudyManifest]):
     Manifest = StudyManifest
+    line_column = "variant"
     scores_in, if_no_items = "runs", "Finish it, or test its models with `distgen eval`, which keeps them"
 
     @classmethod
@@ -153,7 +170,19 @@ class StudyResults(ScoredFolder[StudyManifest]):
     def tabulate(cls, folder: Path, manifest: StudyManifest, outcomes: Mapping[str, Outcome] | None = None) -> Self:
         outcomes = outcomes or {name: RunFolder.of(folder, name).outcome() for name in manifest.runs}
         items = functools.partial(cls.read_items, folder, manifest)
-        return cls(folder, manifest, *tabulate_runs(manifest, outcomes), items)
+        return cls(folder, manifest, *tabulate_runs(manifest, outcomes), items, tabulate_progress(manifest, outcomes))
+
+    @classmethod
+    def _read_tables(cls, folder: Path, manifest: Any) -> Self:
+        loaded = super()._read_tables(folder, manifest)
+        return (
+            replace(loaded, progress=whole_table(folder, manifest, PROGRESS))
+            if PROGRESS in manifest.checksums
+            else loaded
+        )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return super().tables() if self.progress.empty else super().tables() | {PROGRESS: self.progress}
 
     def subject(self) -> str:
         return f"a study of {self.meta.axis} tasks"
@@ -164,6 +193,16 @@ class StudyResults(ScoredFolder[StudyManifest]):
     def figures(self, *others: Self) -> list[Picture]:
         return study_figures([self, *others])
 
+    def curves(self, run: str | None) -> list[Scored]:
+        """`run` may name a variant too. Otherwise the settings that `select` has passed over are left out."""
+        summary = chosen_runs(self.summary)
+        if run is not None:
+            is_a_run = run in self.meta.runs
+            summary = self.summary[self.summary["run"] == run] if is_a_run else summary[summary["variant"] == run]
+        if summary.empty:
+            raise UsageError(f"{self.folder} has no variant {run}. Choose from: {', '.join(self.line_names())}.")
+        return self._whole(summary, [curve for curve in self.complete_curves() if curve.name in set(summary["run"])])
+
     def complete_curves(self) -> list[Scored]:
         """A run that was tested by a probe has that probe's curve, and so pairs with any other on the same rows."""
         curves = run_curves(self.meta, self.items)
@@ -171,7 +210,7 @@ class StudyResults(ScoredFolder[StudyManifest]):
             if self.folder and ((path := RunFolder.of(self.folder, curve.name).probe) / MANIFEST).is_file():
                 for probed in ProbeResults.load(path, OutputFolder(path, ProbeManifest).read()).complete_curves():
                     curves[place] = replace(
-                        probed, name=curve.name, labels=curve.labels, seed=curve.seed, notes=curve.notes
+                        probed, name=curve.name, labels=curve.labels, seed=curve.seed, variant=curve.variant
                     )
         return curves
 

@@ -123,7 +123,10 @@ class Tuning(ResultFolder[TuningManifest]):
             "The loss on plain text is in nats a token. It shows broad harm, and does not replace your own evaluation.",
             "The folders before and after hold each probe's own report, with its floor, verdict and wrong answers.",
         ]
-        return Content(findings, table, notes, compared.grids)
+        content = Content(findings, table, notes, compared.grids, conclusion=findings[:1])
+        if self.verdict == "helps":
+            return replace(content, purpose="To publish it", command="distgen push DIR/adapter you/name")
+        return replace(content, purpose="To read what it still gets wrong", command="distgen show DIR/after --wrong")
 
     def figures(self, *others: Self) -> list[Picture]:
         losses = Line("adapter", self.training.set_index("step")["loss"], stroke=Stroke(style={"linewidth": 1.2}))

@@ -10,7 +10,9 @@ from scipy.special import stdtrit
 
 from .pairing import Paired
 from .scores import block_effect, design_effect
+from .seeds import SEEDS, difference_interval
 
+TOO_FEW_SEEDS = "too few seeds"
 COLUMNS = ["n", "a_score", "b_score", "difference", "ci_low", "ci_high", "gained", "lost"]
 SLOPE_COLUMNS = ["a_slope", "b_slope", "slope_change", "slope_low", "slope_high"]  # a slope is far minus near
 
@@ -20,11 +22,38 @@ def comparison_table(pairs: Sequence[Paired]) -> pd.DataFrame:
     axis, rows = pairs[0].items.columns[0], []
     for pair in pairs:
         labels = {"a": pair.a, "b": pair.b, **pair.labels}
-        rows += [labels | {axis: point} | difference(items) for point, items in pair.items.groupby(axis)]
+        rows += [labels | {axis: point} | level(items) for point, items in pair.items.groupby(axis)]
         fair = pair.items[~pair.items[axis].isin(pair.exposed)]
-        whole = fair if len(fair) else pair.items
-        rows.append(labels | {axis: None} | difference(whole) | slope_difference(whole))
+        rows.append(labels | {axis: None} | whole_curve(fair if len(fair) else pair.items, len(pairs)))
     return pd.DataFrame(rows).astype({axis: "Int64"})
+
+
+def whole_curve(items: pd.DataFrame, comparisons: int) -> dict[str, Any]:
+    """Give the level and the slope. Where a side was trained, `seeds` is the fewest that such a side has."""
+    found, axis = level(items, comparisons) | slope_difference(items), items.iloc[:, 0]
+    if seeds := [items[f"trained_{side}"].nunique() for side in "ab" if f"trained_{side}" in items]:
+        found["seeds"] = min(seeds)
+    if seeds and axis.nunique() > 1:
+        is_far = axis >= np.sort(axis.unique())[axis.nunique() // 2]
+        slopes = (_by_seed(items[is_far], side) - _by_seed(items[~is_far], side) for side in "ab")
+        low, high = difference_interval(*slopes, comparisons=comparisons)
+        found["slope_low"] = max(min(found["slope_low"], low), -2.0)
+        found["slope_high"] = min(max(found["slope_high"], high), 2.0)
+    return found
+
+
+def level(items: pd.DataFrame, comparisons: int = 1) -> dict[str, Any]:
+    """Give `difference`, with an interval that also spans the one over the seeds of a side that has several."""
+    found = difference(items)
+    if "trained_a" in items or "trained_b" in items:
+        low, high = difference_interval(_by_seed(items, "a"), _by_seed(items, "b"), comparisons=comparisons)
+        found |= {"ci_low": max(min(found["ci_low"], low), -1.0), "ci_high": min(max(found["ci_high"], high), 1.0)}
+    return found
+
+
+def _by_seed(items: pd.DataFrame, side: str) -> np.ndarray:
+    seeds = items[f"trained_{side}"] if f"trained_{side}" in items else np.zeros(len(items))
+    return items[f"exact_match_{side}"].astype(float).groupby(seeds).mean().to_numpy()
 
 
 def difference(items: pd.DataFrame) -> dict[str, Any]:
@@ -89,6 +118,9 @@ def overall(table: pd.DataFrame) -> pd.DataFrame:
     changed = (rows["slope_low"] > 0) | (rows["slope_high"] < 0)
     cases = [rows["slope_change"].isna(), ~changed, rows["b_slope"].abs() < rows["a_slope"].abs()]
     slope_words = np.select(cases, ["", "no detectable change", "flatter"], "steeper")
+    if "seeds" in rows:  # one trained model may differ from the next as much as from another variant
+        words = np.where(rows["seeds"] < SEEDS, TOO_FEW_SEEDS, words)
+        slope_words = np.where((rows["seeds"] < SEEDS) & (slope_words != ""), TOO_FEW_SEEDS, slope_words)
     return rows.assign(verdict=words, slope_verdict=slope_words).reset_index(drop=True)
 
 

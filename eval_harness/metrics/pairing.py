@@ -1,7 +1,7 @@
 """Which curves of two folders can be compared, and their items side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import UsageError
 from ..storage.columns import ITEM_COLUMNS
 from ..storage.json_files import differences
-from ..storage.manifests import ProbeManifest, StudyManifest
+from ..storage.manifests import ProbeManifest, RunRecord, StudyManifest
 from .axes import AXES
 from .probes import SCORED, items_of_curve
 
@@ -33,7 +33,6 @@ _BY_EXAMPLE = (
     "little."
 )
 _OTHER_BAND = "The bands differ, and with them the earlier episodes of a row. Items are paired by their source."
-_ONE_RUN = "Each side is one trained model. The intervals cover the choice of examples, not that of the seed."
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Scored:
     items: pd.DataFrame  # the axis, example, context_id, exact_match, and block where there are blocks
     if_rows_differ: str
     seed: int | None = None  # of a trained model
-    notes: tuple[str, ...] = ()
+    variant: str | None = None  # with its swept settings. None for a model that no seed has trained
     exposed: tuple[int, ...] = ()
     of_records: bool = False  # its examples are numbered by their place in a file, which another may not share
     filler_sha256: str | None = None  # of a text file, where that is known
@@ -99,8 +98,41 @@ def run_curves(manifest: StudyManifest, items: pd.DataFrame) -> list[Scored]:
         columns = _paired_columns(own, axis.name)
         exposed = tuple(own.loc[own["exposed"].eq(True), axis.name].unique()) if "exposed" in own else ()
         rows = axis.band(run) if run["task"].get("layout") == "packed" else ""
-        found.append(Scored(str(name), labels, settings, rows, columns, _OTHER_BAND, run["seed"], (_ONE_RUN,), exposed))
+        variant = _variant_of(manifest.runs[name]) if run["train"].get("steps") != 0 else None
+        found.append(Scored(str(name), labels, settings, rows, columns, _OTHER_BAND, run["seed"], variant, exposed))
     return found
+
+
+def _variant_of(run: RunRecord) -> str:
+    in_labels = ("task.name", "task.probe", "task.context_length")
+    swept = {key: value for key, value in run.swept.items() if key not in in_labels and value != run.variant}
+    return ", ".join([run.variant, *(f"{key.split('.', 1)[-1]}={value}" for key, value in swept.items())])
+
+
+def pool_seeds(curves: Sequence[Scored]) -> list[Scored]:
+    """Make one curve of the runs that differ only in their seed. Its items then say which seed they are of."""
+    groups: dict[Any, list[Scored]] = {}
+    for curve in curves:
+        groups.setdefault((curve.variant or curve.name, curve.subject), []).append(curve)
+    pooled = []
+    for (name, _), (first, *others) in groups.items():
+        if first.variant is None:
+            pooled.append(first)
+        else:
+            items = pd.concat([each.items.assign(seed=each.seed) for each in (first, *others)], ignore_index=True)
+            pooled.append(replace(first, name=name if others else first.name, items=items))
+    return pooled
+
+
+def pair_items(a: pd.DataFrame, b: pd.DataFrame) -> pd.DataFrame:
+    """Seeds are paired where both sides have the same. Otherwise each of one side meets each of the other."""
+    same_seeds = "seed" in a and "seed" in b and set(a["seed"]) == set(b["seed"])
+    keys = [a.columns[0], "example", *(["seed"] if same_seeds else [])]
+    a, b = (
+        side.assign(**{f"trained_{letter}": side["seed"]}) if "seed" in side else side
+        for letter, side in (("a", a), ("b", b))
+    )
+    return a.merge(b, on=keys, suffixes=("_a", "_b"))
 
 
 def _paired_columns(items: pd.DataFrame, axis: str) -> pd.DataFrame:
@@ -145,11 +177,11 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     if not set(a.items[axis]) & set(b.items[axis]):
         raise UsageError(f"{both} were tested at no {axis} in common. Give both the same {axis}s.")
     theirs = _numbered_alike(a.items, b.items) if a.of_records and a.rows != b.rows else b.items
-    items = a.items.merge(theirs, on=[axis, "example"], suffixes=("_a", "_b"))
+    items = pair_items(a.items, theirs)
     if items.empty:
         raise UsageError(f"{both} were tested on no record that is known to be the same. Probe both with one file.")
-    notes = [*(a.notes or b.notes), *([a.if_rows_differ] if a.rows != b.rows else [])]
-    if len(items) < max(len(a.items), len(b.items)):
+    notes = [a.if_rows_differ] if a.rows != b.rows else []
+    if len(items.groupby([axis, "example"])) < max(len(side.items.groupby([axis, "example"])) for side in (a, b)):
         notes.append(f"Only the {axis}s and examples that both have are compared.")
     exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))
     if 0 < len(exposed) < items[axis].nunique():

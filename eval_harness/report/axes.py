@@ -15,11 +15,12 @@ from .differences import MAX_BASELINES, difference_grids
 from .leaderboard import leaderboard
 from .lengths import LENGTH_NOTES, length_grids
 from .plot import Guide, plot
+from .progress import progress_figures
 from .sentences import band_score, describe_retest, describe_seeds
 from .series import Series
 from .style import Picture
 
-_WILSON = "A single seed is shaded by its 95% Wilson interval."
+_WILSON = "The interval of a single seed is over its examples."
 _EXACT_MATCH = f"Exact match against distance. {SEED_LINES} {_WILSON}"
 _FIRST_TOKEN = f"The accuracy of an answer's first token, for which the source must be found. {SEED_LINES}"
 
@@ -28,11 +29,12 @@ class AxisReport:
     notes: ClassVar[list[str]]
     plots: ClassVar[list[Plot]]  # of the scores
     card_plot: ClassVar[Plot]
+    ranked_by: ClassVar[tuple[str, str]] = ("out_of_band", "score outside the band")  # a column, and its words
 
     def sentence(self, series: Series) -> str:
-        first = series.runs.iloc[0]
-        if series.retested and first["status"] == "done":
-            return describe_retest(first)
+        if series.retested and (series.runs["status"] == "done").all():
+            seeds = [(run["seed"], describe_retest(run)) for _, run in series.runs.iterrows()]
+            return "; ".join(f"seed {seed} {words}" for seed, words in seeds) if len(seeds) > 1 else seeds[0][1]
         return describe_seeds(series.runs, series.trained_length)
 
     def standing(self, series: Series, run: Mapping[str, Any]) -> dict[str, str]:
@@ -57,7 +59,11 @@ class AxisReport:
         tested = [each for each in series if len(each.scores)]
         trained = [each for each in tested if len(each.training)]
         scores = [picture for kind in self.plots for picture in figures(kind, tested)]
-        return scores + [picture for kind in learning_plots() for picture in figures(kind, trained)]
+        return (
+            scores
+            + progress_figures(tested)
+            + [picture for kind in learning_plots() for picture in figures(kind, trained)]
+        )
 
     def card_figure(self, series: Series) -> bytes:
         """One run's curve, for its model card."""
@@ -92,7 +98,8 @@ class DistanceReport(AxisReport):
         f"A run has learned its band if its mean exact match there is at least {LEARNED}. It holds over its reach: "
         f"the unbroken span of tested distances around the band that stay at or above {LEARNED}.",
         "In band, below and above are means over the tested distances. The ratio is the mean outside the band over "
-        "the mean inside it. The source-blind baseline is the best score that is possible without reading the source.",
+        "the mean inside it. The source-blind baseline is the best score that is possible without reading the source. "
+        "The floor is the model's score when random symbols take the source's place.",
     ]
     card_plot = score_plot("distance", "exact_match", _EXACT_MATCH, _source_blind)
     plots: ClassVar[list[Plot]] = [card_plot]
@@ -103,6 +110,7 @@ class DistanceReport(AxisReport):
             "above": number(run["above_band"]),
             "worst": _worst(run),
             "ratio": number(run["ratio"]),
+            "floor": number(run.get("floor")),
             "reach": _reach(run),
         }
 
@@ -153,11 +161,11 @@ class StreamReport(AxisReport):
 
 
 class TextReport(AxisReport):
-    notes = text_study.NOTES
+    notes, ranked_by = text_study.NOTES, ("mean", "exact match")
     card_plot = score_plot(
         "distance",
         "exact_match",
-        f"Exact match against distance. A line is the mean of the seeds, and its shading is their range. {_WILSON}",
+        f"Exact match against distance. A line is the mean of the seeds. {_WILSON}",
         lambda series: [Guide("floor (source removed)", series.runs["floor"].mean(), label=series.label)],
     )
     plots: ClassVar[list[Plot]] = [card_plot]

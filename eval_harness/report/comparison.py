@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.comparison import axis_column, comparison_table, overall
+from ..metrics.comparison import TOO_FEW_SEEDS, axis_column, comparison_table, overall
 from ..metrics.pairing import probe_curves, side_by_side
+from ..metrics.seeds import SEEDS
 from ..results import OfProbe
+from .budget import with_interval
 from .content import Content, Grid, number
 from .gate import gate_verdicts
 from .plot import SHARE, Guide, Line, Panel, plot
@@ -100,11 +102,14 @@ def _title(row: Any) -> str:
 def _describe_level(row: dict[Any, Any]) -> str:
     scores = f"{row['b_score']:.2f} against {row['a_score']:.2f}"
     counts = f"of {row['n']:,} items it gained {row['gained']:,} and lost {row['lost']:,}"
-    return f"{row['verdict']}: {scores}, a difference of {with_interval(row)}; {counts}"
+    words = f"{row['verdict']}: {scores}, a difference of {_difference(row)}; {counts}"
+    if row["verdict"] == TOO_FEW_SEEDS:
+        return f"{words}. Another seed may differ as much, so a verdict takes {SEEDS} on each trained side"
+    return words if pd.isna(row.get("seeds")) else f"{words}. The interval covers the seeds too"
 
 
 def _cells(row: dict[Any, Any]) -> dict[str, str]:
-    scores = {"A": number(row["a_score"]), "B": number(row["b_score"]), "difference": with_interval(row)}
+    scores = {"A": number(row["a_score"]), "B": number(row["b_score"]), "difference": _difference(row)}
     return scores | {key: f"{row[key]:,}" for key in ("n", "gained", "lost")}
 
 
@@ -114,5 +119,5 @@ def _slope_change(row: dict[Any, Any]) -> str:
     return f"{row['slope_change']:+.2f} ({row['slope_low']:+.2f} to {row['slope_high']:+.2f})"
 
 
-def with_interval(row: dict[Any, Any]) -> str:
-    return f"{row['difference']:+.2f} ({row['ci_low']:+.2f} to {row['ci_high']:+.2f})"
+def _difference(row: dict[Any, Any]) -> str:
+    return with_interval(row, "difference", "+")

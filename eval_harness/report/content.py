@@ -38,6 +38,7 @@ class Content:
     mistakes: list[tuple[str, str]] = field(default_factory=list)  # a label, and the kinds of its wrong answers
     failures: list[Failures] = field(default_factory=list)
     samples: list[tuple[str, list[Part]]] = field(default_factory=list)  # how a file was read, and one record of it
+    conclusion: list[tuple[str, str]] = field(default_factory=list)  # what to lead with; by default the verdicts
     purpose: str = "To test a model there"  # of the command
 
 

@@ -6,18 +6,16 @@ from itertools import groupby
 
 import pandas as pd
 
+from ..metrics.seeds import SEEDS
 from ..metrics.summary import LEARNED
 from ..storage.bands import band_spans
-from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
-from .series import SEEDS, Series
+from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot, range_line
+from .series import Series
 from .style import COLOURS, HELD_OUT, Picture
 
 Baseline = Callable[[Series], list[Guide]]
 MAX_PANELS = 24  # in one figure
-SEED_LINES = (
-    "A line is the mean of the seeds that learned their band, and its shading is their range. A seed that did not "
-    "learn its band is dotted."
-)
+SEED_LINES = "A line is the mean of all seeds. A seed that did not learn its band is also drawn alone, dotted."
 _DOTTED = {"linestyle": ":", "linewidth": 1.1, "markerfacecolor": "white"}
 
 
@@ -63,17 +61,17 @@ def learning_plots() -> list[Plot]:
 
 
 def score_lines(series: Series, column: str) -> list[Line]:
-    """Each seed that did not learn its band, and the mean of the others."""
+    """Each seed that did not learn its band, and the mean of all."""
     scores = series.scores.set_index(series.axis.name)
     unlearned = scores["run"].isin(series.unlearned)
     on_other_rows = series.retested or series.trained_length
     dotted = Stroke(f"below {LEARNED} in its band" if on_other_rows else "did not learn its band", _DOTTED)
     lines = [Line(series.label, run[column], stroke=dotted) for _, run in scores[unlearned].groupby("run")]
-    if len(counted := scores[~unlearned]):
-        points = counted.groupby(level=0)
-        has_interval = counted["run"].nunique() == 1 and column == "exact_match"
-        low, high = ("ci_low", "ci_high") if has_interval else (column, column)
-        lines.append(Line(series.label, points[column].mean(), (points[low].min(), points[high].max())))
+    if scores["run"].nunique() > 1:
+        lines.append(range_line(series.label, scores.groupby(level=0)[column]))
+    elif not lines:
+        interval = (scores["ci_low"], scores["ci_high"]) if column == "exact_match" else None
+        lines.append(Line(series.label, scores[column], interval))
     return lines
 
 

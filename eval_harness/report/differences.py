@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..metrics.comparison import difference, slope_difference
-from ..metrics.intervals import spanning_seeds
+from ..metrics.comparison import TOO_FEW_SEEDS, whole_curve
+from ..metrics.pairing import pair_items
+from ..metrics.seeds import SEEDS
 from .content import Grid
 from .series import Series
 
@@ -15,7 +16,7 @@ _METHOD = (
     "A variant's exact match minus its baseline's, on the same items. The level is the mean over the tested distances. "
     "Far minus near is the mean over the farther half of them minus that over the nearer half, so a gain that is the "
     "same everywhere leaves it at 0. A 95% interval covers the choice of examples, and where a side has several seeds, "
-    "that of its seed too. Seeds that did not learn their band are left out."
+    "that of its seed too. That part allows for the number of rows here. All seeds count."
 )
 
 
@@ -25,11 +26,17 @@ def difference_grids(series: Sequence[Series], baselines: int) -> list[Grid]:
     for setting in dict.fromkeys(each.setting for each in series):
         tested = [each for each in series if each.setting == setting and len(each.scores) and not each.retested]
         members = [(each, items) for each in tested if len(items := _items(each))] if len(tested) > 1 else []
-        rows = []
-        for place, (each, items) in enumerate(members):
-            alike = [member for member in members[:place] if member[0].test_rows == each.test_rows]
-            for baseline, baseline_items in alike[:baselines]:
-                rows.append({"variant": each.label, "baseline": baseline.label} | _cells(baseline_items, items))
+        pairs = [
+            (baseline, member)
+            for place, member in enumerate(members)
+            for baseline in [other for other in members[:place] if other[0].test_rows == member[0].test_rows][
+                :baselines
+            ]
+        ]
+        rows = [
+            {"variant": each.label, "baseline": baseline.label} | _cells(pair_items(theirs, items), len(pairs))
+            for (baseline, theirs), (each, items) in pairs
+        ]
         if rows:
             grids.append(Grid(f"Paired differences: {setting}", rows, _METHOD))
     return grids
@@ -38,36 +45,23 @@ def difference_grids(series: Sequence[Series], baselines: int) -> list[Grid]:
 def _items(series: Series) -> pd.DataFrame:
     if (items := series.items()).empty:
         return items
-    seeds = series.finished.loc[~series.finished["run"].isin(series.unlearned), ["run", "seed"]]
-    items = items.merge(seeds, on="run")
+    items = items.merge(series.finished[["run", "seed"]], on="run")
     if "exposed" in items and not items["exposed"].all():
         items = items[~items["exposed"].eq(True)]
-    return items.filter(["seed", "distance", "example", "context_id", "block", "exact_match"])
+    items = items.filter(["distance", "example", "context_id", "block", "exact_match", "seed"])
+    return items if series.settings["train"]["steps"] else items.drop(columns="seed")
 
 
-def _cells(a: pd.DataFrame, b: pd.DataFrame) -> dict[str, str]:
-    """Seeds are paired where both sides have the same. Otherwise each of one side meets each of the other."""
-    keys = ["distance", "example", "seed"] if set(a["seed"]) == set(b["seed"]) else ["distance", "example"]
-    pairs = a.merge(b, on=keys, suffixes=("_a", "_b"))
-    level, slope = difference(pairs), slope_difference(pairs)
-    curves = [side.astype({"exact_match": float}).pivot_table("exact_match", "seed", "distance") for side in (a, b)]
-    half = curves[0].shape[1] // 2
-    levels = [curve.mean(axis=1) for curve in curves]
-    slopes = [curve.iloc[:, half:].mean(axis=1) - curve.iloc[:, :half].mean(axis=1) for curve in curves]
+def _cells(pairs: pd.DataFrame, comparisons: int) -> dict[str, str]:
+    found = whole_curve(pairs, comparisons)
+
+    def cell(change: float, low: float, high: float, words: tuple[str, str]) -> str:
+        word = words[0] if high < 0 else words[1] if low > 0 else "no detectable change"
+        word = TOO_FEW_SEEDS if found.get("seeds", SEEDS) < SEEDS else word
+        return "" if math.isnan(change) else f"{change:+.2f} ({low:+.2f} to {high:+.2f}), {word}"
+
+    slope = found["slope_change"], found["slope_low"], found["slope_high"]
     return {
-        "level": _cell(level["difference"], level["ci_low"], level["ci_high"], levels, ("lower", "higher")),
-        "far minus near": _cell(
-            slope["slope_change"], slope["slope_low"], slope["slope_high"], slopes, ("far loses", "far gains")
-        ),
+        "level": cell(found["difference"], found["ci_low"], found["ci_high"], ("lower", "higher")),
+        "far minus near": cell(*slope, ("far loses", "far gains")),
     }
-
-
-def _cell(change: float, low: float, high: float, by_seed: list[pd.Series], words: tuple[str, str]) -> str:
-    """`low` and `high` are over the examples. The interval spans Student's over the seeds too."""
-    if math.isnan(change):
-        return ""
-    several = [side for side in by_seed if len(side) > 1]
-    error = math.hypot(*(side.sem() for side in several))
-    low, high = spanning_seeds(change, (low, high), error, min(map(len, several), default=1))
-    word = words[0] if high < 0 else words[1] if low > 0 else "no detectable change"
-    return f"{change:+.2f} ({low:+.2f} to {high:+.2f}), {word}"

@@ -1,58 +1,132 @@
-"""The variants of a study in one table, best first."""
+"""The variants of a study, ranked by the mean of their seeds, and what that ranking shows."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
+from ..metrics.seeds import SEEDS, difference_interval, mean_interval
 from .content import Grid, number, without_constant
-from .series import SEEDS, Series
+from .series import Series
 
 _NOTE = (
-    "In band is the mean of all seeds. Outside, worst and reach count only the seeds that learned their band: the mean "
-    "outside it, the lowest score of any seed at any distance, and the span that all of them hold. The time is that "
-    f"of these runs, on a machine that may have been busy. A variant with fewer than {SEEDS} seeds is exploratory."
+    "Outside is the mean score outside the band, over all seeds: one that did not learn counts, and one that diverged "
+    "counts as 0. Its 95% interval is over the seeds, which all met the same examples. The differences from the "
+    "baseline, the study's first variant with enough seeds, hold together with 95% confidence. Worst and reach are of "
+    f"the seeds that learned their band. A variant needs {SEEDS} seeds to be ranked."
 )
 _HELD_OUT = " Held out is the mean outside the band and the distances that the study says it was tuned on."
 
 
+@dataclass(frozen=True)
+class Standing:
+    series: Series
+    scores: pd.Series  # of its seeds
+    rank: int | None = None
+    baseline: Series | None = None  # None for the baseline itself, and where it cannot be compared
+    difference: tuple[float, float, float] = (math.nan,) * 3  # from the baseline, with its interval
+
+    @property
+    def against_baseline(self) -> str:
+        return "{:+.2f} ({:+.2f} to {:+.2f})".format(*self.difference)
+
+
+def standings(series: Sequence[Series], column: str) -> list[list[Standing]]:
+    """Rank the series of each task and context by a column of the summary. Those that cannot be ranked come last."""
+    tested = [each for each in series if len(each.scores)]
+    settings = dict.fromkeys(each.setting for each in tested)
+    return [_rank([each for each in tested if each.setting == setting], column) for setting in settings]
+
+
+def _rank(members: list[Series], column: str) -> list[Standing]:
+    scores = [each.seed_scores(column) for each in members]
+    fair = [
+        place
+        for place, each in enumerate(members)
+        if not (each.exploratory or each.has_shortcut or scores[place].isna().any())
+    ]
+    found = []
+    for place in sorted(fair, key=lambda place: -scores[place].mean()):
+        own, first = scores[place], fair[0]
+        rank = 1 + sum(scores[other].mean() > own.mean() for other in fair)
+        if place == first or members[place].test_rows != members[first].test_rows:
+            found.append(Standing(members[place], own, rank))
+            continue
+        others = [scores[other] for other in fair if other not in (place, first)]
+        low, high = difference_interval(scores[first], own, comparisons=len(fair) - 1, others=others)
+        difference = own.mean() - scores[first].mean(), max(low, -1), min(high, 1)
+        found.append(Standing(members[place], own, rank, members[first], difference))
+    return found + [Standing(each, scores[place]) for place, each in enumerate(members) if place not in fair]
+
+
+def describe_ranking(ranking: Sequence[Standing], what: str) -> str | None:
+    """Say who leads, and whether that is more than the luck of the seeds. `what` names the score."""
+    ranked = [each for each in ranking if each.rank]
+    if len(ranking) < 2:
+        return None
+    if len(ranked) < 2:
+        few = any(each.series.exploratory for each in ranking)
+        return f"No variant is ranked, since that takes two with {SEEDS} seeds each" if few else None
+    best, second = ranked[:2]
+    words = f"{best.series.label} has the highest {what}, {_with_interval(best.scores)}"
+    pairs = len(ranked) * (len(ranked) - 1) // 2  # any two might have come first and second
+    others = [each.scores for each in ranked[2:]]
+    if difference_interval(second.scores, best.scores, comparisons=pairs, others=others)[0] > 0:
+        return f"{words}, and is detectably ahead of the next, {second.series.label} at {second.scores.mean():.2f}"
+    words += f", but is not detectably ahead of {second.series.label} at {second.scores.mean():.2f}"
+    if better := [each for each in ranked if each.baseline and each.difference[1] > 0]:
+        names = ", ".join(each.series.label for each in better)
+        words += f". Detectably above the baseline, {better[0].baseline.label if better[0].baseline else ''}: {names}"
+    return words
+
+
 def leaderboard(series: Sequence[Series]) -> list[Grid]:
     """Only where there are seeds to sum up, and variants to compare."""
-    done = [each for each in series if len(each.scores) and not each.retested]
-    if len(done) < 2 or all(len(each.runs) == 1 for each in done):
+    ranking = [each for group in standings(series, "out_of_band") for each in group]
+    if len(ranking) < 2 or all(len(each.series.runs) == 1 for each in ranking):
         return []
-    settings = list(dict.fromkeys(each.setting for each in done))
-
-    def rank(each: Series) -> tuple[int, float]:
-        return settings.index(each.setting), -_learned(each)["out_of_band"].fillna(0).mean() if each.learned else 1
-
-    marked = any(each.tuned_on for each in done)
-    rows = [_row(each, marked) for each in sorted(done, key=rank)]
-    note = _NOTE + _HELD_OUT if marked else _NOTE
-    return [Grid("Leaderboard", without_constant(rows, ["task", "context", "band"]), note)]
+    marked = any(each.series.tuned_on for each in ranking)
+    rows = without_constant([_row(each, marked) for each in ranking], ["task", "context", "band"])
+    return [Grid("Leaderboard", rows, _NOTE + _HELD_OUT if marked else _NOTE)]
 
 
-def _learned(series: Series) -> pd.DataFrame:
-    return series.runs[series.runs["run"].isin(series.learned)]
+def _with_interval(scores: pd.Series) -> str:
+    if len(scores) < SEEDS or scores.isna().any():
+        return number(scores.mean())
+    low, high = mean_interval(scores)
+    return f"{scores.mean():.2f} ({max(low, 0):.2f} to {min(high, 1):.2f})"
 
 
-def _row(series: Series, marked: bool) -> dict[str, str]:
-    done, learned = series.finished, _learned(series)
+def _row(standing: Standing, marked: bool) -> dict[str, str]:
+    series = standing.series
+    learned = series.runs[series.runs["run"].isin(series.learned)]
     worst = reach = ""
-    if len(learned):
+    if len(learned) and not series.has_shortcut:
         lowest = learned.loc[learned["worst"].idxmin()]
         low, high = learned["reach_low"].max(), learned["reach_high"].min()
         worst = f"{lowest['worst']:.2f} at {lowest['worst_distance']:.0f}"
         reach = f"{low:.0f}-{high:.0f}" if low <= high else "none"
     return {
-        "variant": series.flagged_label,
+        "variant": series.label,
+        "rank": str(standing.rank or ""),
         "task": series.task_label,
         "context": str(series.context_length),
         "band": series.band,
         "seeds that learned": series.learned_count,
-        "in band": number(done["in_band"].mean()),
-        "outside": number(learned["out_of_band"].mean()),
-        **({"held out": number(learned["held_out"].mean() if series.tuned_on else None, 3)} if marked else {}),
+        "in band": number(series.seed_scores("in_band").mean()),
+        "outside": _with_interval(standing.scores),
+        "against the baseline": _against_baseline(standing),
+        **({"held out": number(series.seed_scores("held_out").mean() if series.tuned_on else None)} if marked else {}),
         "worst": worst,
         "reach": reach,
-        "ms a step": number(done["ms_per_step"].mean(), 0),
     }
+
+
+def _against_baseline(standing: Standing) -> str:
+    series = standing.series
+    if series.has_shortcut:
+        return "answers without its source"
+    if series.exploratory:
+        return f"needs {SEEDS - len(standing.scores)} more seed(s)"
+    return standing.against_baseline if standing.baseline else ""

@@ -13,6 +13,7 @@ from matplotlib.ticker import ScalarFormatter
 from .style import BAND, BASELINE, COLOURS, GREY, finish, house_style, panels, pen, shade
 
 SHARE = (-0.03, 1.03)  # the limits of a score from 0 to 1
+_RANGE: dict[str, Any] = {"linewidth": 0.8, "alpha": 0.55}
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Stroke:
 class Line:
     label: str  # lines of one label have one colour in all panels
     y: pd.Series  # indexed by x
-    interval: tuple[pd.Series, pd.Series] | None = None
+    interval: tuple[pd.Series, pd.Series] | None = None  # 95%, which is all that shading ever means
     stroke: Stroke = Stroke()
+    extremes: tuple[pd.Series, pd.Series] | None = None  # the lowest and the highest seed
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,9 @@ class Panel:
 
 
 def range_line(label: str, groups: Any, stroke: Stroke | None = None) -> Line:
-    """Draw the mean of each group of a pandas column, shaded by its range."""
-    return Line(label, groups.mean(), (groups.min(), groups.max()), stroke or Stroke())
+    """Draw the mean of each group of a pandas column, with a bar for its range."""
+    extremes = (groups.min(), groups.max()) if groups.size().max() > 1 else None
+    return Line(label, groups.mean(), stroke=stroke or Stroke(), extremes=extremes)
 
 
 def plot(
@@ -76,7 +79,7 @@ def plot(
     heading: str = "",
     columns: int = 0,
 ) -> bytes:
-    """A PNG. `labels` fix the order of the colours. With more labels than colours, give each label its own panel."""
+    """`labels` fix the order of the colours. With more labels than colours, give each label its own panel."""
     labels = list(dict.fromkeys([*labels, *(line.label for panel in contents for line in panel.lines)]))
     coloured = len(labels) <= len(COLOURS)
     pens = {label: number if coloured else 0 for number, label in enumerate(labels)}
@@ -121,6 +124,10 @@ def _draw(axes: Axes, panel: Panel, pens: Mapping[str, int]) -> dict[str, Any]:
         axes.plot(line.y, **style)
         if line.interval:
             axes.fill_between(line.y.index, *line.interval, color=style["color"], alpha=0.17, linewidth=0)
+            legend["95% interval"] = Patch(color=GREY, alpha=0.17, linewidth=0)
+        if line.extremes:
+            axes.vlines(line.y.index, *line.extremes, color=style["color"], **_RANGE)
+            legend["lowest to highest seed"] = Line2D([], [], color=GREY, marker="|", markersize=10, linestyle="")
         if line.stroke.meaning:
             legend[line.stroke.meaning] = Line2D([], [], **{"color": GREY, **line.stroke.style})
     legend.pop("", None)

@@ -60,7 +60,9 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
         notes += [_ANCHORS[row["anchor"]], _setting(row)]
         if not pd.isna(row["window"]) and row["window"] < row["context_length"]:
             notes.append(f"Some layers of {row['model']} see only the last {row['window']:.0f} tokens (dash-dotted).")
-    verdicts += slot_findings + comparison_verdicts(within_probe(folders))
+    compared = comparison_verdicts(within_probe(folders))
+    conclusion = verdicts + compared
+    verdicts += slot_findings + compared
     for manifest in (each.meta for each in folders):
         notes += [note for curve in manifest.curves if curve.data for note in _data_notes(curve)]
         if band := manifest.band:
@@ -89,6 +91,9 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
         caveats=caveats,
         mistakes=mistake_sentences(folders),
         failures=failed_rows(folders),
+        conclusion=conclusion,
+        command="distgen show DIR --wrong" if len(folders) == 1 and (results["exact_match"] < 1).any() else None,
+        purpose="To read the wrong answers",
     )
 
 

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ..metrics.seeds import SEEDS
 from .content import Grid, number, without_constant
 from .curves import Plot, band_shade
 from .plot import Line, Panel, Stroke, range_line
-from .series import SEEDS, Series
+from .series import Series
 
 # The paper's measure and ours, as the results' column and in words.
 MEASURES = {"token_accuracy": "token accuracy", "first_token": "first token"}
-ALL_SEEDS = "A line is the mean of all seeds, and its shading is their range."
+ALL_SEEDS = "A line is the mean of all seeds, and a bar is their range."
 _OTHER_SEED = Stroke("the other seeds", {"linewidth": 0.7, "alpha": 0.55, "marker": ""})
 _NOTE = (
     "Means over all seeds, whether they learned their band or not. Each pair is in the band / outside it. Summed is "

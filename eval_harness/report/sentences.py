@@ -2,11 +2,16 @@
 
 import pandas as pd
 
+from ..metrics.runs import SHORTCUT, has_shortcut
 from ..metrics.summary import LEARNED, reaches
+
+NOTABLE_FLOOR = 0.2
 
 
 def describe_retest(run: pd.Series) -> str:
     """A low score here says that the model does not carry over to these rows, not that it never learned."""
+    if shortcut := _describe_shortcut(run.to_frame().T):
+        return shortcut
     if pd.isna(run["in_band"]):
         return "was not tested in its band"
     span = (
@@ -26,7 +31,9 @@ def band_score(score: float) -> str:
 def describe_seeds(runs: pd.DataFrame, trained_length: int | None = None) -> str:
     """`runs` are the summary's rows for the seeds of one variant. `trained_length` is given if tests have another."""
     done = runs[runs["status"] == "done"]
-    clauses = [_describe_done(done, trained_length)] if len(done) else []
+    clauses = [_describe_shortcut(done) or _describe_done(done, trained_length)] if len(done) else []
+    if "floor" in done and NOTABLE_FLOOR <= done["floor"].max() < SHORTCUT:
+        clauses.append(f"without its source it scores {done['floor'].max():.2f}")
     if "score" in done and done["score"].notna().any():
         score, blind = done["score"].mean(), done["blind_score"].mean()
         whose = "its token accuracy" if len(done) == 1 else "the mean token accuracy of all seeds"
@@ -44,6 +51,13 @@ def unfinished_seeds(runs: pd.DataFrame) -> list[str]:
     return clauses
 
 
+def _describe_shortcut(done: pd.DataFrame) -> str | None:
+    if not any(map(has_shortcut, done.to_dict("records"))):
+        return None
+    cause = "The task may give its answer away, or the encoding may see later tokens"
+    return f"scores {done['floor'].max():.2f} with its source removed, so its curve is not one of recall. {cause}"
+
+
 def _describe_first_token(done: pd.DataFrame) -> str:
     """A stream task's token accuracy can be high without the source ever being found."""
     return f"an answer's first token scores {', '.join(map(band_score, done['first_token_in_band']))} in the band"
@@ -56,6 +70,9 @@ def _describe_done(done: pd.DataFrame, trained_length: int | None) -> str:
     if learned.empty:
         scores = ", ".join(map(band_score, done["in_band"].dropna()))
         measure = done["measure"].iloc[0].replace("_", " ") if "measure" in done else "exact match"
+        if trained_length and "validation" in done and done["validation"].notna().all():
+            own = f"{', '.join(map(band_score, done['validation']))} in rows like those it was trained on"
+            return f"fails in its band in this context ({measure} {scores} there, and {own})"
         if trained_length:
             shown = f"Its learning curve shows whether it learned it in rows of {trained_length:,} tokens"
             return f"fails in its band in this context ({measure} {scores} there). {shown}"

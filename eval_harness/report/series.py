@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from ..metrics.axes import AXES, DISTANCE, AxisTables
+from ..metrics.runs import chosen_runs, has_shortcut
+from ..metrics.seeds import SEEDS
 from ..results import OfStudy, Results
-
-SEEDS = 3  # with fewer, a variant is exploratory
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Series:
     settings: dict[str, Any] = field(default_factory=dict)  # of its first run
     retested: bool = False  # a saved model, perhaps on other rows than it learned from
     items: Callable[[], pd.DataFrame] = pd.DataFrame  # of its folder, read on demand
+    progress: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def label(self) -> str:
@@ -81,7 +82,17 @@ class Series:
 
     @property
     def exploratory(self) -> bool:
-        return len(self.finished) < SEEDS
+        """A model that was not trained is the same for every seed."""
+        return len(self.seed_scores("seed")) < SEEDS and self.settings.get("train", {}).get("steps") != 0
+
+    @property
+    def has_shortcut(self) -> bool:
+        return any(map(has_shortcut, self.finished.to_dict("records")))
+
+    def seed_scores(self, column: str) -> pd.Series:
+        """Give a column of the summary, in which a seed that diverged scores 0. Other failures say nothing of it."""
+        diverged = self.runs["error"].str.startswith("diverged")
+        return self.runs[column].mask(diverged, 0)[diverged | (self.runs["status"] == "done")]
 
     @property
     def flagged_label(self) -> str:
@@ -122,21 +133,21 @@ def gather_series(folders: Sequence[OfStudy]) -> list[Series]:
     """Folders are never pooled, since nothing says that their settings agree. Their names tell them apart."""
     found = []
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
-        summary, retested = results.summary, results.meta.weights is not None
+        summary, retested = chosen_runs(results.summary), results.meta.weights is not None
         swept = [column for column in summary if "." in column or column == "dataset"]
         identity = ["variant", "task", "context_length", *swept]
         for _, runs in summary.groupby(identity, sort=False, dropna=False):
             first = runs.iloc[0]
             shown = {key: first[key] for key in swept if not _implied(key, first) and first[key] != ""}
             words = tuple(f"{key.split('.', 1)[-1]}={value}" for key, value in shown.items())
-            scores, training = (
+            scores, training, progress = (
                 table[table["run"].isin(runs["run"])] if len(table) else table
-                for table in (results.results, results.training)
+                for table in (results.results, results.training, results.progress)
             )
             settings = results.meta.runs[first["run"]].settings
             axis = AXES[results.meta.axis]
             name, items = prefix + first["variant"], functools.partial(getattr, results, "items")
-            found.append(Series(name, runs, scores, training, axis, words, settings, retested, items))
+            found.append(Series(name, runs, scores, training, axis, words, settings, retested, items, progress))
     return found
 
 

@@ -1,11 +1,14 @@
 """What the report of a study, or of a test of a saved model, says."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from ..metrics.seeds import SEEDS
 from ..results import OfStudy
 from .axes import REPORTS
 from .content import Content, number, without_constant
+from .leaderboard import Standing, describe_ranking, standings
 from .series import Series, folder_prefixes, gather_series
 from .style import Picture
 
@@ -38,8 +41,49 @@ def study_content(folders: Sequence[OfStudy]) -> Content:
     for results, prefix in zip(folders, folder_prefixes(folders), strict=True):
         seen += [prefix + note for note in results.meta.history]
     table = without_constant(table, ["task", "context", "band"])
-    caveats = _test_rows(series)
-    return Content(verdicts, table, caveats + report.notes + seen, report.grids(series), caveats=caveats)
+    caveats = _test_rows(series) + _selections(folders, series)
+    content = Content(verdicts, table, caveats + report.notes + seen, report.grids(series), caveats=caveats)
+    rankings = standings(series, report.ranked_by[0])
+    purpose, command = _next_command(folders, rankings)
+    return replace(content, conclusion=_conclusion(rankings, series), purpose=purpose, command=command)
+
+
+def _conclusion(rankings: list[list[Standing]], series: Sequence[Series]) -> list[tuple[str, str]]:
+    """Where nothing is ranked or something has failed, each variant's own verdict leads."""
+    report, found = REPORTS[series[0].axis], []
+    for ranking in rankings:
+        first = ranking[0].series
+        if words := describe_ranking(ranking, report.ranked_by[1]):
+            found.append((first.setting, words))
+        shown = [
+            each.series for each in ranking if not ranking[0].rank or each.series is first or each.series.has_shortcut
+        ]
+        found += [
+            (each.label if len(rankings) == 1 else f"{each.label} ({each.setting})", report.sentence(each))
+            for each in shown
+        ]
+    return [] if any((each.runs["status"] != "done").any() for each in series) else found
+
+
+def _next_command(folders: Sequence[OfStudy], rankings: list[list[Standing]]) -> tuple[str, str | None]:
+    """Commands name the folder as `DIR`, since a page may be moved or published."""
+    if len(folders) > 1 or not rankings or folders[0].meta.weights is not None:
+        return "", None
+    if len(rankings[0]) > 1 and all(each.series.exploratory for each in rankings[0]):
+        seeds = sorted(set(folders[0].summary["seed"]))
+        seeds += range(seeds[-1] + 1, seeds[-1] + 1 + SEEDS - len(seeds))
+        return "To rank the variants", f"distgen run DIR 'sweep.seed=[{','.join(map(str, seeds))}]' --out DIR"
+    return "For a paper's figures and tables", "distgen report DIR --format pdf"
+
+
+def _selections(folders: Sequence[OfStudy], series: Sequence[Series]) -> list[str]:
+    if keys := [key for each in folders for key in each.meta.select]:
+        chosen = f"Each variant's {' and '.join(keys)} was chosen on validation rows in the band."
+        return [f"{chosen} summary.csv has the others."]
+    rates = {(each.name, each.setting_of("train.learning_rate")) for each in series if each.settings}
+    if len(rates) > len({name for name, _ in rates}):
+        return ["Picking the best of these learning rates would be tuning on the test. Add select=train.learning_rate."]
+    return []
 
 
 def _test_rows(series: Sequence[Series]) -> list[str]:

@@ -1,6 +1,7 @@
 """What all figures share: colours that colour-blind readers can tell apart, type, and panels."""
 
 import contextlib
+import contextvars
 import io
 import math
 import textwrap
@@ -39,13 +40,36 @@ _STYLE: dict[Any, Any] = {
 @dataclass(frozen=True)
 class Picture:
     name: str  # of its file, without the ending
-    png: bytes
+    image: bytes
     caption: str
+
+
+@dataclass(frozen=True)
+class Medium:
+    """What figures are drawn for: a page on a screen, or with a `width`, a paper's column."""
+
+    format: str = "png"
+    width: float | None = None  # inches
+
+
+_medium = contextvars.ContextVar("medium", default=Medium())  # noqa: B039
+_IN_PRINT: dict[Any, Any] = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "lines.markersize": 3}
+_IN_PRINT |= {"pdf.fonttype": 42, "svg.hashsalt": "distgen"}  # publishers refuse Type 3 fonts
+_NO_DATE = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@contextlib.contextmanager
+def drawing_for(medium: Medium) -> Iterator[None]:
+    before = _medium.set(medium)
+    try:
+        yield
+    finally:
+        _medium.reset(before)
 
 
 @contextlib.contextmanager
 def house_style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(_STYLE | _IN_PRINT if _medium.get().width else _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the page shows such names in full
         yield
 
@@ -63,12 +87,15 @@ def panels(
     """A panel for each title: one large, or a grid of small ones."""
     count = len(titles)
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count in (5, 6, 9) else 4)
-    rows = math.ceil(count / columns)
     width, height = {1: (7.0, 3.6), 2: (4.4, 3.0), 3: (3.3, 2.5), 4: (2.6, 1.9)}[columns]
+    if printed := _medium.get().width:
+        columns = min(columns, max(int(printed / (3.0 if count <= 3 else 1.6)), 1))
+        width, height = printed / columns, min(0.62 * printed / columns + 0.1, 2.6)
+    rows = math.ceil(count / columns)
     figure = Figure(figsize=(width * columns, height * rows + 0.6), layout="constrained")
     grid = list(figure.subplots(rows, columns, sharex=share_x, sharey=share_y, squeeze=False).flat)
     for number, (axes, title) in enumerate(zip(grid, titles, strict=False)):
-        axes.set_title(wrapped(title, int(width * 11)), loc="left")
+        axes.set_title(wrapped(title, int(width * 110 / matplotlib.rcParams["font.size"])), loc="left")
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         if number + columns >= count:
             axes.set_xlabel(xlabel)
@@ -91,12 +118,19 @@ def wrapped(text: str, width: int) -> str:
 
 def finish(figure: Figure, legend: dict[str, Any]) -> bytes:
     """Put the legend below the panels, and render at print resolution."""
+    medium = _medium.get()
+    if medium.width:
+        figure.set_figwidth(medium.width)
     if legend:
         labels = [wrapped(label, 44) for label in legend]
         longest = max(len(line) for label in labels for line in label.splitlines())
-        columns = max(int(figure.get_figwidth() / (0.075 * longest + 0.6)), 1)
+        columns = max(int(figure.get_figwidth() / (matplotlib.rcParams["legend.fontsize"] * (longest + 8) / 120)), 1)
         rows = math.ceil(len(labels) / columns)
+        if medium.width:
+            figure.set_figheight(figure.get_figheight() + 0.14 * (rows - 2))
         figure.legend(list(legend.values()), labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
     data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=300 if len(figure.axes) <= 4 else 200, metadata={"Software": None})
+    figure.savefig(
+        data, format=medium.format, dpi=300 if len(figure.axes) <= 4 else 200, metadata=_NO_DATE[medium.format]
+    )
     return data.getvalue()

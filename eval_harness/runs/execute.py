@@ -33,6 +33,7 @@ from .reuse import already_trained
 from .run import identify_test
 from .saved import fingerprint
 from .tasks.choice import task_of
+from .watching import watch
 
 Report = Callable[[str, int, int, str], None]  # the stage, how much is done, of how much, and a detail
 NOTICE = "notice"  # a stage whose detail is a line to print
@@ -111,11 +112,12 @@ def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
             for point in result["curve"]:
                 _log(accelerator, point)
         else:
-            result = train(model, run.settings, folder.checkpoint, accelerator, ranks, report)
+            result = train(model, run.settings, folder, accelerator, ranks, report)
             model = kind.for_testing(model, run.settings)
         started = time.perf_counter()
         model.to(ranks.device).eval()
         result |= task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, RelayedBars(report))
+        result |= ranks.on_rank_0(lambda: task_of(run.settings).validate(model))
         result["seconds"] += time.perf_counter() - started
         for row in result["scores"]:
             accelerator.log({f"test/exact_match_by_{axis}": row["exact_match"]}, step=row[axis])
@@ -128,13 +130,13 @@ def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
 def train(
     model: TrainableModel,
     settings: RunSettings,
-    checkpoint: Path,
+    folder: RunFolder,
     accelerator: Accelerator,
     ranks: Ranks,
     report: Report,
 ) -> dict[str, Any]:
     """Take the steps that remain, and return what the run's record says of its training."""
-    training = new_training(model, settings, accelerator)
+    training, checkpoint = new_training(model, settings, accelerator), folder.checkpoint
     if ranks.on_rank_0(checkpoint.is_file):
         try:
             training.restore(checkpoint)
@@ -148,10 +150,15 @@ def train(
 
     report("training", training.step, settings.train.steps, "")
     with naming_lack_of_memory("training", _SMALLER):
-        training.run(save=lambda data: write_file(checkpoint, data), report=on_point)
+        training.run(
+            save=lambda data: write_file(checkpoint, data),
+            report=on_point,
+            after_step=lambda: watch(training, settings, folder, ranks),
+        )
     return {
         "weights": fingerprint(model),
         "curve": training.curve.points,
+        **({"tests": training.tests} if settings.eval.every else {}),
         "seconds": training.seconds,
         "ms_per_step": round(1000 * training.seconds / settings.train.steps, 1) if settings.train.steps else None,
         "device": describe_device(ranks.device),

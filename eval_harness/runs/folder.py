@@ -5,6 +5,7 @@ Several commands may share a study's folder. Each run has a lock of its own, and
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,23 +18,49 @@ from ..storage.manifests import RunRecord, StudyManifest
 from ..storage.runs import Outcome, RunFolder
 from ..storage.yaml_text import dump_yaml
 from ..study.document import with_paths_changed
-from ..study.plugins import fingerprint, plugins_used, refuse_edited_plugins
+from ..study.plugins import KEPT, components, edited_since, fingerprint, kept_files, loaded_source, plugins_used
 from ..study.schema import Run
 from .plan import Study
 from .run import describe
 
 
-def begin_study(folder: OutputFolder[StudyManifest], study: Study) -> list[Run]:
+def begin_study(folder: OutputFolder[StudyManifest], study: Study, say: Callable[[str], None]) -> list[Run]:
     """Record the study, and return its runs under the names that they have in the folder. The caller holds the lock."""
     runs = adopt_runs(folder, study.runs, describe)
+    _set_aside_edited(folder, runs, say)
+    if study.select and any(_lacks_validation(RunFolder.of(folder.path, run.name)) for run in runs):
+        raise UsageError(f"select: the runs in {folder.path} have no validation scores. Choose another --out.")
     plugins = plugins_used(run.settings.model_dump() for run in runs)
-    plugins |= {path.name: fingerprint(path) for path in study.plugins}
+    plugins |= {path.name: fingerprint(loaded_source(path)) for path in study.plugins}
     described = {run.name: describe(run) for run in runs}
-    folder.begin(name=study.name, axis=runs[0].settings.axis.kind, plugins=plugins, runs=described)
+    folder.begin(name=study.name, axis=runs[0].settings.axis.kind, plugins=plugins, runs=described, select=study.select)
     for path in study.plugins:
-        folder.write(f"plugins/{path.name}", path.read_bytes())
+        folder.write(f"{KEPT}/{path.name}", loaded_source(path))
     folder.write("study.yaml", dump_yaml(_relocated(study.document, folder.path)))
     return runs
+
+
+def _set_aside_edited(folder: OutputFolder[StudyManifest], runs: list[Run], say: Callable[[str], None]) -> None:
+    """Move the runs whose plug-in has been edited, with the tables as they were, so that they are done again."""
+    out, stored = folder.path, folder.manifest.plugins.values()
+    unchanged = {name: source for name, source in kept_files(out).items() if fingerprint(source) in stored}
+    edited = {}
+    for run in runs if stored else ():
+        own, settings = RunFolder.of(out, run.name), run.settings.model_dump()
+        if own.path.is_dir() and not set(plugins_used([settings]).values()) <= set(stored):
+            edited[run.name] = edited_since(components(settings), kept_files(own.model) or unchanged)
+    if stale := [name for name, kind in edited.items() if kind]:
+        earlier = folder.keep_copy([])
+        (earlier / "runs").mkdir()
+        if unchanged:
+            shutil.copytree(out / KEPT, earlier / KEPT)
+        for name in stale:
+            RunFolder.of(out, name).path.rename(earlier / "runs" / name)
+        say(f"{edited[stale[0]]} has been edited, so {len(stale)} run(s) are done again. They are kept in {earlier}.")
+
+
+def _lacks_validation(run: RunFolder) -> bool:
+    return run.is_finished() and "validation" not in run.outcome()
 
 
 def adopt_runs(
@@ -52,7 +79,6 @@ def adopt_runs(
     spent = [name for name in held if RunFolder.of(out, name).failed_for_good()]
     kept = {name: decisive(run) for name, run in held.items() if name not in spent}
     names = _match({run.name: decisive(describe(run)) for run in runs}, kept, out)
-    refuse_edited_plugins(out, folder.manifest.plugins, [run.settings for run in kept.values()])
     for name in spent:
         RunFolder.of(out, name).reset()
     return [dataclasses.replace(run, name=names.get(run.name, run.name)) for run in runs]

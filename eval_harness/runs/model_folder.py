@@ -1,5 +1,7 @@
 """A finished run's model as a folder that is ready for the Hub."""
 
+from pathlib import Path
+
 from distgen_hf.hub.cards import CURVE_FILE, model_card, stock_card
 from distgen_hf.training.stock import StockModel, TrainableModel
 
@@ -12,8 +14,9 @@ from ..storage.keeping import set_aside, staged_folder
 from ..storage.manifests import StudyManifest
 from ..storage.runs import Outcome, RunFolder
 from ..storage.yaml_text import dump_yaml
+from ..study.plugins import KEPT, files_used
 from ..study.public import without_record_names
-from ..study.schema import Run
+from ..study.schema import Run, RunSettings
 from .kinds.kind import kind_of
 from .run import describe
 
@@ -23,7 +26,9 @@ def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFol
     manifest = StudyManifest(axis=settings.axis.kind, runs={run.name: describe(run)})
     results, summary, training = tabulate_runs(manifest, {run.name: outcome})
     series = Series(run.variant, summary, results, training, AXES[manifest.axis])
-    study, sentence = dump_yaml(without_record_names(settings.shareable())), REPORTS[series.axis].sentence(series)
+    plugins = [f"{KEPT}/{name}" for name in files_used(settings.model_dump())]
+    study = dump_yaml(without_record_names(settings.shareable()) | ({"plugins": plugins} if plugins else {}))
+    sentence = REPORTS[series.axis].sentence(series)
     if isinstance(model, StockModel):
         card = stock_card(model.config, name=run.name, study=study, findings=[(series.setting, sentence)])
     else:
@@ -35,5 +40,13 @@ def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFol
     with staged_folder(folder.model) as staged:
         with quiet_libraries():
             kind_of(settings.model).save(model, settings, staged)
+        keep_plugins(settings, staged)
         (staged / CURVE_FILE).write_bytes(REPORTS[series.axis].card_figure(series))
         (staged / "README.md").write_text(card, "utf-8")
+
+
+def keep_plugins(settings: RunSettings, folder: Path) -> None:
+    """A model's folder has the files that it was trained with, by which an edited one is noticed."""
+    for name, source in files_used(settings.model_dump()).items():
+        (folder / KEPT).mkdir(exist_ok=True)
+        (folder / KEPT / name).write_bytes(source)

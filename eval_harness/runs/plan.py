@@ -19,6 +19,7 @@ from .run import name_run
 from .tasks.choice import task_of
 
 MAX_RUNS = 10_000
+_OF_THE_BAND = ("train.distances", "train.lengths")  # which validation scores could not compare
 # These defaults follow from other settings. Spelt out, they would stop following when those are overridden.
 _DERIVED = (
     "eval.sources",
@@ -36,6 +37,7 @@ class Study:
     runs: list[Run]
     plugins: list[Path]
     document: dict[str, Any]  # expands to the same runs, with the defaults spelt out
+    select: list[str]
 
 
 def load_study(
@@ -85,7 +87,24 @@ def load_study(
     if len(kinds := {run.settings.axis.kind: run.settings.task["name"] for run in runs}) > 1:
         tasks = " and ".join(kinds.values())
         raise UsageError(f"{place}: has tasks of different kinds ({tasks}), whose tables differ. Make two studies.")
-    return Study(name, runs, layers.plugins, spelt_out(layers, resolved))
+    return Study(name, runs, layers.plugins, spelt_out(layers, resolved), _selected_keys(layers.select, runs))
+
+
+def _selected_keys(select: Setting | None, runs: list[Run]) -> list[str]:
+    if select is None or select.value is None:
+        return []
+    keys = list(map(str, select.value if isinstance(select.value, list) else [select.value]))
+    of_training = [key for key in runs[0].swept if key.startswith(("train.", "model.")) and key not in _OF_THE_BAND]
+    if task_of(runs[0].settings).needs_tokenizer:
+        raise UsageError(
+            f"{select.place}: select chooses by the score in the band, which text does not have. Remove it."
+        )
+    if unfit := [key for key in keys if key not in of_training]:
+        choices = f"Choose from: {', '.join(of_training)}" if of_training else "Sweep one, such as train.learning_rate"
+        raise UsageError(
+            f"{select.place}: select: {unfit[0]} is no swept setting of the model or its training. {choices}."
+        )
+    return keys
 
 
 def _refuse_repeats(runs: list[Run], place: str) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..storage.runs import RunFolder
+from ..study.plugins import loaded_source
 from ..study.schema import Run
 
 
@@ -75,7 +76,7 @@ def run_side_by_side(
     def employ(worker: Worker) -> None:
         run = busy[worker] = waiting.pop()
         report(run.name, "starting", 0, 1, "")
-        where = {"out": str(out), "plugins": list(map(str, plugins))}
+        where = {"out": str(out), "plugins": {str(path): loaded_source(path).hex() for path in plugins}}
         worker.order({"name": run.name, "variant": run.variant, "settings": run.settings.model_dump()} | where)
 
     try:

@@ -59,7 +59,9 @@ def _in_plain_words(error: ValidationError) -> OptionError:
     sections = {"task": [field.name for field in dataclasses.fields(DelayTask.Options)]}
     sections |= {"train": [*Train.model_fields], "eval": [*Eval.model_fields], "model": [*MODEL_KEYS, "init_from"]}
     choices = (
-        sections[path[0]] if len(path) > 1 else [*RunSettings.model_fields, "variants", "sweep", "sizes", "plugins"]
+        sections[path[0]]
+        if len(path) > 1
+        else [*RunSettings.model_fields, "variants", "sweep", "select", "sizes", "plugins"]
     )
     homes = [f"{name}.{path[-1]}" for name, keys in sections.items() if path[-1] in keys]
     hint = f"Did you mean {' or '.join(homes)}?" if homes else suggest(path[-1], choices)

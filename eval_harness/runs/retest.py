@@ -1,10 +1,13 @@
 """The settings that a saved model is tested on: those that it was trained with, changed by overrides."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from distgen_hf import DistGenConfig
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel
@@ -12,8 +15,9 @@ from distgen_hf.model.options import OptionError
 from distgen_hf.tasks.episodic import FILL
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
-from distgen_hf.training.stock import StockConfig, TrainableModel
+from distgen_hf.training.stock import PlainModel, StockConfig, StockModel, TrainableModel
 
+from ..backends.configs import limit_and_window
 from ..errors import UsageError
 from ..folders.kind import row_settings_of
 from ..storage.atomic import StrPath
@@ -30,21 +34,65 @@ from .run import describe, name_run
 from .saved import load_trained
 from .tasks.symbols import fitted, resolve_tests
 
+DEFAULT_CONTEXT = 256  # for a model that says nothing of the rows that it was trained on
 
+
+class Tested(NamedTuple):
+    """A model, and the checked settings to test it on."""
+
+    name: str
+    model: TrainableModel
+    runs: list[Run]
+
+
+@contextlib.contextmanager
 def open_test(
-    model: StrPath | DistGenLanguageModel, changes: dict[str, Any], device: torch.device, out: StrPath | None
-) -> tuple[str, TrainableModel, list[Run]]:
-    """The model's name, a copy of it in fp32, and the checked settings to test it on."""
+    model: StrPath | nn.Module, changes: dict[str, Any], device: torch.device, out: StrPath | None
+) -> Iterator[Tested]:
     for plugin in find_plugins(Setting(changes.get("plugins"), COMMAND_LINE), Path()):
         load_plugin(plugin)
-    loaded: TrainableModel
+    with contextlib.ExitStack() as stack:
+        if isinstance(model, nn.Module):
+            loaded = stack.enter_context(ready_for_tests(model))
+            name = loaded.config.encoding
+        else:
+            name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
+        if is_text((loaded.config.trained_on or {}).get("task", {})):
+            raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
+        yield Tested(name, loaded, plan_tests(loaded.config, changes, out))
+
+
+@contextlib.contextmanager
+def ready_for_tests(model: Any) -> Iterator[TrainableModel]:
+    """Give a distgen model as a copy in fp32. Any other may be large, so it is only left in the mode that it was in."""
     if isinstance(model, DistGenLanguageModel):
-        name, loaded = model.config.encoding, copy.deepcopy(model).float().eval()
-    else:
-        name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
-    if is_text((loaded.config.trained_on or {}).get("task", {})):
-        raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
-    return name, loaded, _plan(loaded.config, changes, out)
+        with torch.random.fork_rng([]):  # a deep copy would take along what a trainer has wrapped `forward` in
+            copied = type(model)(copy.deepcopy(model.config))
+        copied.load_state_dict(model.state_dict())
+        yield copied.to(model.device).eval()
+        return
+    modes = {module: module.training for module in model.modules()}
+    try:
+        yield _wrapped(model.eval())
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+@torch.no_grad()
+def _wrapped(model: Any) -> StockModel:
+    is_stock = hasattr(model, "get_output_embeddings") and hasattr(model, "config")
+    kind, name = (StockModel, model.config.model_type) if is_stock else (PlainModel, type(model).__name__)
+    wrapped = kind(model, StockConfig(encoding=name, vocab_size=0, max_position_embeddings=DEFAULT_CONTEXT))
+    ids, first = (torch.tensor(each, device=wrapped.device) for each in ([[0, 0], [0, 1]], [[0]]))
+    one, other = wrapped(ids, logits_to_keep=first).logits.float()
+    if not torch.allclose(one, other, atol=1e-3, rtol=1e-2):
+        raise UsageError(f"{name} is not causal: a later token changes earlier logits, so it would read its answers.")
+    wrapped.config.vocab_size = one.shape[-1]
+    if is_stock and not getattr(model.config, "rope_parameters", None):  # so it may have a table of positions
+        wrapped.config.row_limit = limit_and_window(model.config)[0]
+        wrapped.config.max_position_embeddings = min(wrapped.config.row_limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+    return wrapped
 
 
 def describe_test(run: Run, config: DistGenConfig | StockConfig) -> RunRecord:
@@ -63,7 +111,7 @@ def _with_recipe(record: RunRecord, recipe: dict[str, Any]) -> RunRecord:
     return record.model_copy(update={"settings": record.settings | {"train": recipe | band}})
 
 
-def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any], out: StrPath | None) -> list[Run]:
+def plan_tests(config: DistGenConfig | StockConfig, changes: dict[str, Any], out: StrPath | None) -> list[Run]:
     trained = config.trained_on or {}
     keys = [key.removeprefix("sweep.") for key in flatten(changes, COMMAND_LINE)]
     bands = ["train.distances", "train.lengths"]
@@ -81,7 +129,9 @@ def _plan(config: DistGenConfig | StockConfig, changes: dict[str, Any], out: Str
         "task": trained.get("task", context),
         "model": {"attention": config.attention},
         "train": band,
-        "eval": {key: value for key, value in trained.get("eval", {}).items() if key not in ("distances", "sources")},
+        "eval": {
+            key: value for key, value in trained.get("eval", {}).items() if key not in ("distances", "sources", "every")
+        },
         "seed": trained.get("seed", 0),
     }
     # The study is checked with the default model. Labels and limits come from the real one.
@@ -142,7 +192,8 @@ def _tested_for_its_band(settings: RunSettings, changes: dict[str, Any], keys: l
 
 
 def _check_fit(config: DistGenConfig | StockConfig, task: Task, row_length: int) -> None:
-    if (words := len(task.vocabulary)) != config.vocab_size:
+    may_know_more = isinstance(config, StockConfig) and not config.trained_on
+    if (words := len(task.vocabulary)) > config.vocab_size or (words < config.vocab_size and not may_know_more):
         raise OptionError(task.axis.vocabulary_key, f"gives {words} tokens, but the model knows {config.vocab_size}.")
     if row_length > (longest := config.longest_row or row_length):
         problem = f"this model ({config.encoding}, {config.positions}) has positions for {longest} tokens"

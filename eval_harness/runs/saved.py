@@ -13,6 +13,7 @@ from distgen_hf import DistGenConfig
 from distgen_hf.hub.access import HubError, local_copy
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError
+from distgen_hf.tasks.task import TASKS
 from distgen_hf.training.sharding import whole
 from distgen_hf.training.stock import RECORD_FILE, StockConfig, StockModel, TrainableModel
 
@@ -22,7 +23,7 @@ from ..errors import Damaged, UsageError, as_usage_error
 from ..runtime.loading import load_whole
 from ..storage.json_files import checksum, has_checksum, read_record, write_record
 from ..storage.runs import RunFolder
-from ..study.plugins import plugin_hint
+from ..study.plugins import KEPT, edited_since, kept_files, plugin_hint
 
 
 def load_trained(name: str) -> TrainableModel:
@@ -60,7 +61,9 @@ def read_stock_record(folder: Path) -> StockConfig:
 
 def _local_folder(name: str) -> Path:
     with as_usage_error(HubError):
-        folder = local_copy(name, "model", ["*config.json", "*.safetensors", "*.safetensors.index.json"])
+        folder = local_copy(
+            name, "model", ["*config.json", "*.safetensors", "*.safetensors.index.json", f"{KEPT}/*.py"]
+        )
     return folder / "model" if any(folder.glob("model/*config.json")) else folder
 
 
@@ -81,7 +84,19 @@ def load_model(name: str, dtype: str = "float32") -> DistGenLanguageModel:
     except OptionError as error:
         raise UsageError(f"{name}/config.json: {error}{plugin_hint(error)}") from None
     _check_against_its_run(model, folder.absolute())
+    _refuse_edited_plugins(model, folder.absolute())
     return model
+
+
+def _refuse_edited_plugins(model: DistGenLanguageModel, folder: Path) -> None:
+    """A model that has no copies of its own may lie in a study that has."""
+    in_a_study = folder.parents[1:2] and folder.parents[1].name == "runs"
+    home = folder.parents[2] if in_a_study and not kept_files(folder) else folder
+    task = TASKS.get((model.config.trained_on or {}).get("task", {}).get("name"), object)
+    if (kept := kept_files(home)) and (edited := edited_since([*model.config.encoding_classes(), task], kept)):
+        files = ",".join(str(home / KEPT / name) for name in kept)
+        problem = f"{edited} has been edited since the model in {folder} was trained, so its scores would mean nothing"
+        raise UsageError(f"{problem}. Train it again, or use the version that it was trained with: plugins=[{files}]")
 
 
 def _check_against_its_run(model: DistGenLanguageModel, folder: Path) -> None:

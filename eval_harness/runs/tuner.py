@@ -20,6 +20,7 @@ from ..runtime.ranks import Ranks
 from ..storage.folder import OutputFolder
 from ..storage.keeping import set_aside, staged_folder, write_keeping
 from ..storage.manifests import ProbeManifest
+from ..storage.runs import RunFolder
 from ..storage.yaml_text import dump_yaml
 from ..study.public import without_record_names
 from .execute import new_model, progress_of, tracking, train
@@ -55,7 +56,7 @@ class Tuner:
         model = new_model(settings)
         with tracking(settings, ADAPTER, folder.path) as accelerator, as_usage_error(Diverged, CheckpointError):
             result = train(
-                model, settings, folder.path / CHECKPOINT, accelerator, ranks, progress_of(self._bars, ADAPTER)
+                model, settings, RunFolder(folder.path), accelerator, ranks, progress_of(self._bars, ADAPTER)
             )
         self._bars.drop(ADAPTER)
         ranks.on_rank_0(lambda: self._save_adapter(model, result))

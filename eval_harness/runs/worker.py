@@ -36,8 +36,8 @@ def main() -> None:
 
     ranks = Ranks(sharded=True)
     while order := json.loads(orders.get()):
-        for plugin in order["plugins"]:
-            load_plugin(Path(plugin))
+        for path, source in order["plugins"].items():  # as the study began, though its author may be editing it
+            load_plugin(Path(path), bytes.fromhex(source))
         run = Run(order["name"], order["variant"], RunSettings.model_validate(order["settings"]))
         send(failure=execute(run, Path(order["out"]), ranks, lambda *progress: send(progress=progress)))
 

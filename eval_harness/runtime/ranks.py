@@ -66,6 +66,13 @@ class Ranks:
             _side_group(PATIENCE)
             _side_group(FAILED_ALONE_AFTER)
 
+    @classmethod
+    def alone(cls, device: torch.device) -> "Ranks":
+        """Give this process as if there were no others, whatever launched it."""
+        ranks = cls.__new__(cls)
+        ranks.rank, ranks.size, ranks.device = 0, 1, device
+        return ranks
+
     @property
     def is_rank_0(self) -> bool:
         return self.rank == 0

@@ -139,6 +139,7 @@ class StudyManifest(Manifest):
 
     kind: Public[str] = "study"
     runs: Public[dict[str, RunRecord]] = {}
+    select: Public[list[str]] = []  # the swept keys whose value is chosen for each variant
     # Tests of a saved model have these too.
     weights: Public[str | None] = None
     history: Public[list[str]] = []

@@ -79,6 +79,7 @@ def spelt_out(layers: Layers, runs: list[Settings]) -> dict[str, Any]:
         "plugins": [f"plugins/{path.name}" for path in layers.plugins],
         "variants": {name: {key: s.value for key, s in changes.items()} for name, changes in layers.variants.items()},
         "sweep": {key: setting.value for key, setting in layers.sweep.items()},
+        "select": layers.select and layers.select.value,
     }
     return document | {key: value for key, value in optional.items() if value}
 

@@ -21,6 +21,7 @@ class Layers:
     variants: dict[str, Settings] = field(default_factory=dict)
     sweep: Settings = field(default_factory=dict)  # each value is a list
     plugins: list[Path] = field(default_factory=list)
+    select: Setting | None = None  # the swept keys whose best value each variant gets
 
 
 def read_layers(document: Mapping[str, Any], place: str, folder: Path) -> Layers:
@@ -38,9 +39,11 @@ def read_layers(document: Mapping[str, Any], place: str, folder: Path) -> Layers
                 layers.sweep |= _read_sweep(section, where)
             else:
                 _merge_variants(layers, _read_variants(section, where))
+        elif key == "select":
+            layers.select = Setting(plain(value, where), where)
         elif key == "plugins":
             layers.plugins = find_plugins(Setting(plain(value, where), where), folder)
-    base = flatten(_without(document, ("variants", "sweep", "plugins", "sizes")), place)
+    base = flatten(_without(document, ("variants", "sweep", "plugins", "sizes", "select")), place)
     layers.base = {key: setting for key, setting in base.items() if "." in key or setting.value != {}}
     for settings in (layers.base, layers.sweep, *layers.variants.values()):
         for key in [key for key in settings if key.removeprefix("sweep.") in PATH_KEYS]:
@@ -134,4 +137,5 @@ def override(layers: Layers, overrides: Layers, labelled: tuple[str, ...]) -> No
     kept = {key: values for key, values in kept.items() if not any(key.startswith(f"{won}.") for won in winners)}
     layers.base, layers.sweep = overlay(layers.base, overrides.base), kept | overrides.sweep
     _merge_variants(layers, overrides.variants)
+    layers.select = overrides.select or layers.select
     layers.plugins += [path for path in overrides.plugins if path not in layers.plugins]

@@ -47,6 +47,7 @@ class Train(Recipe):
     loss: Omissible[Literal["answers", "distill"]] = None  # of records
     wordings: Omissible[list[str]] = None  # probes that generated rows are worded as, in place of the usual four
     data: Omissible[str] = None  # records to train on, in place of a part of task.data
+    keep_checkpoints: bool = Field(default=False, exclude_if=lambda on: not on)  # a model at each of them
     log_with: str | None = None  # one of Accelerate's trackers
 
 
@@ -58,6 +59,7 @@ class Eval(BaseModel):
     tuned_on: Points = None  # the distances that the settings were chosen on; the others count as held out
     examples: int = Field(default=256, ge=1, le=10**8)  # at each distance or length
     seed: int = Field(default=0, ge=0)
+    every: Omissible[Annotated[int, Field(ge=1)]] = None  # steps of training, after which the whole curve is scored
     sources: Omissible[Annotated[int, Field(ge=1)] | Literal["fill"]] = None  # in every packed test row
     text: Omissible[str] = None  # a file to measure a pretrained model's loss on, in place of the shipped text
 
@@ -102,7 +104,7 @@ class RunSettings(BaseModel):
 
     def shareable(self) -> dict[str, Any]:
         """The settings that decide a run's results. A local file or folder is named without the path to it."""
-        settings = self.model_dump(exclude={"train": {"checkpoint_every", "log_with"}})
+        settings = self.model_dump(exclude={"train": {"checkpoint_every", "keep_checkpoints", "log_with"}})
         if self.train.optimizer == "adamw":  # stored runs that name no optimizer must still match
             del settings["train"]["optimizer"]
         if self.dataset is None:

@@ -95,6 +95,6 @@ def test_transfer_is_mixed_minus_alone_in_both_directions():
 def test_figure_7_has_a_line_for_each_encoding_and_number_of_heads(monkeypatch):
     results = made_up("paper-size", {"seed": 0}, lambda settings, _: settings.model["hidden_size"] / 512)
     monkeypatch.setattr(sweeps, "plot", lambda contents, *_, **__: contents)
-    summed, _ = sweeps.width_figures(gather_series([results]))[0].png
+    summed, _ = sweeps.width_figures(gather_series([results]))[0].image
     assert len({line.label for line in summed.lines}) == 6
     assert summed.lines[0].y.to_dict() == pytest.approx({width: 120 * width / 512 for width in (32, 64, 128, 256, 512)})

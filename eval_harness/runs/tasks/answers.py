@@ -52,7 +52,7 @@ def describe_answers(task: Task, rows: Rows, guesses: Ints, guess: Callable[[Row
 
 
 def _columns(answer: _Answer, distance: int, vocabulary: list[str]) -> dict[str, Any]:
-    right, given = (" ".join(vocabulary[token] for token in ids) for ids in (answer.right, answer.given))
+    right, given = (" ".join(_word(token, vocabulary) for token in ids) for ids in (answer.right, answer.given))
     if len(answer.given) < len(answer.right):
         given += CUT_SHORT
     columns: dict[str, Any] = {"answer": right, "prediction": given}
@@ -62,3 +62,8 @@ def _columns(answer: _Answer, distance: int, vocabulary: list[str]) -> dict[str,
         if decoy == answer.given:
             return columns | decoy_columns(decoy_distance, distance)
     return columns | {"mistake": "partial" if answer.given[0] == answer.right[0] else "other"}
+
+
+def _word(token: int, vocabulary: list[str]) -> str:
+    """Somebody's own model may have more tokens than the task."""
+    return vocabulary[token] if token < len(vocabulary) else f"<{token}>"

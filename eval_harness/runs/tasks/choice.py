@@ -14,6 +14,8 @@ def task_of(settings: RunSettings) -> RunTask:
 
 
 def training_of(recorded: Settings) -> Settings:
+    if recorded["eval"].get("every"):  # it is tested as it trains, so no other run's training can stand in
+        return recorded
     return _kind(recorded["task"]).training_of(recorded)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,6 +25,8 @@ from .control import MOST_EXAMPLES, control_points, rows_without_source
 
 BATCH_TOKENS = {"cpu": 2**12, "cuda": 2**16}  # a CPU is fastest while a batch stays in its cache
 BATCH_LOGITS = 2**26  # attention logits of one layer, which a bias holds in memory
+VALIDATION_POINTS, VALIDATION_EXAMPLES = 4, 64
+
 Batch = tuple[int, range]  # a distance or length, and the indices of examples
 
 
@@ -54,16 +57,42 @@ def score_model(
     return ranks.on_rank_0(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts(), **control})
 
 
+def score_curve(model: TrainableModel, settings: RunSettings) -> list[dict[str, Any]]:
+    task, make_rows = settings.build_task(), rows_to_test(settings)
+    return [
+        {str(task.axis): point, **totals(_scores(model, task, make_rows, [point], settings.eval.examples))}
+        for point in settings.tested
+    ]
+
+
+def score_validation(model: TrainableModel, settings: RunSettings) -> dict[str, float]:
+    """On rows of the kind that it was trained on, at a few points of the band."""
+    task, band = settings.training_task(), settings.band
+    points = band[:: math.ceil(len(band) / VALIDATION_POINTS)]
+    make_rows = functools.partial(task.test_rows, band=band, seed=settings.eval.seed, split="validation")
+    scores = _scores(model, task, make_rows, points, min(settings.eval.examples, VALIDATION_EXAMPLES))
+    return {
+        "validation": float(scores[task.axis.measure].mean()),
+        "validation_logprob": float(scores["logprob"].mean()),
+    }
+
+
 def _floor(model: TrainableModel, task: Task, run: Run) -> float:
     """Give the higher score without the source, of a near distance and a far one."""
-    make_rows, scores = rows_to_test(run.settings), []
-    for point in control_points(run.settings):
-        items = []
-        for batch in plan_batches(model, task, [point], min(run.settings.eval.examples, MOST_EXAMPLES)):
-            answers = _answer(model, rows_without_source(task, make_rows, *batch), task.axis)
-            items.append(pd.DataFrame(score_answers(*answers)))
-        scores.append(float(pd.concat(items)[task.axis.measure].mean()))
-    return max(scores)
+    make_rows = functools.partial(rows_without_source, task, rows_to_test(run.settings))
+    count = min(run.settings.eval.examples, MOST_EXAMPLES)
+    scores = (_scores(model, task, make_rows, [point], count) for point in control_points(run.settings))
+    return max(float(each[task.axis.measure].mean()) for each in scores)
+
+
+@torch.no_grad()
+def _scores(
+    model: TrainableModel, task: Task, make_rows: Callable[[int, range], Rows], points: list[int], count: int
+) -> pd.DataFrame:
+    with fast_cpu():
+        answers = [_answer(model, make_rows(*batch), task.axis) for batch in plan_batches(model, task, points, count)]
+    scores = pd.concat([pd.DataFrame(score_answers(*each)) for each in answers], ignore_index=True)
+    return scores.assign(context_id=scores.index)
 
 
 def plan_batches(model: TrainableModel, task: Task, points: list[int], count: int) -> Iterator[Batch]:

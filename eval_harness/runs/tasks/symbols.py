@@ -16,7 +16,7 @@ from ...runtime.ranks import Ranks
 from ...storage.manifests import Settings
 from ...storage.runs import RunFolder
 from ...study.schema import Eval, Run, RunSettings, Train, section
-from .scoring import plan_batches, rows_to_test, score_batch, score_model
+from .scoring import plan_batches, rows_to_test, score_batch, score_curve, score_model, score_validation
 from .sources import resolve_sources, testable_points
 from .task import RunTask
 
@@ -73,6 +73,12 @@ class SymbolTask(RunTask):
 
     def test(self, model: Any, run: Run, test_id: str, folder: RunFolder, ranks: Ranks, bars: Bars) -> dict[str, Any]:
         return score_model(model, run, test_id, folder, ranks, functools.partial(bars.show, run.name, "testing"))
+
+    def curve(self, model: Any) -> list[dict[str, Any]]:
+        return score_curve(model, self.settings)
+
+    def validate(self, model: Any) -> dict[str, float]:
+        return score_validation(model, self.settings)
 
     def time_test(self, model: Any, run: Run) -> float:
         """Time a batch at a few points, since longer rows cost more."""

@@ -48,6 +48,14 @@ class RunTask:
         """Score the items that the folder lacks, and return what the run's result says of the test."""
         raise NotImplementedError
 
+    def curve(self, model: Any) -> list[dict[str, Any]]:
+        """Score the test in this process alone and keep no items. Gives a row of totals for each distance or length."""
+        raise NotImplementedError
+
+    def validate(self, model: Any) -> dict[str, float]:
+        """Give what the run's result says of rows in its band that are neither trained on nor tested."""
+        return {}
+
     def time_test(self, model: Any, run: Run) -> float:
         """Estimate the seconds that `test` would take."""
         raise NotImplementedError

@@ -26,7 +26,7 @@ from ...progress import Bars, RelayedBars
 from ...runtime.hardware import hardware
 from ...runtime.ranks import Ranks, new_accelerator
 from ...storage.columns import LABELS
-from ...storage.folder import OutputFolder
+from ...storage.folder import OutputFolder, output_folder
 from ...storage.items import ITEMS, read_items, write_items
 from ...storage.json_files import checksum, checksum_of_record
 from ...storage.keeping import set_aside
@@ -153,6 +153,12 @@ class TextTask(RunTask):
         facts = {"scores": scores, "wording": self.describe_test() if run.settings.train.steps else "not tuned"}
         level = {key: float(summary[key]) for key in ("mean", "ci_low", "ci_high", "floor")}
         return facts | {"plain_loss": loss} | level
+
+    def curve(self, model: Any) -> list[dict[str, Any]]:
+        with output_folder(None, ProbeManifest) as folder:
+            options = self.prepare_probe(folder.path) | {"tokenizer": self.origin.tokenizer}
+            probed = run_probe(model.model, options, folder, Ranks.alone(model.device), RelayedBars())
+        return probed.results[["distance", *TOTALS]].to_dict("records")
 
     def time_test(self, model: Any, run: Run) -> float:
         """Time one prefill, which most of a context's time goes into."""

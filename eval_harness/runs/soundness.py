@@ -1,0 +1,55 @@
+"""Checking a study's plug-ins, with the options that it gives them, before anything trains."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from distgen_hf import ENCODINGS
+from distgen_hf.model.hybrid import encoding_names, plan_layers
+
+from ..checks.contract import Fault, is_built_in
+from ..checks.encodings import check_encoding
+from ..checks.tasks import check_task
+from ..errors import UsageError
+from ..study.schema import Run, RunSettings
+from .tasks.choice import task_of
+
+LONGEST_CHECKED = 1024  # tokens in a row of a task
+
+Checks = Iterator[tuple[str, Any, partial[Fault | None]]]  # "encoding" or "task", its class, and its check
+
+
+def require_sound_plugins(runs: Sequence[Run]) -> None:
+    checked = set()
+    for run in runs:
+        for title, kind, check in (*_encodings(run.settings), *_tasks(run.settings)):
+            key = kind, json.dumps(check.keywords, sort_keys=True)
+            if is_built_in(kind) or key in checked:
+                continue
+            checked.add(key)
+            if fault := check():
+                escape = f"If that is by design, give its class `skipped_checks = ({fault.check!r},)`."
+                raise UsageError(f"the {title} {kind.name} {fault} {escape}")
+
+
+def _encodings(settings: RunSettings) -> Checks:
+    model = settings.model
+    for name in encoding_names(model["encoding"]) if "encoding" in model else ():
+        plans = plan_layers(model["num_hidden_layers"], model["encoding"], model.get("window", 0), 0)
+        shape = {key: model[key] for key in ("hidden_size", "num_attention_heads", "attention")}
+        shape["window"] = max(plan.window for plan in plans if plan.encoding == name)
+        if name == model["encoding"]:
+            shape |= {"encoding_options": model["encoding_options"], "positions": model["positions"]}
+        else:
+            shape["encoding_options"] = model["encoding_options"][name]
+        yield "encoding", ENCODINGS[name], partial(check_encoding, ENCODINGS[name], **shape)
+
+
+def _tasks(settings: RunSettings) -> Checks:
+    for task, band in () if task_of(settings).needs_tokenizer else settings.mixture():
+        options = {key: value for key, value in task.describe().items() if key != "name"}
+        if "context_length" in options:  # what lies past the episode and twice its band is only filler
+            needed = options["context_length"] - len(task.points) + 2 * band[-1] + 2
+            options["context_length"] = min(options["context_length"], max(needed, LONGEST_CHECKED))
+        yield "task", type(task), partial(check_task, type(task), band=band, **options)
