@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-slow lint device-check
+.PHONY: install quickstart test test-slow lint docs device-check
 
 # Each target makes .venv if it needs to, from the tested versions in constraints.txt.
 install: .venv/.run
@@ -20,6 +20,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -n 2
+
+docs: .venv/.dev
+	$(BIN)/python tools/reference.py
+	$(BIN)/mkdocs build
 
 device-check: .venv/.dev
 	$(BIN)/python benchmarks/device_check.py

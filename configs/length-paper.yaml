@@ -1,4 +1,4 @@
-# Ruoss et al.'s whole benchmark: 4,950 runs, for a cluster of GPUs. docs/length.md estimates its cost.
+# Ruoss et al.'s whole benchmark: 4,950 runs, for a cluster of GPUs. Time it first, with --dry-run.
 model:
   hidden_size: 64
   num_hidden_layers: 5

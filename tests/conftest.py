@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from hub_fixture import hub  # noqa: F401
 from support import LEARNS
 
 from eval_harness import run_study

@@ -64,14 +64,14 @@ class DistGenConfig(PreTrainedConfig):
     encoding_options: dict[str, Any] = dataclasses.field(default_factory=dict)  # of several encodings, by their names
     window: int | list[int] = 0  # the latest tokens that attention sees, or a list by layer; 0 for all
     convolution: int | list[int] = 0  # the width of one that is added to attention's input, or a list; 0 for none
-    positions: str = "sequential"
+    positions: str = "sequential"  # which position numbers the encoding is given
     position_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     attention: Literal["causal", "bidirectional"] | None = None  # by default what the model's class needs
     norm: Literal["pre", "post"] = "pre"  # before each attention and MLP, or after its sum with the residual stream
     scale_embeddings: bool = False  # multiply the token embeddings by the root of hidden_size
-    hidden_act: str = "gelu"
+    hidden_act: str = "gelu"  # of the MLP
     dropout: float = 0.0  # on the embeddings and on the output of each attention and MLP
-    initializer_range: float = 0.08
+    initializer_range: float = 0.08  # the deviation of the first weights
     use_cache: bool = True
     tie_word_embeddings: bool = False
     bos_token_id: int | None = None

@@ -26,8 +26,8 @@ class Latest(Encoding):
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
-        threshold: float = 4.0
-        discount: float = 12.0
+        threshold: float = 4.0  # the score at which a key is half a match
+        discount: float = 12.0  # what a key's logit loses for each later match
         power: float = 2.0  # above 1, the faint matches of a long stretch of filler add up to nothing
         warm_up: bool = True  # the discount comes in during training, so that matching is first learned by content
 

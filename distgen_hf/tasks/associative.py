@@ -21,8 +21,8 @@ class AssociativeRecall(EpisodeTask):
 
     @dataclass(frozen=True, kw_only=True)
     class Options(EpisodeTask.Options):
-        pairs: int = 8
-        keys: int = 32
+        pairs: int = 8  # in an episode
+        keys: int = 32  # to draw them from
 
         def __post_init__(self) -> None:
             super().__post_init__()

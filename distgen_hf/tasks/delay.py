@@ -32,10 +32,10 @@ class DelayTask(EpisodeTask):
     @dataclass(frozen=True, kw_only=True)
     class Options:
         context_length: int = 256
-        copy_length: int = 5
+        copy_length: int = 5  # symbols in an answer
         symbols: int = 16
-        filler: Filler = "blank"
-        layout: Layout = "packed"
+        filler: Filler = "blank"  # `noise` is random symbols, and with `mixed` each row has one of the two
+        layout: Layout = "packed"  # `packed`: as many episodes as fit. `single`: one, anywhere. `end`: one, at the end
 
         def __post_init__(self) -> None:
             check_sizes(self.context_length, self.symbols)

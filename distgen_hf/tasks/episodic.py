@@ -51,8 +51,8 @@ class EpisodeTask(Task):
     class Options:
         context_length: int = 256
         symbols: int = 16
-        filler: Filler = "blank"
-        layout: Layout = "single"
+        filler: Filler = "blank"  # `noise` is random symbols, and with `mixed` each row has one of the two
+        layout: Layout = "single"  # `packed`: as many episodes as fit. `single`: one, anywhere. `end`: one, at the end
 
         def __post_init__(self) -> None:
             check_sizes(self.context_length, self.symbols)

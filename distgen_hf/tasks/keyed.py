@@ -30,8 +30,8 @@ class KeyedCopy(FullCopy):
 
     @dataclass(frozen=True, kw_only=True)
     class Options(FullCopy.Options):
-        decoys: int = 3
-        unique_keys: bool = False
+        decoys: int = 3  # sources with other keys, in each episode
+        unique_keys: bool = False  # no key is in two episodes of a packed row
         stale: int = 0  # earlier values of the asked key, which lie among the decoys before the source
 
         def __post_init__(self) -> None:

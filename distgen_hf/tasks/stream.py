@@ -1,4 +1,4 @@
-"""The two tasks of Nevermann and Gros (arXiv 2609.11913), as their paper defines them. docs/paper.md has the rules."""
+"""The two tasks of Nevermann and Gros (arXiv 2609.11913). docs/ideas/tasks.md has our reading of their rules."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

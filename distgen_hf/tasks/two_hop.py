@@ -21,7 +21,7 @@ class TwoHop(EpisodeTask):
 
     @dataclass(frozen=True, kw_only=True)
     class Options(EpisodeTask.Options):
-        chains: int = 3
+        chains: int = 3  # in an episode, of which one is asked for
         keys: int = 8  # and as many aliases
 
         def __post_init__(self) -> None:

@@ -12,6 +12,7 @@ from ..storage.atomic import default_folder
 from ..storage.json_files import short_hash
 from .audit import audit
 from .compare import compare
+from .help import Command
 from .options import Out, Overrides, Quiet, StudyName, Trained
 from .output import print_cost, print_list, print_results, say
 from .probe import explain, probe
@@ -49,7 +50,6 @@ def _root(
     pass
 
 
-@app.command()
 def run(
     study: StudyName,
     overrides: Overrides = None,
@@ -70,7 +70,6 @@ def run(
     raise typer.Exit(int(results.failed))
 
 
-@app.command()
 def check(file: Annotated[Path, Argument(metavar="FILE", help="A Python file with an encoding or a task.")]) -> None:
     """Test a plug-in for the mistakes that would pass for results."""
     checked = eval_harness.check(file)
@@ -79,19 +78,17 @@ def check(file: Annotated[Path, Argument(metavar="FILE", help="A Python file wit
     raise typer.Exit(int(checked.failed))
 
 
-@app.command("eval")
 def evaluate(
     model: Trained,
     overrides: Overrides = None,
     out: Out = None,
     quiet: Quiet = False,
 ) -> None:
-    """Test a saved model on other distances, lengths, fillers or contexts."""
+    """Test a saved model, or all of a study's, on other rows."""
     folder = out or _folder_of_test("eval", model, overrides)
     print_results(eval_harness.evaluate_model(model, overrides, out=folder, progress=not quiet))
 
 
-@app.command()
 def inspect(
     model: Trained,
     overrides: Overrides = None,
@@ -108,16 +105,6 @@ def inspect(
     say(f"\nReport: {folder}/report.html")
 
 
-app.command()(probe)
-app.command()(explain)
-app.command()(show)
-app.command()(compare)
-app.command()(audit)
-app.command()(tune)
-app.command()(spread)
-
-
-@app.command()
 def dataset(
     study: StudyName,
     overrides: Overrides = None,
@@ -128,7 +115,6 @@ def dataset(
     say(f"Dataset: {eval_harness.export_dataset(study, overrides, out=out, progress=not quiet)}")
 
 
-@app.command()
 def push(
     folder: Annotated[str, Argument(metavar="DIR", help="A model, adapter, dataset or results folder, or metric.")],
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="Such as owner/name.")],
@@ -141,7 +127,6 @@ def push(
     say(f"Published: {pushed.url}" if pushed.url else f"Dry run: it loads, and these files would go to {repo_id}.")
 
 
-@app.command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to draw; by default in the one folder.")] = None,
@@ -156,10 +141,16 @@ def report(
     say(f"Report: {eval_harness.write_report(folders, out=out, format=format, lines=names, width=width)}")
 
 
-@app.command("list")
 def list_choices(
     plugin: Annotated[list[Path] | None, Option(metavar="FILE", help="Also list what this file registers.")] = None,
 ) -> None:
     """List the encodings, tasks, probes and shipped studies."""
     for kind, choices in eval_harness.catalog(plugin or ()).items():
         print_list(kind, choices.items())
+
+
+_FOR_AN_LLM = {"probe": probe, "explain": explain, "tune": tune, "audit": audit, "spread": spread}
+_FOR_A_STUDY = {"check": check, "run": run, "eval": evaluate, "inspect": inspect, "dataset": dataset}
+_FOR_RESULTS = {"compare": compare, "show": show, "report": report, "push": push, "list": list_choices}
+for _name, _command in (_FOR_AN_LLM | _FOR_A_STUDY | _FOR_RESULTS).items():
+    app.command(_name, cls=Command)(_command)  # type: ignore[type-var]

@@ -7,18 +7,21 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A YAML file, or the name of a shipped study.")]
-Trained = Annotated[str, Argument(metavar="MODEL", help="A folder or Hub id of a model trained with distgen.")]
+Trained = Annotated[str, Argument(metavar="MODEL", help="A folder or Hub id of a model that distgen trained.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as eval.distances=0-40:5.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under results/.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
-_Column = Annotated[
-    str | None, Option(metavar="NAME", help="A column with no usual name, or a path such as docs.body.")
-]
+_COLUMNS = {
+    "context": "The context's column, or a path such as docs.body.",
+    "question": "The question's. If it is the context's too, that holds a whole prompt.",
+    "answer": "The answer's, or a path such as answers.0.",
+    "evidence": "That of the text which the answer rests on.",
+}
 _READING = {
     "repo": Annotated[str | None, Option(metavar="DIR", help="A folder of code, in place of a file of records.")],
     "split": Annotated[str | None, Option(help="Of a dataset folder or Hub id (default train).")],
     "subset": Annotated[str | None, Option(help="Its config, if it has several.")],
-    **{f"{part}_column": _Column for part in ("context", "question", "answer", "evidence")},
+    **{f"{part}_column": Annotated[str | None, Option(metavar="NAME", help=text)] for part, text in _COLUMNS.items()},
     "question_first": Annotated[
         bool, Option("--question-first", help="In a prompt, the question precedes the context.")
     ],

@@ -21,7 +21,7 @@ Texts = list[str] | None
 def probe(
     context: typer.Context,
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids or folders, or a server's names.")],
-    probe: Annotated[Texts, Option(help="key_value (default), others from `distgen list`, or a YAML file.")] = None,
+    probe: Annotated[Texts, Option(help="key_value (default), one of `distgen list`, all, or a YAML file.")] = None,
     plugin: Annotated[Texts, Option(metavar="FILE", help="A Python file that registers a probe.")] = None,
     context_length: Annotated[Texts, Option(help="Tokens in a row (default 1024). Several give a heat map.")] = None,
     distances: Annotated[Texts, Option(help="Such as 0,64,512 or 0-900:100. By default a grid that fits.")] = None,
@@ -31,8 +31,8 @@ def probe(
     data: Annotated[Text, Option(help="Your own records, in place of a built-in probe.")] = None,
     audit: Annotated[Text, Option(metavar="DIR", help="An audit's folder, whose band is shaded.")] = None,
     chat: Annotated[bool, Option("--chat", help="Use the model's chat template.")] = False,
-    filler: Annotated[Text, Option(help="prose, code, repeat, words, facts, or a text file.")] = None,
-    shots: Annotated[Number, Option(help="Worked examples at the start; by default what the probe needs.")] = None,
+    filler: Annotated[Text, Option(help="prose, code, repeat, words, facts, or a text file (16 MiB).")] = None,
+    shots: Annotated[Number, Option(help="Worked examples at the start, up to 16. By default the probe's.")] = None,
     layout: Annotated[Text, Option(help="block (default), or scattered: facts spread through a context.")] = None,
     anchor: Annotated[Text, Option(help="What stays in place: query (default) or source.")] = None,
     isolated: Annotated[bool, Option("--isolated", help="One source in each context. Slower.")] = False,
@@ -41,7 +41,7 @@ def probe(
     save_inputs: Annotated[bool, Option("--save-inputs", help="Keep each row's tokens in items.jsonl.")] = False,
     tokenizer: Annotated[Text, Option(help="A Hub id or folder, if not the model's own.")] = None,
     revision: Annotated[Text, Option(help="A branch, tag or commit on the Hub.")] = None,
-    dtype: Annotated[Text, Option(help="float32 (default on a CPU), bfloat16 or float16.")] = None,
+    dtype: Annotated[Text, Option(help="float32 (default on a CPU), bfloat16 or float16. On a GPU, as stored.")] = None,
     device_map: Annotated[Text, Option(help="As in transformers, such as auto.")] = None,
     attn_implementation: Annotated[Text, Option(metavar="NAME", help="As in transformers, such as eager.")] = None,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
@@ -51,7 +51,7 @@ def probe(
     ] = None,
     api: Annotated[Text, Option(help="Its route: completions or chat. By default the first that answers.")] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the requests, the tokens and a prompt. Send nothing.")
+        bool, Option("--dry-run", help="Print the rows, tokens, memory and a prompt. Send nothing.")
     ] = False,
     price: Annotated[Text, Option(metavar="IN/OUT", help="Of a million tokens, for --dry-run.")] = None,
     concurrency: Annotated[Number, Option(help="Requests at once (default 4).")] = None,

@@ -6,7 +6,7 @@ from .probe import Payload, Probe, register_probe
 
 @register_probe("latest_value")
 class LatestValue(Probe):
-    """Recall the last of three values that a key was set to."""
+    """Recall the last of three values that a key was set to. The distance is the last one's."""
 
     intro = "Codes change. Remember the latest value of each."
     source = " Code {key} = {value}."

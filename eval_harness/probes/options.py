@@ -23,7 +23,7 @@ _NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it,
 
 
 class ProbeOptions(ReadingFlags):
-    """Each is a keyword of `eval_harness.probe`, and a flag of `distgen probe`. docs/probes.md describes them."""
+    """Each is a keyword of `eval_harness.probe`, and a flag of `distgen probe`."""
 
     probe: list[str] = Field(default=["key_value"])
     plugin: Any = None

@@ -28,14 +28,14 @@ class Probe(Component):
     """
 
     intro: ClassVar[str] = ""  # opens the row
-    source: ClassVar[str]
+    source: ClassVar[str]  # a fact
     cue: ClassVar[str]  # the answer follows it at once
     question: ClassVar[str] = ""  # in a chat, what the user asks; the reply is begun with the cue
     closing: ClassVar[str] = "."  # follows the answer in a worked example
     separator: ClassVar[str] = ""  # between the words of a value
     length: ClassVar[int] = 2  # words in a value
     shots: ClassVar[int] = 3  # worked examples by default
-    filler: ClassVar[str] = "prose"
+    filler: ClassVar[str] = "prose"  # by default
     earlier_values: ClassVar[int] = 0  # how often each key is set to something else first
 
     def __init__(self, tokens: Tokens) -> None:

@@ -18,7 +18,7 @@ LINKS = 4  # in a query: the one that it needs, and others that point to decoys
 
 @register_probe("two_hop")
 class TwoHop(Probe):
-    """Follow a link from a name to a key, and recall that key's value."""
+    """Follow a link from a name to a key, and recall that key's value. The query opens with four such links."""
 
     intro = "Remember who owns each box, and what it holds."
     source = " Box {key} holds {value}."

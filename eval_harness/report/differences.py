@@ -25,7 +25,7 @@ def difference_grids(series: Sequence[Series], baselines: int) -> list[Grid]:
     grids = []
     for setting in dict.fromkeys(each.setting for each in series):
         tested = [each for each in series if each.setting == setting and len(each.scores) and not each.retested]
-        members = [(each, items) for each in tested if len(items := _items(each))] if len(tested) > 1 else []
+        members = [(each, items) for each in tested if len(items := paired_items(each))] if len(tested) > 1 else []
         pairs = [
             (baseline, member)
             for place, member in enumerate(members)
@@ -42,7 +42,7 @@ def difference_grids(series: Sequence[Series], baselines: int) -> list[Grid]:
     return grids
 
 
-def _items(series: Series) -> pd.DataFrame:
+def paired_items(series: Series) -> pd.DataFrame:
     if (items := series.items()).empty:
         return items
     items = items.merge(series.finished[["run", "seed"]], on="run")

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from ..metrics.comparison import difference
+from ..metrics.intervals import newcombe
+from ..metrics.pairing import pair_items
+from ..metrics.scores import wilson
 from ..metrics.seeds import SEEDS, difference_interval, mean_interval
 from .content import Grid, number, without_constant
+from .differences import paired_items
 from .series import Series
 
 _NOTE = (
     "Outside is the mean score outside the band, over all seeds: one that did not learn counts, and one that diverged "
-    "counts as 0. Its 95% interval is over the seeds, which all met the same examples. The differences from the "
-    "baseline, the study's first variant with enough seeds, hold together with 95% confidence. Worst and reach are of "
+    "counts as 0. Its 95% interval is over the seeds. The differences from the baseline, the study's first variant "
+    "with enough seeds, allow for the examples too, and hold together with 95% confidence. Worst and reach are of "
     f"the seeds that learned their band. A variant needs {SEEDS} seeds to be ranked."
 )
 _HELD_OUT = " Held out is the mean outside the band and the distances that the study says it was tuned on."
@@ -54,10 +59,32 @@ def _rank(members: list[Series], column: str) -> list[Standing]:
             found.append(Standing(members[place], own, rank))
             continue
         others = [scores[other] for other in fair if other not in (place, first)]
-        low, high = difference_interval(scores[first], own, comparisons=len(fair) - 1, others=others)
-        difference = own.mean() - scores[first].mean(), max(low, -1), min(high, 1)
-        found.append(Standing(members[place], own, rank, members[first], difference))
+        baseline = Standing(members[first], scores[first])
+        low, high = _interval(baseline, Standing(members[place], own), len(fair) - 1, others)
+        change = own.mean() - scores[first].mean(), max(low, -1), min(high, 1)
+        found.append(Standing(members[place], own, rank, members[first], change))
     return found + [Standing(each, scores[place]) for place, each in enumerate(members) if place not in fair]
+
+
+def _interval(baseline: Standing, variant: Standing, comparisons: int, others: list[pd.Series]) -> tuple[float, float]:
+    """Seeds may agree because they all met the same few examples, so this spans the interval over those too."""
+    low, high = difference_interval(baseline.scores, variant.scores, comparisons=comparisons, others=others)
+    sides = [_ranked_items(each.series) for each in (baseline, variant)]
+    if all("distance" in items for items in sides) and len(pairs := pair_items(*sides)):
+        paired = difference(pairs)
+        fewest, most = paired["ci_low"], paired["ci_high"]
+    else:
+        rates = [(each.scores.mean(), each.series.scores["n"].min()) for each in (variant, baseline)]
+        fewest, most = newcombe(*((rate, *wilson(rate, examples)) for rate, examples in rates))
+    return min(low, fewest), max(high, most)
+
+
+def _ranked_items(series: Series) -> pd.DataFrame:
+    """Give those outside the band, if the folder has items and is ranked by their exact match."""
+    items = paired_items(series)
+    if "distance" not in items or series.axis.measure != "exact_match":
+        return pd.DataFrame()
+    return items[~items["distance"].isin(series.scores.loc[series.scores["in_band"].eq(True), "distance"])]
 
 
 def describe_ranking(ranking: Sequence[Standing], what: str) -> str | None:
@@ -72,7 +99,7 @@ def describe_ranking(ranking: Sequence[Standing], what: str) -> str | None:
     words = f"{best.series.label} has the highest {what}, {_with_interval(best.scores)}"
     pairs = len(ranked) * (len(ranked) - 1) // 2  # any two might have come first and second
     others = [each.scores for each in ranked[2:]]
-    if difference_interval(second.scores, best.scores, comparisons=pairs, others=others)[0] > 0:
+    if _interval(second, best, pairs, others)[0] > 0:
         return f"{words}, and is detectably ahead of the next, {second.series.label} at {second.scores.mean():.2f}"
     words += f", but is not detectably ahead of {second.series.label} at {second.scores.mean():.2f}"
     if better := [each for each in ranked if each.baseline and each.difference[1] > 0]:

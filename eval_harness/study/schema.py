@@ -37,30 +37,40 @@ Points = Annotated[Any, Field(exclude_if=lambda written: written is None)]
 
 class Train(Recipe):
     steps: int = Field(default=1500, ge=0, le=10**9)  # with none, a pretrained model is tested as it is
-    distances: Points = None
-    lengths: Points = None
+    distances: Points = None  # the band, from which each episode draws uniformly. By default 15-25
+    lengths: Points = None  # the band of a length task. By default 1-40
     mix: dict[str, Any] = Field(default={}, exclude_if=lambda mix: not mix)  # other tasks, each with its band
-    task: dict[str, Any] = Field(default={}, exclude_if=lambda options: not options)  # in place of the task's options
+    # Options that the training rows have in place of the task's, which the tests keep.
+    task: dict[str, Any] = Field(default={}, exclude_if=lambda options: not options)
     filler: Omissible[Filler] = None  # in place of task.filler
-    context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None  # in place of the task's
-    rows: Omissible[str] = None  # of text: how they are laid out
-    loss: Omissible[Literal["answers", "distill"]] = None  # of records
+    # Of a training row, in place of the task's. With a probe it is 512 by default.
+    context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None
+    # How text is laid out. With a probe: `decoys`, the default, or `near`, where each fact is asked for at once. With
+    # records: `packed` (several contexts and then their questions, the default if three fit and their questions say
+    # which text they are about), `spread` (one record at any distance), `as_is`, `block` (one source among look-alikes,
+    # the default for code), or `near` (the same with the source near).
+    rows: Omissible[str] = None
+    loss: Omissible[Literal["answers", "distill"]] = None  # of records: their `answers`, or `distill`
     wordings: Omissible[list[str]] = None  # probes that generated rows are worded as, in place of the usual four
     data: Omissible[str] = None  # records to train on, in place of a part of task.data
-    keep_checkpoints: bool = Field(default=False, exclude_if=lambda on: not on)  # a model at each of them
-    log_with: str | None = None  # one of Accelerate's trackers
+    # Save a model at each checkpoint, in runs/RUN/checkpoints.
+    keep_checkpoints: bool = Field(default=False, exclude_if=lambda on: not on)
+    log_with: str | None = None  # one of Accelerate's trackers, such as tensorboard, which writes to OUT/logs
 
 
 class Eval(BaseModel):
     model_config = Recipe.model_config
 
+    # Those to test. By default all that leave room for two sources in a packed row, and 1-120 in a stream.
     distances: Points = None
-    lengths: Points = None
+    lengths: Points = None  # those to test, up to 10,000. By default 1-40,50-500:50
     tuned_on: Points = None  # the distances that the settings were chosen on; the others count as held out
     examples: int = Field(default=256, ge=1, le=10**8)  # at each distance or length
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0)  # of the test rows, so runs that differ in their own seed meet the same ones
     every: Omissible[Annotated[int, Field(ge=1)]] = None  # steps of training, after which the whole curve is scored
-    sources: Omissible[Annotated[int, Field(ge=1)] | Literal["fill"]] = None  # in every packed test row
+    # In every packed test row. By default the most that fit every tested distance. With `fill`, as many as fit each, so
+    # that a farther source also has fewer rivals.
+    sources: Omissible[Annotated[int, Field(ge=1)] | Literal["fill"]] = None
     text: Omissible[str] = None  # a file to measure a pretrained model's loss on, in place of the shipped text
 
 
@@ -71,7 +81,7 @@ class RunSettings(BaseModel):
     model: dict[str, Any] = {}
     train: Train = Train()
     eval: Eval = Eval()
-    seed: int = Field(default=0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)  # of the weights, training rows, positions and dropout
     dataset: str | None = None  # a folder or Hub id to read rows from, in place of generating them
 
     def build_task(self) -> Task:

@@ -1,14 +1,10 @@
-import re
-
 import pytest
 import torch
-from language import language_model, save_language_model, tokenizer
+from language import language_model, tokenizer
 from peft import PromptTuningConfig, get_peft_model
-from support import ROOT
 from transformers import Trainer, TrainingArguments
 
 from distgen_hf import SkipCollator
-from eval_harness import spread
 
 IDS = tokenizer().encode("The code is river. It rained all day. Nobody came. The code is river")
 ROW = {"input_ids": IDS, "labels": [-100] * (len(IDS) - 2) + IDS[-2:]}
@@ -70,19 +66,3 @@ def test_a_model_that_would_ignore_the_skips_is_refused(make, message):
 def test_a_row_longer_than_the_context_is_refused():
     with pytest.raises(ValueError, match=f"has {len(IDS)} tokens"):
         SkipCollator(tokenizer(), context_length=5)([ROW])
-
-
-def test_the_trainer_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
-    folder, names = save_language_model(tmp_path / "llm", "llama"), {}
-    spread(ROOT / "examples" / "records.jsonl", tokenizer=folder, context_length=150, out="data/spread", progress=False)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "own-trainer.md").read_text(), re.DOTALL)
-    weights = [language_model().lm_head.weight]
-    for code in examples:
-        exec(code.replace("HuggingFaceTB/SmolLM2-135M", folder.as_posix()), names)
-        assert names["trainer"].state.global_step == 20
-        weights.append(names["model"].lm_head.weight.detach().cpu().clone())
-    assert len(weights) == 3
-    assert not any(map(torch.equal, weights, weights[1:]))

@@ -124,17 +124,17 @@ def test_the_metric_equals_the_harness(exported, trained_model):
 
 @pytest.mark.slow
 def test_the_trainer_example_in_the_docs_learns(exported, tmp_path, monkeypatch):
-    code = re.search(r"```python\n([^`]*Trainer\([^`]*)```", (ROOT / "docs" / "hub.md").read_text())[1]
-    smaller = {"data/delay-copy": str(exported), "range(15, 26)": "range(2, 5)", "hidden_size=64": "hidden_size=32"}
-    smaller |= {"max_steps=3000": f"max_steps={LEARNS['train']['steps']}", "batch_size=8": "batch_size=16"}
-    smaller |= {"3e-3": "5e-3"}
+    code = re.search(r"```python\n([^`]*Trainer\([^`]*)```", (ROOT / "docs" / "guides" / "hub.md").read_text())[1]
+    smaller = {"data/delay-copy": str(exported), "range(15, 26)": "range(2, 5)", '"rope"': '"rope", hidden_size=32'}
+    smaller |= {"max_steps=3000": f"max_steps={LEARNS['train']['steps']}, per_device_train_batch_size=16"}
+    smaller |= {"3e-3": "5e-3", 'data["test_out_of_band"]': 'data["test_in_band"]', "eval_out_of_band": "eval_in_band"}
     for full, small in smaller.items():
         assert full in code
         code = code.replace(full, small)
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(code, names)
-    assert names["scores"]["eval_in_band"] >= 0.9
+    assert names["trainer"].evaluate(names["test"])["eval_in_band"] >= 0.9
 
 
 @pytest.mark.slow

@@ -13,9 +13,9 @@ from huggingface_hub import ModelCard
 from language import save_language_model
 from loopback_hub import TOKEN, Repo
 from safetensors.torch import load_file
-from support import COMBINATIONS, HYBRIDS, TINY, perturbed_model, random_ids
+from support import COMBINATIONS, HYBRIDS, ROOT, TINY, perturbed_model, random_ids
 
-from distgen_hf import build_tokenizer, get_task
+from distgen_hf import DistGenForCausalLM, build_tokenizer, get_task
 from eval_harness import UsageError, evaluate_model, export_dataset, push, run_study, tune
 
 
@@ -42,6 +42,11 @@ def test_a_stranger_loads_every_encoding_and_runs_the_card(hub, trained_model, t
     encoder = perturbed_model("relative", "randomized", attention="bidirectional", norm="post")
     push(saved(encoder, tmp_path / "encoder"), "lab/encoder")
     push(trained_model, "lab/trained")
+    idea = {"plugins": [ROOT / "examples" / "my_ideas.py"], "model.encoding": "log_decay", "task.name": "reverse_copy"}
+    plugged_in = run_study(TINY, idea, out=tmp_path / "idea", progress=False).folder / "runs/log_decay_seed0/model"
+    push(plugged_in, "lab/plug-in")
+    models["lab/plug-in"] = DistGenForCausalLM.from_pretrained(plugged_in)
+    assert b"plugins" in hub.repos["model", "lab/plug-in"].files["README.md"]
     card = hub.repos["model", "lab/trained"].files["README.md"]
     output = hub.stranger(f"""
 import torch, safetensors.torch, transformers

@@ -68,7 +68,24 @@ def stick_breaking(module, x, head, i, q, k, z):
     return weights
 
 
+def latest(module, x, head, i, q, k, z):
+    matches = (z[: i + 1] - module.options.threshold).sigmoid()
+    later = [(matches[j + 1 :] ** module.options.power).sum() for j in range(i + 1)]
+    return softmax([matches[j].log() - module.options.discount * later[j] for j in range(i + 1)])
+
+
+def threshold(module, x, head, i, q, k, z):
+    scores = [math.sqrt(SIZE) * F.cosine_similarity(q, k[j], dim=0) for j in range(i + 1)]
+    kept, gate = [j for j in range(i + 1) if scores[j] > 0], module.gates[LAYER](x)[i, head].sigmoid()
+    weights = torch.zeros(i + 1, dtype=torch.float64)
+    weights[kept] = softmax([scores[j] + (len(kept) - rank) * gate.log() for rank, j in enumerate(kept)])
+    return weights
+
+
 CASES = [
+    (latest, {}),
+    (latest, {"threshold": 0, "discount": 3, "power": 1}),
+    (threshold, {}),
     (hard_alibi, {}),
     (fire, {"threshold": 4}),
     (cope, {"max_count": 3}),

@@ -48,7 +48,7 @@ def test_a_stored_summary_gets_its_verdict_from_the_items(folders, tmp_path):
         folder / "summary.csv", index=False
     )
     assert load_results(folder).summary[["verdict", "holds_to"]].values.tolist() == [["drop", 48]]
-    assert "there is no verdict" in load_results(ROOT / "docs/measured/probes").content().verdicts[0][1]
+    assert "there is no verdict" in load_results(ROOT / "tests/data/probe_without_verdict").content().verdicts[0][1]
 
 
 def test_the_table_and_the_gate(distgen, folders):
@@ -90,7 +90,7 @@ def test_what_has_no_whole_items_is_refused(folders, trained):
     with pytest.raises(UsageError, match="so they share no rows"):
         compare(folders[0], trained)
     with pytest.raises(UsageError, match="distgen eval"):
-        compare(ROOT / "docs/measured/cure", trained)
+        compare(ROOT / "experiments/latest-source/cure", trained)
 
 
 def test_other_tokenizers_are_paired_by_record_and_it_says_so():

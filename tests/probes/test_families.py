@@ -97,7 +97,7 @@ def test_a_family_is_scored_like_plain_passes(family, dtype):
 
 
 def test_the_docs_list_every_family():
-    listed = re.findall(r"`(\w+)`", (ROOT / "docs/local-models.md").read_text())
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/ideas/scoring.md").read_text())
     assert set(FAMILIES) <= set(listed)
 
 

@@ -1,58 +1,62 @@
-"""The tables behind docs/findings.md belong to the shipped studies."""
+"""Every score in the README and the findings is worked out again from the tables in experiments/."""
 
+import re
+
+import findings
 import pytest
+import redraw
 from support import ROOT
 
 from eval_harness import load_results
 from eval_harness.runs.plan import load_study
 from eval_harness.runs.run import describe
 
-GRIDS = {
-    "encodings": "Leaderboard",
-    "diversity": "The band's size",
-    "transfer": "Transfer",
-    "cure": "Leaderboard",
-    "cure-controls": "Leaderboard",
-    "cure-rope": "Leaderboard",
-    "cure-keyed": "The band's size",
+EXPERIMENTS = ROOT / "experiments"
+SCORE = re.compile(r"(?<![\d.])\d\.\d{2,}")
+OVERRIDES = {
+    "paper-encodings-cpu": ("paper-encodings", ["size=cpu"]),
+    "paper-diversity-cpu": ("paper-diversity", ["size=cpu", "sweep.seed=[0]"]),
+    "paper-transfer-cpu": ("paper-transfer", ["size=cpu", "sweep.seed=[0]"]),
 }
+STUDIES = [path.parent for path in sorted(EXPERIMENTS.glob("*/*/manifest.json")) if path.parent.name != "tuned"]
 
 
-def shipped_runs(study, stored):
-    """On the kind of test rows that the folder has."""
-    runs = load_study(study, inherited=lambda _: stored.meta.row_settings()).runs
-    return {run.name: describe(run).model_dump() for run in runs}
+@pytest.mark.parametrize("page", sorted(EXPERIMENTS.glob("*/README.md")), ids=lambda page: page.parent.name)
+def test_a_page_has_the_scores_of_its_tables(page):
+    text = page.read_text("utf-8")
+    assert redraw.with_tables(text) == text, "run `python experiments/redraw.py`"
+    tables = "".join(found[0] for found in redraw.TABLE.finditer(text))
+    assert set(SCORE.findall(redraw.TABLE.sub("", text))) <= set(SCORE.findall(tables)) != set()
+    assert page.parent.name in redraw.FIGURES
 
 
-@pytest.mark.parametrize("study", GRIDS)
-def test_the_stored_tables_are_of_the_shipped_study(study):
-    stored = load_results(ROOT / "docs" / "measured" / study)
-    assert stored.manifest["runs"] == shipped_runs(study, stored)
-    assert GRIDS[study] in [grid.title for grid in stored.content().grids]
+def test_the_readme_has_the_scores_of_the_tables():
+    far = findings.read("latest-value/long.csv").query("variant == 'cure'")
+    explained = findings.read("explain/results.csv").query("context_length == 1024 and ~model.str.contains('tuned')")
+    alone, among = (explained.query("condition == @name")["exact_match"] for name in ("alone_far", "far"))
+    tuned = findings.read("tune/tuned/compare.csv").query("probe == 'code' and distance.isna()").iloc[0]
+    on_code = findings.read("repair-code/compare.csv").query("a == 'base' and b == 'answers'")["difference"].item()
+    claims = [
+        f"{far['exact_match'].min():.2f} or more at distance {far['distance'].min():,}, in each of three seeds",
+        f"{alone.min():.2f} or more, and among seven look-alikes {among.min():.2f} to {among.max():.2f}",
+        f"from {tuned['a_score']:.2f} to {tuned['b_score']:.2f}",
+        f"gains {on_code:.2f}",
+    ]
+    text = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    assert far["seed"].nunique() == 3
+    assert [claim for claim in claims if claim not in text] == []
+    assert SCORE.findall(re.sub("|".join(map(re.escape, claims)), "", text)) == []
 
 
-@pytest.mark.parametrize("study", ["cure-repeats", "cure-streams"])
-def test_the_stored_tables_of_one_seed_are_of_the_shipped_study(study):
-    stored = load_results(ROOT / "docs" / "measured" / study)
-    assert stored.manifest["runs"] == shipped_runs(study, stored)
+@pytest.mark.parametrize("folder", [each for each in STUDIES if each.name != "repair"], ids=lambda folder: folder.name)
+def test_stored_tables_are_of_the_shipped_study(folder):
+    stored, (study, overrides) = load_results(folder), OVERRIDES.get(folder.name, (folder.name, []))
+    runs = load_study(study, overrides, inherited=lambda _: stored.meta.row_settings()).runs
+    assert stored.meta.runs == {run.name: describe(run) for run in runs}
+    assert set(stored.summary["status"]) == {"done"}
 
 
 def test_a_model_that_fails_only_in_longer_rows_is_not_said_to_have_learned_nothing():
-    stored = load_results(ROOT / "docs" / "measured" / "cure-keyed")
+    stored = load_results(EXPERIMENTS / "keyed-recall" / "cure-keyed")
     assert stored.training.query("run == 'llama_seed20'")["exact_match"].iloc[-1] > 0.9
     assert dict(stored.content().verdicts)["llama"].startswith("fails in its band in this context")
-
-
-PAPER = {
-    "paper-encodings": ["size=cpu"],
-    "paper-none-cpu": [],
-    "paper-diversity": ["size=cpu", "sweep.seed=[0]"],
-    "paper-transfer": ["size=cpu", "sweep.seed=[0]"],
-}
-
-
-@pytest.mark.parametrize("study", PAPER)
-def test_the_stored_tables_are_of_the_papers_studies_at_the_cpu_size(study):
-    stored = load_results(ROOT / "docs" / "measured" / f"{study.removesuffix('-cpu')}-cpu")
-    assert stored.meta.runs == {run.name: describe(run) for run in load_study(study, PAPER[study]).runs}
-    assert set(stored.summary["status"]) == {"done"}

@@ -91,7 +91,7 @@ def test_a_report_is_redrawn_from_the_tables_without_torch(trained, tmp_path):
 
 
 def test_a_damaged_table_is_refused_with_its_place(tmp_path):
-    folder = shutil.copytree(ROOT / "docs/measured/cure", tmp_path / "copy")  # it has no checksums
+    folder = shutil.copytree(ROOT / "experiments/latest-source/cure", tmp_path / "copy")  # it has no checksums
     load_results(folder).results.assign(exact_match="95%").to_csv(folder / "results.csv", index=False)
     with pytest.raises(UsageError, match="row 2: exact_match is '95%'"):
         write_report(folder)

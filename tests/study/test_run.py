@@ -6,7 +6,7 @@ import torch
 from support import TINY, learned_task, weights, write_study
 from transformers import AutoModelForCausalLM
 
-from eval_harness import UsageError, load_results, run_study
+from eval_harness import UsageError, evaluate_model, load_results, run_study
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -83,10 +83,23 @@ def test_side_by_side_with_plug_ins_equals_one_at_a_time_from_the_resolved_study
     assert list(again.results)[-1] == "task.name"
     assert again.summary["source_blind"].iloc[1] == pytest.approx(2 / 256, abs=0.003)
 
-    copy = tmp_path / "first" / "plugins" / "mine.py"
-    copy.write_text(PLUGIN.replace("log1p", "sqrt"))
-    with pytest.raises(UsageError, match="another version of the plug-in"):
-        run_study("first/study.yaml", out="second")
+
+def test_an_edit_redoes_only_the_runs_that_it_changes_and_keeps_the_old_ones(tmp_path):
+    plugin, out = tmp_path / "mine.py", tmp_path / "out"
+    study = TINY | {"plugins": [plugin], "variants": {"rope": {}, "mine": {"model.encoding": "log_decay"}}}
+
+    def finished_at(source):
+        plugin.write_text(source)
+        run_study(study, out=out, jobs=1, progress=False)
+        return {path.parent.name: path.stat().st_mtime_ns for path in out.glob("runs/*/result.json")}
+
+    first, before = finished_at(PLUGIN), weights(out)
+    assert finished_at("# A comment.\n" + PLUGIN.replace("sorted(source)", "source[::-1]")) == first
+    edited = finished_at(PLUGIN.replace("log1p", "sqrt"))
+    assert [name for name in first if edited[name] != first[name]] == ["mine_seed0"]
+    assert weights(out / "earlier" / "1") == {"mine_seed0": before["mine_seed0"]} != weights(out)
+    with pytest.raises(UsageError, match="LogDecay has been edited since"):
+        evaluate_model(out / "earlier" / "1" / "runs" / "mine_seed0" / "model", {"plugins": plugin}, progress=False)
 
 
 def test_a_broken_plug_in_is_named_with_its_line(distgen, tmp_path):

@@ -1,7 +1,7 @@
 """What a user wrote is what runs, or else it is refused with the reason."""
 
 import pytest
-from support import TINY, write_study
+from support import TINY, weights, write_study
 
 from eval_harness import UsageError, export_dataset, run_study
 from eval_harness.runs.plan import load_study
@@ -40,15 +40,13 @@ def test_what_would_be_misread(override, expected):
         load_study(TINY, [override])
 
 
-@pytest.mark.parametrize(
-    ("command", "use"),
-    [(run_study, {"train.mix.mixed_in": 5}), (export_dataset, {"task.name": "mixed_in"})],
-    ids=["mixed in", "exported"],
-)
-def test_an_edited_plugin_is_noticed_wherever_it_is_used(tmp_path, command, use):
+def test_an_edited_plugin_is_noticed_wherever_it_is_used(tmp_path):
     (plugin := tmp_path / "mixed_in.py").write_text(MIXED_IN)
-    for _ in range(2):
-        command(TINY | {"plugins": [plugin]}, use, out=tmp_path / "out", progress=False)
+    study = TINY | {"plugins": [plugin]}
+    export_dataset(study, {"task.name": "mixed_in"}, out=tmp_path / "data", progress=False)
+    before = weights(run_study(study, {"train.mix.mixed_in": 5}, out=tmp_path / "out", progress=False).folder)
     plugin.write_text(MIXED_IN.replace("source[::-1]", "sorted(source)"))
     with pytest.raises(UsageError, match=r"another version of the plug-in mixed_in\.py"):
-        command(TINY | {"plugins": [plugin]}, use, out=tmp_path / "out", progress=False)
+        export_dataset(study, {"task.name": "mixed_in"}, out=tmp_path / "data", progress=False)
+    run_study(study, {"train.mix.mixed_in": 5}, out=tmp_path / "out", progress=False)
+    assert weights(tmp_path / "out" / "earlier" / "1") == before != weights(tmp_path / "out")

@@ -16,23 +16,32 @@ from eval_harness.runtime import ranks
 ranks.FAILED_ALONE_AFTER = datetime.timedelta(seconds=3)
 second = os.environ["RANK"] == "1"
 
+def is_a_row(hidden):
+    return hidden.shape[-2] in range(16, 33)  # those of the checks are shorter or longer
+
 @register_encoding("fails_in_testing")
 class FailsInTesting(Encoding):
+    skipped_checks = ("effect",)
+
     def embed(self, hidden, positions):
-        if second and not self.training:
+        if second and not self.training and is_a_row(hidden):
             raise KeyError("rank 1's own test")
         return hidden
 
 @register_encoding("slow")
 class Slow(Encoding):
+    skipped_checks = ("effect",)
+
     def embed(self, hidden, positions):
-        time.sleep(4 * (second and not self.training))
+        time.sleep(4 * (second and not self.training and is_a_row(hidden)))
         return hidden
 
 @register_encoding("fails_in_training")
 class FailsInTraining(Encoding):
+    skipped_checks = ("effect",)
+
     def embed(self, hidden, positions):
-        if second:
+        if second and is_a_row(hidden):
             raise KeyError("rank 1's own step")
         return hidden
 """

@@ -39,11 +39,12 @@ class Pretrained(StockKind):
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
-        pretrained: str
-        lora: int = 0  # the rank, on all linear layers; with 0 the whole model is trained
-        dtype: Literal["auto", "float32", "bfloat16"] = "auto"  # of the weights that are not trained
-        revision: str | None = None
-        trust_remote_code: bool = False
+        pretrained: str  # a Hub id or a folder. Each of a task's tokens becomes one of the model's own
+        lora: int = 0  # the rank of an adapter, whose alpha is twice that; with 0 the whole model is trained
+        # Of the frozen weights. `auto` is bfloat16 on a GPU that has it, and otherwise float32.
+        dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+        revision: str | None = None  # a branch, tag or commit
+        trust_remote_code: bool = False  # run the model's own code
 
     def with_defaults(self, settings: RunSettings) -> RunSettings:
         recipe = RECIPE | {"learning_rate": LORA_RATE if settings.model.get("lora") else WHOLE_RATE}

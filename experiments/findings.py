@@ -1,0 +1,165 @@
+"""Each experiment's tables, worked out from the files in its folder. A page shows one under `<!-- table: NAME -->`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from eval_harness import load_results
+
+HERE = Path(__file__).parent
+
+
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(HERE / name)
+
+
+def each(scores: pd.Series) -> str:
+    """Spell the seeds' scores, or the one that all of them have."""
+    spelt = [f"{score:.2f}" for score in scores]
+    return spelt[0] if len(set(spelt)) == 1 else ", ".join(spelt)
+
+
+def by_seed(rows: pd.DataFrame, keys: Sequence[str], **columns: tuple[str, str]) -> pd.DataFrame:
+    """Give a row for each value of the keys. A column is a score and how to sum it up within a seed."""
+    seeds = rows.groupby([*keys, "seed"], sort=False).agg(**columns).sort_index(level="seed", sort_remaining=False)
+    groups = seeds.groupby(list(keys), sort=False)
+    table = groups.agg(each).rename(columns=lambda name: name.replace("_", " "))
+    return groups.size().to_frame("seeds").join(table).reset_index()
+
+
+def by_distance(rows: pd.DataFrame, keys: Sequence[str], score: str = "exact_match") -> pd.DataFrame:
+    spread = rows.assign(**{f"at_{at:,}": rows[score].where(rows["distance"] == at) for at in rows["distance"]})
+    return by_seed(spread, keys, **{name: (name, "min") for name in spread if name.startswith("at_")})
+
+
+def grid(folder: str, title: str) -> pd.DataFrame:
+    """Give one of the tables of a folder's report."""
+    return next(pd.DataFrame(each.rows) for each in load_results(HERE / folder).content().grids if each.title == title)
+
+
+def interval(rows: pd.DataFrame, *columns: str) -> pd.Series:
+    return rows[list(columns)].apply(lambda row: "{:+.2f} ({:+.2f} to {:+.2f})".format(*row), axis=1)
+
+
+def latest_value() -> pd.DataFrame:
+    rows = pd.concat([read("latest-value/cure-latest/results.csv"), read("latest-value/long.csv")])
+    return by_distance(rows.query("distance != 50"), ["variant"]).replace("nan", "")
+
+
+def one_architecture() -> pd.DataFrame:
+    rows = read("one-architecture/results.csv")
+    return by_distance(rows, ["task", "variant"], "score").drop(columns="seeds")
+
+
+def keyed_long() -> pd.DataFrame:
+    rows = read("keyed-recall/long.csv").rename(columns={"task.decoys": "decoys", "context_length": "context"})
+    return by_seed(rows, ["model", "context", "decoys"], lowest=("exact_match", "min"))
+
+
+def keyed_controls() -> pd.DataFrame:
+    return by_seed(read("keyed-recall/cure-keyed/summary.csv"), ["variant"], lowest=("worst", "min"))
+
+
+def latest_source() -> pd.DataFrame:
+    rows = pd.concat([read(f"latest-source/{study}/summary.csv") for study in ("cure", "cure-controls")])
+    return by_seed(rows, ["variant", "task"], outside=("out_of_band", "mean"), lowest=("worst", "min"))
+
+
+def latest_source_long() -> pd.DataFrame:
+    rows = read("latest-source/long.csv").query("distance > 1000")
+    return by_seed(rows, ["model"], at_the_far_end=("exact_match", "min"))
+
+
+def zigzag() -> pd.DataFrame:
+    rows = read("zigzag/cure-rope/summary.csv")
+    return by_seed(rows, ["variant", "task"], held_out=("held_out", "mean"), lowest=("worst", "min"))
+
+
+def leaderboard() -> pd.DataFrame:
+    board = grid("encodings/encodings", "Leaderboard").query("rank != ''")
+    return board[["task", "variant", "outside", "against the baseline", "reach"]]
+
+
+def one_seed() -> pd.DataFrame:
+    board = grid("encodings/encodings", "Leaderboard").query("rank == ''")
+    return board[["variant", "in band", "outside", "reach"]].sort_values("outside", ascending=False)
+
+
+def band_size() -> pd.DataFrame:
+    table = grid("band-size/diversity", "The band's size").query("variant != 'hard_alibi'")
+    return table.drop(columns="seeds that learned")
+
+
+def transfer() -> pd.DataFrame:
+    table = grid("transfer/transfer", "Transfer").set_index("distance").loc[["20", "64", "104"]]
+    return table.rename(columns=lambda name: name.partition(" (")[0]).T.add_prefix("at ").reset_index(names="mixture")
+
+
+def paper() -> pd.DataFrame:
+    rows = pd.concat([read(f"paper/paper-{study}-cpu/summary.csv") for study in ("encodings", "none")])
+    scores = {"in_band": "in_band", "outside": "out_of_band", "first_token_in_band": "first_token_in_band"}
+    scores["first_token_outside"] = "first_token_out_of_band"
+    return by_seed(rows, ["task", "variant"], **{name: (column, "mean") for name, column in scores.items()})
+
+
+def paper_bands() -> pd.DataFrame:
+    rows = read("paper/paper-diversity-cpu/summary.csv").query("learned_band or variant == 'alibi'")
+    columns = {"summed_above_band": ("summed_above_band", "mean"), "P": ("p_ratio", "mean")}
+    return by_seed(rows.sort_values("variant", kind="stable"), ["variant", "band"], **columns).drop(columns="seeds")
+
+
+def length() -> pd.DataFrame:
+    rows = read("length/length/summary.csv")
+    scores = {"input_blind": ("blind_score", "mean"), "token_accuracy": ("score", "mean")}
+    means = rows.groupby(["task", "variant"], sort=False).agg(**scores, exact_match=("out_of_band", "mean"))
+    learned = rows.groupby(["task", "variant"])["learned_band"].sum().rename("seeds that learned")
+    return means.map("{:.2f}".format).join(learned).rename(columns=lambda name: name.replace("_", " ")).reset_index()
+
+
+def order() -> pd.DataFrame:
+    rows = read("length/order/summary.csv")
+    return by_seed(rows, ["variant"], in_band=("in_band", "mean"), outside=("out_of_band", "mean"))
+
+
+def explain() -> pd.DataFrame:
+    keys, losses = ["model", "context_length"], read("explain/explain.csv").query("cause != 'task'")
+    stars = losses["ci_low"].gt(0).map({True: "**", False: ""})
+    table = losses.assign(loss=stars + losses["loss"].map("{:.2f}".format) + stars).pivot(
+        index=keys, columns="cause", values="loss"
+    )
+    scores = read("explain/results.csv").pivot_table("exact_match", keys, "condition")[["far", "alone_far"]]
+    table = table[["competition", "length", "distance"]].join(scores.map("{:.2f}".format)).reset_index()
+    return table.rename(columns={"context_length": "context", "far": "far score", "alone_far": "far and alone"})
+
+
+def heads() -> pd.DataFrame:
+    rows = read("explain/ablation.csv")
+    groups = rows.groupby(rows["switched_off"].str.extract(r"([a-z]+)")[0], sort=False)["exact_match"]
+    return groups.agg(each).rename("exact match").rename_axis("heads switched off").reset_index()
+
+
+def tune() -> pd.DataFrame:
+    tuning = load_results(HERE / "tune" / "tuned")
+    rows, (before, after) = tuning.summary, tuning.meta.plain_loss
+    table = rows[["probe"]].assign(
+        before=rows["a_score"].map("{:.2f}".format),
+        after=rows["b_score"].map("{:.2f}".format),
+        difference=interval(rows, "difference", "ci_low", "ci_high"),
+    )
+    table["change in far minus near"] = interval(rows, "slope_change", "slope_low", "slope_high")
+    loss = ["loss on plain text", f"{before:.2f}", f"{after:.2f}", f"{after / before - 1:+.1%}", ""]
+    return pd.concat([table, pd.DataFrame([loss], columns=table.columns)])
+
+
+def repair() -> pd.DataFrame:
+    rows = read("repair/repair/summary.csv")
+    rows = rows.assign(**{probe: rows["mean"].where(rows["task"] == probe) for probe in ("key_value", "code")})
+    return by_seed(rows, ["variant"], **{name: (name, "mean") for name in ("key_value", "code", "plain_loss")})
+
+
+def repair_code() -> pd.DataFrame:
+    table = by_seed(read("repair-code/summary.csv"), ["variant"], exact_match=("mean", "mean"))
+    for baseline, rows in read("repair-code/compare.csv").set_index("b").groupby("a"):
+        table[f"minus {baseline}"] = table["variant"].map(interval(rows, "difference", "ci_low", "ci_high"))
+    return table.fillna("")

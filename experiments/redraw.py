@@ -1,0 +1,106 @@
+"""Make each experiment's figure, and the tables on its page, again from the files in its folder."""
+
+import io
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import findings
+import pandas as pd
+from findings import HERE, read
+from matplotlib.figure import Figure
+
+from eval_harness import load_results
+from eval_harness.report.plot import SHARE, Line, Panel, plot, range_line
+
+TABLE = re.compile(r"(<!-- table: (\w+) -->\n\n)(?:\|.*\n)*")
+_NAMES = ("variant", "task", "probe")  # columns whose cells are code
+DISTANCE, EXACT_MATCH = "distance (tokens)", "exact match"
+
+
+def as_markdown(table: pd.DataFrame) -> str:
+    table = table.astype(str)
+    for column in table.columns.intersection(_NAMES):
+        table[column] = table[column].map(lambda name: name if " " in name else f"`{name}`")
+    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def with_tables(page: str) -> str:
+    return TABLE.sub(lambda found: found[1] + as_markdown(getattr(findings, found[2])()), page)
+
+
+def of_report(folder: str, name: str = "distance", lines: tuple[str, ...] = ()) -> Callable[[], bytes]:
+    def draw() -> bytes:
+        results = load_results(HERE / folder)
+        pictures = (results.with_lines(lines) if lines else results).figures()
+        return next(picture.image for picture in pictures if picture.name == name)
+
+    return draw
+
+
+def over_seeds(title: str, rows: pd.DataFrame, score: str = "exact_match") -> Panel:
+    variants = rows.groupby("variant", sort=False)
+    return Panel(title, [range_line(name, own.groupby("distance")[score]) for name, own in variants])
+
+
+def latest_value() -> bytes:
+    rows = pd.concat([read("latest-value/cure-latest/results.csv"), read("latest-value/long.csv")])
+    rows = rows.query("distance > 0 and variant in ['cure', 'cure-keyed', 'forgetting', 'stick_breaking', 'threshold']")
+    return plot([over_seeds("Trained at distances 15 to 25", rows)], DISTANCE, EXACT_MATCH, limits=SHARE, log_x=True)
+
+
+def one_architecture() -> bytes:
+    tasks = read("one-architecture/results.csv").groupby("task", sort=False)
+    panels = [over_seeds(task, rows, "score") for task, rows in tasks]
+    return plot(panels, DISTANCE, "score", limits=SHARE, log_x=True, columns=3)
+
+
+def explain() -> bytes:
+    rows = read("explain/results.csv").query("context_length == 1024 and not model.str.contains('tuned')")
+    ends = {"alone": ["alone", "alone_far"], "among seven decoys": ["long", "far"]}
+    panels = []
+    for model, own in rows.groupby("model"):
+        curves = {label: own[own["condition"].isin(names)].set_index("distance") for label, names in ends.items()}
+        lines = [Line(label, at["exact_match"], (at["ci_low"], at["ci_high"])) for label, at in curves.items()]
+        panels.append(Panel(model, lines))
+    return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE, columns=3)
+
+
+def repair_code() -> bytes:
+    rows, figure = read("repair-code/summary.csv")[::-1], Figure((6, 3), dpi=150, layout="constrained")
+    axes, errors = figure.subplots(), (rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"])
+    axes.errorbar(rows["mean"], rows["variant"] + ", seed " + rows["seed"].astype(str), xerr=errors, fmt="o")
+    axes.set(xlim=(0, 1), xlabel="exact match, with its 95% interval")
+    figure.savefig(image := io.BytesIO(), format="png")
+    return image.getvalue()
+
+
+FIGURES = {
+    "latest-value": latest_value,
+    "one-architecture": one_architecture,
+    "keyed-recall": of_report("keyed-recall/cure-keyed", lines=("cure", "no-noise", "global-rope")),
+    "latest-source": of_report("latest-source/cure-controls"),
+    "zigzag": of_report("zigzag/cure-rope"),
+    "encodings": of_report("encodings/encodings"),
+    "band-size": of_report("band-size/diversity", "diversity", lines=("rope", "alibi")),
+    "transfer": of_report("transfer/transfer", "transfer"),
+    "paper": of_report("paper/paper-encodings-cpu", "first_token"),
+    "length": of_report("length/length", "length"),
+    "explain": explain,
+    "tune": of_report("tune/tuned"),
+    "repair": of_report("repair/repair"),
+    "repair-code": repair_code,
+}
+
+
+def redraw(folder: Path) -> None:
+    page = folder / "README.md"
+    page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+    (folder / "figure.png").write_bytes(FIGURES[folder.name]())
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or FIGURES:
+        redraw(HERE / name)

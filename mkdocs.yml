@@ -1,0 +1,66 @@
+site_name: distgen
+site_description: Fix the context length, move the source, and see what breaks.
+strict: true
+use_directory_urls: false # so that site/index.html opens without a server
+hooks: [tools/site_hooks.py]
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+plugins: [search]
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, toc: {permalink: true}]
+validation: {omitted_files: warn, unrecognized_links: warn, absolute_links: warn, anchors: warn}
+nav:
+  - Start: index.md
+  - For an LLM:
+      - guides/probe.md
+      - guides/servers.md
+      - guides/repository.md
+      - guides/records.md
+      - guides/explain.md
+      - guides/compare.md
+      - guides/tune.md
+      - guides/own-trainer.md
+  - For research:
+      - guides/encoding.md
+      - guides/task.md
+      - guides/studies.md
+      - guides/models.md
+  - For both:
+      - guides/hub.md
+      - guides/scaling.md
+  - Ideas:
+      - ideas/distance.md
+      - ideas/verdicts.md
+      - ideas/tasks.md
+      - ideas/records.md
+      - ideas/scoring.md
+      - ideas/folders.md
+  - Findings:
+      - experiments/README.md
+      - Small models:
+          - experiments/latest-value/README.md
+          - experiments/one-architecture/README.md
+          - experiments/keyed-recall/README.md
+          - experiments/latest-source/README.md
+          - experiments/zigzag/README.md
+          - experiments/encodings/README.md
+          - experiments/band-size/README.md
+          - experiments/transfer/README.md
+          - experiments/paper/README.md
+          - experiments/length/README.md
+      - Pretrained models:
+          - experiments/explain/README.md
+          - experiments/tune/README.md
+          - experiments/repair/README.md
+          - experiments/repair-code/README.md
+  - Reference:
+      - reference/commands.md
+      - reference/settings.md
+      - reference/choices.md
+      - reference/columns.md
+      - reference/python.md
+  - The project:
+      - speed.md
+      - architecture.md
+      - CHANGELOG.md

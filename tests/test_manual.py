@@ -1,0 +1,135 @@
+"""Every command and snippet of the README and the guides runs, with tiny models and a few steps."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import reference
+from language import save_language_model
+from support import ROOT, api
+
+from eval_harness.cli.help import EXAMPLES
+from eval_harness.runs.plan import load_study
+from eval_harness.storage.meanings import LABELS, MEANINGS
+from eval_harness.storage.yaml_text import parse_yaml
+
+PAGES = [ROOT / "README.md", ROOT / "docs" / "index.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
+BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+HUB_MODEL = re.compile(r"(?:HuggingFaceTB|distilbert|openai-community|meta-llama)/[\w.-]+")
+SET_UP = ("make", "source")  # which CI itself runs
+STUDY = ["train.steps=2", "eval.examples=2", "eval.distances=9,20"]
+SMALL = {
+    "probe": ["--examples", "2", "--distances", "64"],
+    "explain": ["--examples", "2"],
+    "tune": ["train.steps=1", "eval.examples=1", "eval.distances=64"],
+    "run": [*STUDY, "--jobs", "1"],
+    "dataset": STUDY,
+}
+SMALL_IN_PYTHON = {
+    r"max_steps=\d+": "max_steps=2, use_cpu=True",
+    r"examples=\d+": "examples=2",
+    r"heads=True": "heads=True, examples=2",
+    r'run_study\(("[\w.]+")\)': rf"run_study(\1, {STUDY}, jobs=1)",
+    r'"eval.distances": \[9, 25\]': r'\g<0>, "eval.examples": 2',
+    r"--context-length 32768": "--context-length 384",
+}
+EXPECTED_FILES = {"encoding": ["results/idea/paper/distance.pdf", "results/idea/paper/leaderboard.tex"]}
+
+
+@pytest.fixture(scope="module")
+def llms(tmp_path_factory):
+    """Two stand-ins, since a page may compare two models."""
+    folder = tmp_path_factory.mktemp("llms")
+    return [str(save_language_model(folder / name, "llama", seed)) for seed, name in enumerate(["base", "instruct"])]
+
+
+def reply(path, request):
+    if not path.endswith("/chat/completions"):
+        return 404, {"error": {"message": "there is only the chat route"}}
+    return 200, {"choices": [{"message": {"content": "river stone"}, "finish_reason": "stop"}]}
+
+
+def words_of(line):
+    """A launcher's command runs in this one process. tests/training has real launches."""
+    words = shlex.split(line, comments=True)
+    words = words[words.index("eval_harness") + 1 :] if words[0] == "torchrun" else words[1:]
+    return [*words, *SMALL.get(words[0], [])]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_runs_from_top_to_bottom(page, distgen, hub, llms, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "eval_harness" / "storage", tmp_path / "code")
+    text = HUB_MODEL.sub(lambda name: llms[name[0].endswith("Instruct")], page.read_text("utf-8"))
+    for pattern, smaller in SMALL_IN_PYTHON.items():
+        text = re.sub(pattern, smaller, text)
+    with api(reply) as (url, _):
+        text = text.replace("MODEL --endpoint https://HOST", f"served --tokenizer {llms[0]} --endpoint {url}")
+        blocks, names = BLOCK.findall(text), {}
+        for language, code in blocks:
+            if file := re.match(r"# (\w+\.(?:py|yaml))\n", code):
+                Path(file[1]).write_text(code)
+            elif language == "python":
+                exec(code, names)
+            elif language == "yaml":
+                assert load_study(parse_yaml(code, page.name)).runs
+            else:
+                run_commands(code, distgen)
+    assert blocks
+    assert [file for file in EXPECTED_FILES.get(page.stem, []) if not Path(file).is_file()] == []
+    assert unexplained_columns(tmp_path / "results") == set()
+
+
+def run_commands(code, distgen):
+    for line in code.replace("\\\n", "").splitlines():
+        if line and not line.startswith(("#", *SET_UP)):
+            status, output, errors = distgen(*words_of(line))
+            is_a_verdict = status == 1 and re.search("--max-drop|does harm", output)  # on a model that knows nothing
+            assert status == 0 or is_a_verdict, f"{line}\n{output}\n{errors}"
+
+
+def unexplained_columns(results):
+    found = set()
+    for path in (*results.rglob("*.csv"), *results.rglob("items.jsonl")):
+        columns = pd.read_csv(path) if path.suffix == ".csv" else pd.read_json(path, lines=True)
+        explained = " ".join([*LABELS, *MEANINGS[path.name.replace("against", "distances")]]).split()
+        found |= {f"{path.name}: {name}" for name in columns if name not in explained and "." not in name}
+    return found
+
+
+def test_the_experiments_have_no_column_that_the_reference_lacks():
+    assert (
+        set().union(*(unexplained_columns(each.parent) for each in ROOT.glob("experiments/*/*/manifest.json"))) == set()
+    )
+
+
+def test_the_reference_is_that_of_the_code():
+    assert {path.name: path.read_text("utf-8") for path in reference.FOLDER.iterdir()} == reference.pages(), "make docs"
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    assert "latest-value" in (tmp_path / "search" / "search_index.json").read_text()
+
+
+@pytest.mark.parametrize("command", EXAMPLES)
+def test_help_starts_with_an_example_whose_flags_exist(command, distgen):
+    status, output, _ = distgen(command, "--help")
+    example, _, rest = output.partition("\n")
+    assert (status, example.startswith(f"Example: distgen {command} ")) == (0, True)
+    assert all(flag in rest for flag in re.findall(r"--[\w-]+", example))
+
+
+def test_the_manual_stays_short():
+    pages = [
+        path
+        for path in (*ROOT.glob("docs/**/*.md"), *ROOT.glob("experiments/**/*.md"))
+        if "reference" not in path.parts
+    ]
+    words = [word for page in pages for word in page.read_text("utf-8").split() if re.search(r"\w", word)]
+    assert 10_000 < len(words) <= 15_000

@@ -1,0 +1,173 @@
+"""Write docs/reference from the code: commands, settings, what there is to choose from, columns and exported names.
+
+A setting's meaning is the comment beside it or just above it.
+"""
+
+import dataclasses
+import inspect
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+from pydantic import BaseModel
+
+import distgen_hf
+import eval_harness
+from distgen_hf.model.positions import POSITIONS
+from distgen_hf.tasks.task import TASKS
+from eval_harness.cli import app
+from eval_harness.probes.probe import PROBES, Probe
+from eval_harness.records.shapes import SHAPES, USUAL
+from eval_harness.runs.kinds.pretrained import Pretrained
+from eval_harness.storage.meanings import LABELS, MEANINGS
+from eval_harness.study.schema import Eval, RunSettings, Train
+
+FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+_NOT_SETTINGS = ("vocab_size", "use_cache", "trained_on", "format_version", "bos_token_id", "eos_token_id")
+_NOT_SETTINGS += ("pad_token_id", "tie_word_embeddings")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(_text(cell).replace('|', '&#124;') for cell in line)} |" for line in lines)
+
+
+def _text(words: str) -> str:
+    """Keep angle brackets and stars as text, outside code."""
+    parts = " ".join(words.split()).split("`")
+    parts[::2] = [part.replace("<", "&lt;").replace("*", r"\*") for part in parts[::2]]
+    return "`".join(parts)
+
+
+def _code(names: Iterable[Any]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def meaning(owner: type, name: str) -> str:
+    for base in (each for each in owner.__mro__ if name in vars(each).get("__annotations__", {})):
+        above, beside = re.search(rf"((?:^ +#.*\n)*)^ +{name}: (.*)", inspect.getsource(base), re.MULTILINE).groups()
+        if comment := beside.partition("  # ")[2] or above.replace("# ", " "):
+            return comment
+    return ""
+
+
+def settings_table(owner: type, prefix: str, left_out: Sequence[str] = ()) -> str:
+    if issubclass(owner, BaseModel):
+        defaults = {name: field.default for name, field in owner.model_fields.items()}
+    else:
+        own = owner.__annotations__ if owner is distgen_hf.DistGenConfig else None
+        defaults = {each.name: each.default for each in dataclasses.fields(owner) if not own or each.name in own}
+    rows = [
+        (f"`{prefix}{name}`", _default(default), meaning(owner, name))
+        for name, default in defaults.items()
+        if name not in left_out
+    ]
+    return table(("key", "default", "meaning"), rows) if rows else ""
+
+
+def _default(value: Any) -> str:
+    if value is None or value is dataclasses.MISSING or value in ("", {}):
+        return ""
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    yield "Bad input exits with 2. A failed run, check or gate, or an incomplete probe, exits with 1."
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from (f"## {name}", command.help, f"```bash\n{command.example}\n```")
+        for title, flags in command.groups(typer.Context(command)).items():
+            yield table((title, ""), [(f"`{flag}`", text) for flag, text in flags])
+
+
+def settings() -> Iterator[str]:
+    yield "# Settings"
+    yield "These are the keys of [a study](../guides/studies.md). Tasks and encodings add [options](choices.md)."
+    yield settings_table(RunSettings, "", left_out=("task", "model", "train", "eval"))
+    yield from ("## train", settings_table(Train, "train."), "## eval", settings_table(Eval, "eval."))
+    yield from ("## model", settings_table(distgen_hf.DistGenConfig, "model.", _NOT_SETTINGS))
+    yield from ("## A pretrained model", settings_table(Pretrained.Options, "model."))
+
+
+def choices() -> Iterator[str]:
+    yield "# Encodings, tasks, probes and studies"
+    kinds = {
+        "Encodings": (distgen_hf.ENCODINGS, "model.encoding_options."),
+        "Positions": (POSITIONS, "model.position_options."),
+        "Tasks": (TASKS, "task."),
+    }
+    for title, (registry, prefix) in kinds.items():
+        yield f"## {title}"
+        for name, kind in registry.items():
+            only = " It is for the causal model only." if getattr(kind, "causal_only", False) else ""
+            yield from (f"### {name}", _text(inspect.cleandoc(kind.__doc__)) + only)
+            yield settings_table(kind.Options, prefix)
+    yield "## Probes"
+    wordings = [(f"`{name}`", kind.__doc__, *_wording(kind), str(kind.shots)) for name, kind in PROBES.items()]
+    yield table(("probe", "task", "source", "query", "worked examples"), wordings)
+    keys = [(f"`{name}`", _default(getattr(Probe, name, None)), meaning(Probe, name)) for name in Probe.__annotations__]
+    yield from ("### The keys of a wording", table(("key", "default", "meaning"), keys))
+    studies = eval_harness.catalog()["studies"]
+    yield from ("## Studies", table(("study", ""), [(f"`{name}`", line) for name, line in studies.items()]))
+
+
+def _wording(kind: type[Probe]) -> list[str]:
+    return [f"`{template.strip()}`" for template in (kind.source, kind.cue)]
+
+
+def columns() -> Iterator[str]:
+    yield "# Columns"
+    for title, meanings in {"In any table": LABELS, **MEANINGS}.items():
+        rows = [(_code(names.split()), text) for names, text in meanings.items()]
+        yield from (f"## {title}", table(("column", "meaning"), rows))
+    yield from ("## In your own records", "Names take any letter case. These are the usual ones, best first.")
+    yield table(("part", "columns"), [(part, _names(names)) for part, names in USUAL.items()])
+    yield "A file with other names is read as the first of these layouts that fits."
+    differences = [
+        (shape.name, "; ".join(f"{part}: {_names(names)}" for part, names in shape.names.items())) for shape in SHAPES
+    ]
+    yield table(("layout", "columns"), [row for row in differences if row[1]])
+
+
+def _names(choices: Sequence[str]) -> str:
+    return _code("|".join(choices).split("|"))
+
+
+def python() -> Iterator[str]:
+    yield "# Python"
+    for package in (eval_harness, distgen_hf):
+        yield f"## {package.__name__}"
+        for name in sorted(package.__all__, key=str.lower):
+            exported = getattr(package, name)
+            yield f"### {name}"
+            if inspect.isroutine(exported) or inspect.isclass(exported):
+                description = inspect.cleandoc(exported.__doc__ or "")
+                yield f"```text\n{_call(name, exported)}\n\n{description}".rstrip() + "\n```"
+            else:
+                yield f"A constant: `{list(exported) if isinstance(exported, dict) else exported}`."
+
+
+def _call(name: str, exported: Any) -> str:
+    """A class that is meant to be derived from, or a config, shows no arguments."""
+    if inspect.isclass(exported) and name not in ("DistanceCallback", "SkipCollator", "Episode", "Recall"):
+        return f"class {name}"
+    signature = inspect.signature(exported)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return textwrap.fill(f"{name}{inspect.Signature(bare)}", 100, subsequent_indent="    ")
+
+
+def pages() -> dict[str, str]:
+    mark = "<!-- `make docs` writes this page from the code. -->"
+    return {
+        f"{page.__name__}.md": "\n\n".join(filter(None, [*page(), mark])) + "\n"
+        for page in (commands, settings, choices, columns, python)
+    }
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for file, text in pages().items():
+        (FOLDER / file).write_text(text, "utf-8")
