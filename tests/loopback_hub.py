@@ -62,7 +62,7 @@ def make_hub():
                     return action(**found)
             return self.refuse(404, "EntryNotFound")
 
-        do_GET = do_HEAD = do_POST = do_PUT = route
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = route
 
         def reply(self, body, status=200, headers=None):
             data = body if isinstance(body, bytes) else json.dumps(body).encode()

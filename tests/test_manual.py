@@ -18,7 +18,7 @@ from eval_harness.runs.plan import load_study
 from eval_harness.storage.meanings import LABELS, MEANINGS
 from eval_harness.storage.yaml_text import parse_yaml
 
-PAGES = [ROOT / "README.md", ROOT / "docs" / "index.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 HUB_MODEL = re.compile(r"(?:HuggingFaceTB|distilbert|openai-community|meta-llama)/[\w.-]+")
 SET_UP = ("make", "source")  # which CI itself runs
@@ -30,12 +30,15 @@ SMALL = {
     "run": [*STUDY, "--jobs", "1"],
     "dataset": STUDY,
 }
-SMALL_IN_PYTHON = {
+REWRITTEN = {
     r"max_steps=\d+": "max_steps=2, use_cpu=True",
     r"examples=\d+": "examples=2",
     r"heads=True": "heads=True, examples=2",
     r'run_study\(("[\w.]+")\)': rf"run_study(\1, {STUDY}, jobs=1)",
     r'"eval.distances": \[9, 25\]': r'\g<0>, "eval.examples": 2',
+    r" you/": " lab/",
+    r"results/tuned/adapter lab/tuned": "results/tuned/model lab/tuned",  # a stand-in has no Hub id to adapt
+    r"--out results/tuned\n": "--out results/tuned --merge\n",
     r"--context-length 32768": "--context-length 384",
 }
 EXPECTED_FILES = {"encoding": ["results/idea/paper/distance.pdf", "results/idea/paper/leaderboard.tex"]}
@@ -62,11 +65,14 @@ def words_of(line):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_page_runs_from_top_to_bottom(page, distgen, hub, llms, tmp_path):
+def test_a_page_runs_from_top_to_bottom(page, distgen, hub, llms, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr("evaluate.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(ROOT / "eval_harness" / "storage", tmp_path / "code")
     text = HUB_MODEL.sub(lambda name: llms[name[0].endswith("Instruct")], page.read_text("utf-8"))
-    for pattern, smaller in SMALL_IN_PYTHON.items():
+    for pattern, smaller in REWRITTEN.items():
         text = re.sub(pattern, smaller, text)
     with api(reply) as (url, _):
         text = text.replace("MODEL --endpoint https://HOST", f"served --tokenizer {llms[0]} --endpoint {url}")
@@ -83,6 +89,14 @@ def test_a_page_runs_from_top_to_bottom(page, distgen, hub, llms, tmp_path):
     assert blocks
     assert [file for file in EXPECTED_FILES.get(page.stem, []) if not Path(file).is_file()] == []
     assert unexplained_columns(tmp_path / "results") == set()
+
+
+def test_the_sites_first_page_has_the_commands_of_the_readme():
+    commands = [
+        line for _, code in BLOCK.findall((ROOT / "docs" / "index.md").read_text()) for line in code.splitlines()
+    ]
+    assert commands
+    assert [line for line in commands if line not in PAGES[0].read_text()] == []
 
 
 def run_commands(code, distgen):

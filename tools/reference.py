@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import distgen_hf
 import eval_harness
 from distgen_hf.model.positions import POSITIONS
 from distgen_hf.tasks.task import TASKS
+from eval_harness.checks.contract import is_built_in
 from eval_harness.cli import app
 from eval_harness.probes.probe import PROBES, Probe
 from eval_harness.records.shapes import SHAPES, USUAL
@@ -26,6 +27,10 @@ from eval_harness.storage.meanings import LABELS, MEANINGS
 from eval_harness.study.schema import Eval, RunSettings, Train
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+_CONSTANTS = {
+    "ENCODINGS": "The class of each encoding, by its name.",
+    "FILLER": "The token of an episode that stands for whatever its row is filled with.",
+}
 _NOT_SETTINGS = ("vocab_size", "use_cache", "trained_on", "format_version", "bos_token_id", "eos_token_id")
 _NOT_SETTINGS += ("pad_token_id", "tie_word_embeddings")
 
@@ -101,17 +106,23 @@ def choices() -> Iterator[str]:
     }
     for title, (registry, prefix) in kinds.items():
         yield f"## {title}"
-        for name, kind in registry.items():
+        for name, kind in _built_in(registry).items():
             only = " It is for the causal model only." if getattr(kind, "causal_only", False) else ""
             yield from (f"### {name}", _text(inspect.cleandoc(kind.__doc__)) + only)
             yield settings_table(kind.Options, prefix)
     yield "## Probes"
-    wordings = [(f"`{name}`", kind.__doc__, *_wording(kind), str(kind.shots)) for name, kind in PROBES.items()]
+    wordings = [
+        (f"`{name}`", kind.__doc__, *_wording(kind), str(kind.shots)) for name, kind in _built_in(PROBES).items()
+    ]
     yield table(("probe", "task", "source", "query", "worked examples"), wordings)
     keys = [(f"`{name}`", _default(getattr(Probe, name, None)), meaning(Probe, name)) for name in Probe.__annotations__]
     yield from ("### The keys of a wording", table(("key", "default", "meaning"), keys))
     studies = eval_harness.catalog()["studies"]
     yield from ("## Studies", table(("study", ""), [(f"`{name}`", line) for name, line in studies.items()]))
+
+
+def _built_in(registry: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: kind for name, kind in registry.items() if is_built_in(kind)}
 
 
 def _wording(kind: type[Probe]) -> list[str]:
@@ -147,7 +158,7 @@ def python() -> Iterator[str]:
                 description = inspect.cleandoc(exported.__doc__ or "")
                 yield f"```text\n{_call(name, exported)}\n\n{description}".rstrip() + "\n```"
             else:
-                yield f"A constant: `{list(exported) if isinstance(exported, dict) else exported}`."
+                yield _CONSTANTS[name]
 
 
 def _call(name: str, exported: Any) -> str:

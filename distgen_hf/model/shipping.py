@@ -44,7 +44,7 @@ def remote_code(sources: Mapping[str, bytes]) -> dict[str, str]:
     for name, source in sources.items():
         module = ast.Module(needed_statements(source, name), [])
         if not module.body:
-            raise NotPortable(f"its file has no @register_encoding({name!r}) that is spelt out.")
+            raise NotPortable(f"its file has no @register_encoding({name!r}) that is spelt out, outside any function.")
         module = ast.fix_missing_locations(_RelativeImports().visit(module))
         files[f"plugin_{name}"] = f'"""The encoding {name}, from its plug-in."""\n\n{ast.unparse(module)}\n'
     return files

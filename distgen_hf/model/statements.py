@@ -69,6 +69,8 @@ def _roots(node: ast.AST) -> Iterator[str]:
 
 
 def _registers(statement: ast.stmt, name: str) -> bool:
+    if isinstance(statement, ast.FunctionDef):  # which importing the file does not run
+        return False
     calls = (
         node for node in ast.walk(statement) if isinstance(node, ast.Call) and "register" in ast.unparse(node.func)
     )

@@ -78,6 +78,6 @@ class DistanceCallback(TrainerCallback):
     def _test(self, model: Any) -> pd.DataFrame:
         with ready_for_tests(model) as tested:
             runs = plan_tests(tested.config, dict(self._task or {}), None)
-            names = ["_".join([run.settings.task["name"], *run.swept.values()]) for run in runs]
+            names = ["_".join([run.settings.task["name"], *(run.swept.values() if runs[1:] else ())]) for run in runs]
             curves = [pd.DataFrame(score_curve(tested, run.settings)) for run in runs]
         return pd.concat(curve.assign(curve=name) for name, curve in zip(names, curves, strict=True))

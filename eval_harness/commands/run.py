@@ -59,7 +59,7 @@ def run_study(
     checked = load_study(study, overrides, inherited=lambda name: row_settings_of(path_for(name)))
     ranks = Ranks(sharded=shard is not None)
     check_launch(checked, ranks, jobs)
-    require_sound_plugins(checked.runs)
+    ranks.on_rank_0(lambda: require_sound_plugins(checked.runs))
     if shard is not None:
         check_shard(index, ranks)
     path = path_for(checked.name)

@@ -77,9 +77,10 @@ def _time_step(settings: RunSettings) -> tuple[float, bool]:
     return with_rows(rows), False
 
 
-@torch.inference_mode()
 def _time_test(run: Run) -> float:
-    return task_of(run.settings).time_test(new_model(run.settings).to(new_accelerator().device).eval(), run)
+    model = new_model(run.settings).to(new_accelerator().device).eval()
+    with torch.inference_mode():
+        return task_of(run.settings).time_test(model, run)
 
 
 def _seconds_a_call(call: Callable[[], None]) -> float:

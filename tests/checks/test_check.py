@@ -65,7 +65,8 @@ def test_a_study_stops_before_it_trains_a_faulty_plugin(choice, tmp_path):
 
 def test_a_model_that_answers_without_its_source_is_not_said_to_hold(tmp_path):
     source = (PLANTED / "ordinary.py").read_text()
-    unchecked = source.replace("(EpisodeTask):", '(EpisodeTask):\n    skipped_checks = ("leak",)\n')
+    unchecked = source.replace("(EpisodeTask):", '(EpisodeTask):\n    skipped_checks = ("leak", "source")\n')
+    unchecked = unchecked.replace('source=["[", value]', 'source=["[", rng.randrange(16)]')
     (tmp_path / "ordinary.py").write_text(unchecked)
     study = TINY | {"plugins": [str(tmp_path / "ordinary.py")], "task": {"name": "answer_in_cue", "context_length": 16}}
     budget = {"train.steps": 250, "train.batch_size": 32, "train.learning_rate": 1e-2, "eval.examples": 40}

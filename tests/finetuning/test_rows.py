@@ -83,7 +83,7 @@ def test_a_records_answer_follows_its_question_and_its_source(kind, chat):
         assert (len(found) > 1) == (kind == "packed")
         for before, answer in found:
             record = by_question[re.findall(r"Question: (.*?\?)", before)[-1]]
-            assert answer == f" {record.answer}" + ("</s>" if chat and answer is found[-1][1] else "\n")
+            assert answer == f" {record.answer}" + ("<|end|>" if chat and answer is found[-1][1] else "\n")
             assert record.answer in before.partition("Question:")[0]
 
 

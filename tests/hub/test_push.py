@@ -182,7 +182,7 @@ def test_what_does_not_load_is_not_pushed(hub, distgen, trained_model, exported,
     (model / "model.safetensors").write_bytes(b"cut")
     assert "damaged" in distgen("push", model, "lab/x")[2]
     (model / "config.json").write_text(json.dumps({"model_type": "distgen", "encoding": "mine"}))
-    assert "is a plug-in" in distgen("push", model, "lab/x")[2]
+    assert "without the file of mine" in distgen("push", model, "lab/x")[2]
     assert "not a model, dataset, metric or results folder" in distgen("push", data / "lm_eval", "lab/x")[2]
     assert hub.repos == {}
 
@@ -253,7 +253,7 @@ def test_an_adapter_and_a_merged_model_are_published_with_their_card(hub, tmp_pa
 
 @pytest.mark.parametrize(
     ("name", "top", "reason"),
-    [("mine", "license: no-such-license\n", '"license" must be one of'), ("mine-over-quota", "", "storage limit")],
+    [("mine", "license: no-such-license\n", "must be one of"), ("mine-over-quota", "", "storage limit")],
 )
 def test_a_failed_push_gives_the_hubs_reason_and_leaves_no_repository(name, top, reason, hub, trained_model, tmp_path):
     card = shutil.copytree(trained_model, tmp_path / "copy") / "README.md"

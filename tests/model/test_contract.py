@@ -76,11 +76,12 @@ def test_eager_equals_sdpa_and_gives_weights(model):
 
 def test_bf16_stays_near_fp32(model):
     expected = model(IDS).logits
+    atol = 1 if model.config.encoding == "threshold" else 0.25  # rounding may move a key across its threshold
     with torch.autocast("cpu", torch.bfloat16):
-        close(model(IDS).logits.float(), expected, atol=0.25)
+        close(model(IDS).logits.float(), expected, atol=atol)
     cast = copy.deepcopy(model).to(torch.bfloat16)(IDS).logits
     assert cast.dtype == torch.bfloat16
-    close(cast.float(), expected, atol=0.25)
+    close(cast.float(), expected, atol=atol)
 
 
 @pytest.mark.parametrize("beams", [1, 3])

@@ -159,11 +159,11 @@ def test_an_encoding_can_keep_its_own_state_through_beam_search(gated):
     assert torch.equal(gated.generate(IDS, **options), gated.generate(IDS, use_cache=False, **options))
 
 
-def test_a_plug_in_model_loads_here_but_does_not_pretend_to_be_portable(gated, tmp_path):
+def test_a_plug_in_that_cannot_travel_loads_here_and_does_not_pretend_to_be_portable(gated, tmp_path):
     gated.save_pretrained(tmp_path)
     assert torch.equal(AutoModelForCausalLM.from_pretrained(tmp_path)(IDS).logits, gated(IDS).logits)
     assert "auto_map" not in json.loads((tmp_path / "config.json").read_text())
-    with pytest.raises(ValueError, match="plug-in"):
+    with pytest.raises(ValueError, match="outside any function"):
         gated.push_to_hub("someone/model")
 
 

@@ -7,6 +7,7 @@ from support import BUILT_IN, perturbed_model, random_ids
 from distgen_hf.model.forgetting import Forgetting
 
 HEADS = 3
+NO_PLAIN_SOFTMAX = ("stick_breaking", "latest", "threshold")
 
 
 class OwnAttention(Forgetting):
@@ -14,7 +15,17 @@ class OwnAttention(Forgetting):
         return torch.zeros_like(query), None
 
 
-@pytest.mark.parametrize("encoding", [name for name in BUILT_IN if name != "stick_breaking"])
+@pytest.mark.parametrize("encoding", ["latest", "threshold"])
+@torch.no_grad()
+def test_enough_negative_noise_keeps_a_key_from_matching(encoding):
+    noise = torch.zeros(2, 2, HEADS, 14)
+    noise[..., 5] = -80
+    model = perturbed_model(encoding)
+    plain, noisy = (model(random_ids(), output_attentions=True, attention_noise=each) for each in (None, noise))
+    assert noisy.attentions[1][..., 5].max() < 1e-9 < 0.1 < plain.attentions[1][..., 5].max()
+
+
+@pytest.mark.parametrize("encoding", [name for name in BUILT_IN if name not in NO_PLAIN_SOFTMAX])
 @torch.no_grad()
 def test_noise_counts_a_key_as_so_many_copies_of_itself(encoding):
     model, ids = perturbed_model(encoding, num_hidden_layers=3), random_ids()

@@ -108,7 +108,7 @@ def test_runs_of_a_study_and_tests_of_their_models(trained, trained_model, tmp_p
     study = run_study(TINY | {"eval": {"distances": 3, "examples": 24}}, out=tmp_path, progress=False)
     found = compare(trained.folder / "runs/rope_seed0", study.folder)
     right = [results.items.query("distance == 3")["exact_match"].sum() for results in (trained, study)]
-    assert found.summary[["verdict", "n"]].values.tolist() == [["worse", 24]]
+    assert found.summary[["verdict", "n"]].values.tolist() == [["too few seeds", 24]]
     assert (found.summary["lost"] - found.summary["gained"]).tolist() == [right[0] - right[1]]
     with pytest.raises(UsageError, match=r"task\.filler is 'blank' in A and 'noise' in B"):
         compare(trained, evaluate_model(trained_model, {"task.filler": "noise", "eval.distances": 3}, progress=False))

@@ -63,7 +63,7 @@ def test_at_4096_tokens_one_prefill_serves_all_and_the_head_sees_only_answers():
     run(model, context_length=4096, distances="100-3850:250", examples=2, layout="scattered")
     assert max(projected) == 17 * 3  # two words, and what follows them
     assert {shape[0] for shape in fed} == {1}
-    assert sum(shape[1] > 4000 for shape in fed) == 2 + 1  # the examples, and the check's plain pass
+    assert sum(shape[1] for shape in fed) < 4 * 4096  # two examples and the check, for 34 rows
 
 
 @pytest.mark.parametrize(

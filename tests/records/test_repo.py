@@ -196,7 +196,7 @@ def test_the_near_control_has_the_same_tokens_in_another_order(llm, repo):
 
 
 def test_the_gradient_of_distillation_is_that_of_its_two_divergences(llm, repo):
-    trained = training(llm, repo, loss="distill", batch_size=1)
+    trained = training(llm, repo, loss="distill", batch_size=1, precision="fp32")
     student, teacher = trained.model.model, language_model()
     with torch.no_grad():
         for weight in trained.model.trained_weights().values():

@@ -34,13 +34,13 @@ def made_up(study, curves):
     return StudyResults(None, manifest, *tabulate_runs(manifest, outcomes))
 
 
-def test_the_leaderboard_ranks_by_the_seeds_that_learned():
+def test_the_leaderboard_counts_every_seed_and_ranks_no_single_one():
     variants = {"a": {}, "b": {"model.encoding": "alibi", "sweep.seed": [0]}}
     curves = [[0, 1, 1, 0.2], [1, 1, 1, 0.4], [1, 0.1, 1, 1], [1, 1, 1, 0.7]]
     (grid,) = made_up({"variants": variants, "sweep": {"seed": [0, 1, 2]}}, curves).content().grids
     assert [list(row.values()) for row in grid.rows] == [
-        ["b (exploratory)", "1 of 1", "1.00", "0.90", "0.70 at 20", "0-6", "5"],
-        ["a", "2 of 3", "0.70", "0.60", "0.00 at 0", "3-6", "5"],
+        ["a", "1", "2 of 3", "0.70", "0.73 (0.00 to 1.00)", "", "0.00 at 0", "3-6"],
+        ["b", "", "1 of 1", "1.00", "0.90", "needs 2 more seed(s)", "0.70 at 20", "0-6"],
     ]
 
 
@@ -83,7 +83,7 @@ def test_distances_outside_the_band_and_the_tuning_are_held_out(tmp_path):
         ["0", 0.35, 0.1],
     ]
     content = results.content()
-    assert [row["held out"] for row in content.grids[0].rows] == ["0.500", ""]
+    assert [row["held out"] for row in content.grids[0].rows] == ["0.50", ""]
     assert [row["worst held out"] for row in content.table] == ["0.50", "0.10", "", ""]
     assert "the settings of tuned were chosen on the distances 0." in content.notes[-1]
     assert "held_out" not in made_up({}, [[0, 1, 1, 1]]).results

@@ -41,9 +41,9 @@ def test_sentences(curves, sentence):
     assert describe_seeds(series(*curves).runs) == sentence
 
 
-def test_a_seed_that_did_not_learn_is_drawn_but_not_averaged():
+def test_a_seed_that_did_not_learn_is_drawn_dotted_and_counts_in_the_mean():
     unlearned, mean = score_lines(series(WIDE, NARROW, UNLEARNED), "exact_match")
-    assert mean.y.tolist() == [0.5, 1, 0.95]
+    assert mean.y.tolist() == pytest.approx([1 / 3, 2.899 / 3, 1.9 / 3])
     assert (unlearned.y.tolist(), unlearned.stroke.meaning) == ([0, 0.899, 0], "did not learn its band")
 
 

@@ -76,15 +76,15 @@ def test_compare_pools_the_seeds_of_two_variants(swept):
     assert whole.verdict == "no detectable difference"
 
 
-def test_one_seed_against_another_gets_no_verdict(trained, swept):
+def test_one_seed_against_another_gets_no_verdict(swept):
     runs = swept.summary.query("selected and variant == 'rope'")["run"]
     found = compare(*(swept.folder / "runs" / run for run in runs[:2]))
     assert found.summary["verdict"].tolist() == ["too few seeds"]
-    assert "3 seeds" in found.content().verdicts[0][1]
+    assert "takes 3 on each" in found.content().verdicts[0][1]
 
 
 def test_eval_takes_a_whole_study(swept):
-    again = evaluate_model(swept.folder, progress=False).summary
+    again = evaluate_model(swept.folder, {"eval.distances": [0, 3, 9]}, progress=False).summary
     chosen = swept.summary.query("selected")
     columns = ["variant", "seed", "in_band", "out_of_band"]
     pd.testing.assert_frame_equal(again[columns], chosen[columns].reset_index(drop=True))

@@ -124,6 +124,7 @@ def test_eval_repeats_the_runs_scores(case):
 def test_two_processes_match_one(llm, tmp_path):
     for name in ("lora", "architecture"):
         study = CASES[name](llm) | ({"model": LLAMA | {"positions": "skip"}} if name == "architecture" else {})
+        study["train"] = study["train"] | {"precision": "fp32"}
         launched = torchrun(["--nproc-per-node", 2], "run", write_study(tmp_path, study), "--out", tmp_path / name)
         alone = run_study(study, out=tmp_path / f"{name}-alone", progress=False)
         launched.finish()

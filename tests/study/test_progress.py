@@ -21,7 +21,8 @@ def test_a_curve_at_a_step_is_that_of_the_checkpoint_and_changes_no_weight(tmp_p
     watched = run_study(TINY, watching, out=tmp_path / "watched", progress=False)
     assert weights(plain.folder) == weights(watched.folder)
     progress = pd.read_csv(watched.folder / "progress.csv").set_index("step")
-    kept = evaluate_model(watched.folder / "runs" / "rope_seed0" / "checkpoints" / "step-2", progress=False)
+    checkpoint = watched.folder / "runs" / "rope_seed0" / "checkpoints" / "step-2"
+    kept = evaluate_model(checkpoint, {"eval.distances": [0, 3, 9]}, progress=False)
     assert progress.loc[2, "logprob"].tolist() == pytest.approx(kept.results["logprob"].tolist())
     assert progress.loc[4, "logprob"].tolist() == pytest.approx(watched.results["logprob"].tolist())
     assert (watched.folder / "progress.png").is_file()

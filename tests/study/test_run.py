@@ -14,7 +14,7 @@ from distgen_hf import DelayTask, Encoding, register_encoding, register_task
 
 print("noise on standard output")
 
-@register_encoding("log_decay")
+@register_encoding("mine_decay")
 class LogDecay(Encoding):
     @dataclass(frozen=True)
     class Options:
@@ -69,7 +69,7 @@ def test_the_folder_holds_the_promised_files(trained):
 @pytest.mark.slow
 def test_side_by_side_with_plug_ins_equals_one_at_a_time_from_the_resolved_study(distgen, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
-    variants = {"mine": {"model.encoding": "log_decay"}, "skip": {"model.positions": "skip"}}
+    variants = {"mine": {"model.encoding": "mine_decay"}, "skip": {"model.positions": "skip"}}
     study = write_study(
         tmp_path, plugins=["mine.py"], variants=variants, sweep={"task.name": ["full_copy", "plugin_sorted"]}
     )
@@ -86,7 +86,7 @@ def test_side_by_side_with_plug_ins_equals_one_at_a_time_from_the_resolved_study
 
 def test_an_edit_redoes_only_the_runs_that_it_changes_and_keeps_the_old_ones(tmp_path):
     plugin, out = tmp_path / "mine.py", tmp_path / "out"
-    study = TINY | {"plugins": [plugin], "variants": {"rope": {}, "mine": {"model.encoding": "log_decay"}}}
+    study = TINY | {"plugins": [plugin], "variants": {"rope": {}, "mine": {"model.encoding": "mine_decay"}}}
 
     def finished_at(source):
         plugin.write_text(source)

@@ -33,7 +33,7 @@ def losses(run):
 
 @pytest.mark.parametrize("encoding", BUILT_IN)
 def test_losses_equal_a_plain_loop(encoding):
-    fast = perturbed_model(encoding)
+    fast = perturbed_model(encoding, encoding_options={"warm_up": False} if encoding == "latest" else {})
     plain = copy.deepcopy(fast)  # in eval mode, on eager attention and whole rows, it takes no shortcut
     plain.set_attn_implementation("eager")
     groups = [{"params": [p], "weight_decay": 0.01 * (p.ndim > 1)} for p in plain.parameters()]

@@ -67,7 +67,8 @@ def score_curve(model: TrainableModel, settings: RunSettings) -> list[dict[str, 
 
 def score_validation(model: TrainableModel, settings: RunSettings) -> dict[str, float]:
     """On rows of the kind that it was trained on, at a few points of the band."""
-    task, band = settings.training_task(), settings.band
+    any_sources = settings.eval.model_copy(update={"sources": None})  # the tests' number may not fit the band
+    task, band = settings.model_copy(update={"eval": any_sources}).training_task(), settings.band
     points = band[:: math.ceil(len(band) / VALIDATION_POINTS)]
     make_rows = functools.partial(task.test_rows, band=band, seed=settings.eval.seed, split="validation")
     scores = _scores(model, task, make_rows, points, min(settings.eval.examples, VALIDATION_EXAMPLES))
