@@ -23,7 +23,7 @@ lint: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/python tools/reference.py
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 device-check: .venv/.dev
 	$(BIN)/python benchmarks/device_check.py

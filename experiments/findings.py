@@ -49,7 +49,8 @@ def latest_value() -> pd.DataFrame:
 
 def one_architecture() -> pd.DataFrame:
     rows = read("one-architecture/results.csv")
-    return by_distance(rows, ["task", "variant"], "score").drop(columns="seeds")
+    trained = by_seed(rows, ["task", "variant"], on_training_rows=("trained", "min"))
+    return trained.merge(by_distance(rows, ["task", "variant"], "score")).drop(columns="seeds")
 
 
 def keyed_long() -> pd.DataFrame:

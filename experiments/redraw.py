@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from eval_harness import load_results
 from eval_harness.report.plot import SHARE, Line, Panel, plot, range_line
 
-TABLE = re.compile(r"(<!-- table: (\w+) -->\n\n)(?:\|.*\n)*")
+TABLE = re.compile(r"(<!-- table: (\w+) -->\n\n)(?:\|.*\n)*\n*")
 _NAMES = ("variant", "task", "probe")  # columns whose cells are code
 DISTANCE, EXACT_MATCH = "distance (tokens)", "exact match"
 
@@ -28,7 +28,8 @@ def as_markdown(table: pd.DataFrame) -> str:
 
 
 def with_tables(page: str) -> str:
-    return TABLE.sub(lambda found: found[1] + as_markdown(getattr(findings, found[2])()), page)
+    filled = TABLE.sub(lambda found: found[1] + as_markdown(getattr(findings, found[2])()) + "\n", page)
+    return filled.rstrip() + "\n"
 
 
 def of_report(folder: str, name: str = "distance", lines: tuple[str, ...] = ()) -> Callable[[], bytes]:

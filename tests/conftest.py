@@ -4,6 +4,8 @@ import sys
 import pytest
 import torch
 from hub_fixture import hub  # noqa: F401
+from matplotlib.figure import Figure
+from PIL import Image
 from support import LEARNS
 
 from eval_harness import run_study
@@ -12,6 +14,20 @@ from eval_harness.startup import tune_process
 
 torch.set_num_threads(1)
 tune_process()
+
+
+@pytest.fixture(autouse=True)
+def _blank_figures(request, monkeypatch):
+    """Rendering is most of a tiny command's time. Figures are still built, and tests marked `renders` do render."""
+    render = Figure.savefig
+
+    def save(figure, file, *, format, **options):
+        if format == "png":
+            return Image.new("RGB", (8, 8), "white").save(file, "png")
+        return render(figure, file, format=format, **options)
+
+    if not request.node.get_closest_marker("renders"):
+        monkeypatch.setattr(Figure, "savefig", save)
 
 
 @pytest.fixture

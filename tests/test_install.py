@@ -1,6 +1,8 @@
 import os
+import shutil
 import zipfile
 
+from language import save_language_model
 from support import ROOT, python
 
 from eval_harness import load_results
@@ -19,15 +21,26 @@ def test_list_names_every_kind_of_choice(distgen):
     assert {"alibi", "skip", "selective_copy", "quickstart"} <= set(output.split())
 
 
-def test_the_wheel_runs_a_shipped_study_away_from_the_checkout(tmp_path):
+IN_ONE_PROCESS = """
+import distgen_hf, eval_harness.cli as cli
+assert all(module.__file__.startswith({site!r}) for module in (distgen_hf, cli))
+for words in {commands!r}:
+    assert not cli.app(words.split(), standalone_mode=False), words
+"""
+
+
+def test_the_wheel_runs_the_main_commands_away_from_the_checkout(tmp_path):
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    script = (
-        "import distgen_hf, eval_harness.cli as cli; "
-        f"assert all(m.__file__.startswith({str(tmp_path)!r}) for m in (distgen_hf, cli)); cli.main()"
-    )
-    words = ["run", "quickstart", "train.steps=2", "eval.examples=1", "eval.distances=8", "--jobs", "1"]
-    python("-c", script, *words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
-    assert load_results(tmp_path / "results" / "quickstart").summary["variant"].tolist() == [
-        *("none", "rope", "alibi", "rope+skip")
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    save_language_model(tmp_path / "llm", "llama")
+    shutil.copy(ROOT / "examples" / "my_ideas.py", tmp_path)
+    commands = [
+        "probe llm --context-length 256 --distances 64 --examples 2",
+        "explain llm --context-length 256 --examples 2",
+        "check my_ideas.py",
+        "run quickstart train.steps=2 eval.examples=1 eval.distances=8 --jobs 1",
     ]
+    script = IN_ONE_PROCESS.format(site=str(site), commands=commands)
+    python("-c", script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    assert len(list(tmp_path.glob("results/*/report.html"))) == 3
+    assert len(load_results(tmp_path / "results" / "quickstart").summary) == 4

@@ -124,7 +124,7 @@ def _draw(axes: Axes, panel: Panel, pens: Mapping[str, int]) -> dict[str, Any]:
         axes.plot(line.y, **style)
         if line.interval:
             axes.fill_between(line.y.index, *line.interval, color=style["color"], alpha=0.17, linewidth=0)
-            legend["95% interval"] = Patch(color=GREY, alpha=0.17, linewidth=0)
+            legend["95% interval"] = (Patch(color=GREY, alpha=0.17, linewidth=0), Line2D([], [], color=GREY))
         if line.extremes:
             axes.vlines(line.y.index, *line.extremes, color=style["color"], **_RANGE)
             legend["lowest to highest seed"] = Line2D([], [], color=GREY, marker="|", markersize=10, linestyle="")

@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -56,6 +57,7 @@ def test_other_shapes_keep_their_source(name, tmp_path):
     assert measured.tolist() == [example["distance"] for example in lines(written.path)]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_examples(tmp_path):
     def peak(copies):
         tracemalloc.start()
@@ -98,3 +100,12 @@ def test_a_users_own_file_is_never_overwritten(tmp_path):
     with pytest.raises(UsageError, match="would be overwritten"):
         spread(tmp_path / "train.jsonl", tokenizer=tokenizer(), context_length=200, out=tmp_path, progress=False)
     assert (tmp_path / "train.jsonl").read_bytes() == RECORDS.read_bytes()
+
+
+def test_the_command_names_a_length_that_keeps_trl_from_cutting_an_answer(distgen, tmp_path):
+    tokenizer().save_pretrained(tmp_path / "tokenizer")
+    words = ["--tokenizer", tmp_path / "tokenizer", "--context-length", 200, "--out", "spread"]
+    status, output, _ = distgen("spread", ROOT / "examples" / "records.jsonl", *words)
+    examples = lines(tmp_path / "spread" / "train.jsonl")
+    longest = max(len(tokenizer().encode(each["prompt"] + each["completion"] + "</s>")) for each in examples)
+    assert (status, longest <= int(re.search(r"max_length=(\d+)", output)[1])) == (0, True)

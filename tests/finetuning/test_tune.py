@@ -57,6 +57,7 @@ def test_the_loss_on_plain_text_is_transformers_own(tuned, llm):
         assert reported == pytest.approx(total / (len(ids) - len(rows)), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_stock_peft_loads_the_adapter_without_this_package(tuned):
     code = f"""
 import sys
@@ -139,6 +140,7 @@ def test_other_settings_and_an_adapter_as_the_model_are_refused(tuned, llm, tmp_
         tune(tuned.folder / "adapter", out=tmp_path, progress=False)
 
 
+@pytest.mark.slow
 def test_it_tests_the_distances_that_were_written_and_adapts_a_mamba(tmp_path):
     mamba = save_language_model(tmp_path / "mamba", "recurrent")
     overrides = {"train.steps": 1, "eval.examples": 1, "eval.distances": "largest", "task.chat": False, "task.shots": 0}

@@ -11,6 +11,8 @@ from transformers import AutoConfig
 from eval_harness import load_results
 from eval_harness.backends import local
 
+pytestmark = pytest.mark.renders
+
 SMALL = ["--context-length", "128", "--distances", "0,40", "--examples", "3", "--out", "out"]
 
 

@@ -16,6 +16,8 @@ from eval_harness.runs.run import describe
 from eval_harness.storage.folder import OutputFolder
 from eval_harness.storage.manifests import StudyManifest
 
+pytestmark = pytest.mark.renders
+
 DISTANCES = [0, 3, 6, 20]
 
 

@@ -13,6 +13,8 @@ from eval_harness.runs.plan import load_study
 from eval_harness.runs.run import describe
 from eval_harness.storage.manifests import StudyManifest
 
+pytestmark = pytest.mark.renders
+
 
 def made_up(study, overrides, accuracy):
     """`accuracy(settings, distance)` is the token accuracy. The first token's is its square."""

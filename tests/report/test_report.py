@@ -12,6 +12,8 @@ from eval_harness.report.sentences import describe_seeds
 from eval_harness.report.series import Series
 from eval_harness.storage.bands import band_spans
 
+pytestmark = pytest.mark.renders
+
 WIDE, NARROW, UNLEARNED = {0: 1, 5: 1, 9: 1}, {0: 0, 5: 1, 9: 0.9}, {0: 0, 5: 0.899, 9: 0}
 
 

@@ -7,6 +7,8 @@ from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, inspect_model
 
+pytestmark = pytest.mark.renders
+
 
 def test_shares_are_the_models_own_attention(trained, trained_model):
     found = inspect_model(trained_model, {"eval.examples": 24}, progress=False)

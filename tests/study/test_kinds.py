@@ -121,6 +121,7 @@ def test_eval_repeats_the_runs_scores(case):
     assert again.items["logprob"].tolist() == pytest.approx(unbroken.items["logprob"].tolist(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(llm, tmp_path):
     for name in ("lora", "architecture"):
         study = CASES[name](llm) | ({"model": LLAMA | {"positions": "skip"}} if name == "architecture" else {})
