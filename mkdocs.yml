@@ -7,6 +7,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
+extra_css: [style.css]
 plugins: [search]
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, toc: {permalink: true}]
 validation: {omitted_files: warn, unrecognized_links: warn, absolute_links: warn, anchors: warn}

@@ -14,7 +14,7 @@ eval: {distances: [0, 20, 50, 256, 1000, 4000], tuned_on: 0-256, examples: 200, 
 variants:
   cure: {sweep.seed: [30, 31, 32]}
   no-discount: {model.encoding_options.latest.discount: 0}
-  no-warm-up: {model.encoding_options.latest.warm_up: false}
+  no-warm-up: {model.encoding_options.latest.warm_up: false, sweep.seed: [30, 31, 32]}
   no-power: {model.encoding_options.latest.power: 1}
   no-threshold: {model.encoding_options.latest.threshold: 0}
   no-noise: {train.attention_noise: 0}

@@ -162,7 +162,9 @@ def judge_tuning(rows: pd.DataFrame, plain_loss: list[float]) -> tuple[str, str]
         return "no better", "is no better than the model, as far as these examples can show"
     unchanged = [probe for probe in rows["probe"] if probe not in better]
     others = f", but not detectably on {', '.join(unchanged)}" if unchanged else ""
-    return "helps", f"raises the level on {', '.join(better)}{others}. {_describe_gaps(rows)}"
+    gains = rows[rows["verdict"] == "better"].itertuples()
+    levels = " and ".join(f"from {row.a_score:.2f} to {row.b_score:.2f} on {row.probe}" for row in gains)
+    return "helps", f"raises exact match {levels}{others}. {_describe_gaps(rows)}"
 
 
 def _describe_gaps(rows: pd.DataFrame) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -94,7 +94,7 @@ def describe_ranking(ranking: Sequence[Standing], what: str) -> str | None:
         return None
     if len(ranked) < 2:
         few = any(each.series.exploratory for each in ranking)
-        return f"No variant is ranked, since that takes two with {SEEDS} seeds each" if few else None
+        return f"no variant is ranked, since that takes two with {SEEDS} seeds each" if few else None
     best, second = ranked[:2]
     words = f"{best.series.label} has the highest {what}, {_with_interval(best.scores)}"
     pairs = len(ranked) * (len(ranked) - 1) // 2  # any two might have come first and second
@@ -104,7 +104,8 @@ def describe_ranking(ranking: Sequence[Standing], what: str) -> str | None:
     words += f", but is not detectably ahead of {second.series.label} at {second.scores.mean():.2f}"
     if better := [each for each in ranked if each.baseline and each.difference[1] > 0]:
         names = ", ".join(each.series.label for each in better)
-        words += f". Detectably above the baseline, {better[0].baseline.label if better[0].baseline else ''}: {names}"
+        baseline = next(each for each in ranked if each.series is better[0].baseline)
+        words += f". Detectably above the baseline, {baseline.series.label} at {baseline.scores.mean():.2f}: {names}"
     return words
 
 
@@ -113,6 +114,8 @@ def leaderboard(series: Sequence[Series]) -> list[Grid]:
     ranking = [each for group in standings(series, "out_of_band") for each in group]
     if len(ranking) < 2 or all(len(each.series.runs) == 1 for each in ranking):
         return []
+    if sum(each.rank is not None for each in ranking) == 1:
+        ranking = [replace(each, rank=None) for each in ranking]
     marked = any(each.series.tuned_on for each in ranking)
     rows = without_constant([_row(each, marked) for each in ranking], ["task", "context", "band"])
     return [Grid("Leaderboard", rows, _NOTE + _HELD_OUT if marked else _NOTE)]

@@ -55,9 +55,9 @@ def _conclusion(rankings: list[list[Standing]], series: Sequence[Series]) -> lis
         first = ranking[0].series
         if words := describe_ranking(ranking, report.ranked_by[1]):
             found.append((first.setting, words))
-        shown = [
-            each.series for each in ranking if not ranking[0].rank or each.series is first or each.series.has_shortcut
-        ]
+        shown = [each.series for each in ranking]
+        if ranking[0].rank:  # the leader's own sentence adds its reach, which a study on text has not
+            shown = [each for each in shown if each.has_shortcut or (each is first and (each.band or not words))]
         found += [
             (each.label if len(rankings) == 1 else f"{each.label} ({each.setting})", report.sentence(each))
             for each in shown

@@ -44,8 +44,9 @@ def _stretch(first: int, last: int) -> str:
 
 
 def _no_drop(row: Row, level: str, farthest: int | None) -> str:
-    missed = f"{row['missed_far_half']:.2f} over the far half, or {row['missed_at_one']:.2f} at one distance"
-    return f"no drop up to distance {farthest}, at a level of {level}; one of up to {missed}, could have been missed"
+    fall = f"{row['missed_far_half']:.2f} at the far distances, or by {row['missed_at_one']:.2f} at a single one"
+    found = f"If recall fell by more than {fall}, this test would have found it"
+    return f"no drop up to distance {farthest}, at a level of {level}. {found}"
 
 
 def _drop(row: Row, level: str, farthest: int | None) -> str:
