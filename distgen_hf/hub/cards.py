@@ -1,5 +1,6 @@
 """The README of a model or a dataset."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from ..model.hybrid import encoding_names
 from ..model.modeling_distgen import DistGenLanguageModel, why_not_portable
 from ..model.shipping import plugged_in
 from ..tasks.axes import Axis
-from ..tasks.task import IGNORED, Task
+from ..tasks.task import IGNORED, TASKS, Task
 from ..training.stock import StockConfig
 
 TAGS = ["distgen", "distance-generalization", "positional-encoding"]
@@ -165,4 +166,7 @@ def dataset_card(name: str, configs: Mapping[str, Mapping[str, Any]], axis: Axis
     metadata = DatasetCardData(
         pretty_name=name, task_categories=["text-generation"], tags=[*TAGS, "synthetic"], configs=entries
     )
-    return render("dataset.md", metadata=metadata.to_yaml(), name=name, configs=configs, first=first, axis=axis)
+    names = [record["task"]["name"] for record in configs.values()]
+    tasks = {name: (inspect.getdoc(TASKS[name]) or "").partition("\n")[0] for name in names if name in TASKS}
+    facts = {"name": name, "configs": configs, "first": first, "axis": axis, "tasks": tasks}
+    return render("dataset.md", metadata=metadata.to_yaml(), **facts)

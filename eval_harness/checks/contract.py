@@ -19,6 +19,10 @@ class Fault(NamedTuple):
     check: str
     message: str
 
+    @property
+    def way_out(self) -> str:
+        return f"If that is by design, give its class `skipped_checks = ({self.check!r},)`."
+
     def __str__(self) -> str:
         return f"fails the check '{self.check}': {self.message}"
 

@@ -83,8 +83,9 @@ class Trial:
                 where = self._region(prompts.shape[1] - found[0][0], point)
                 problem = f"the answer can be read off {where}, which scores {score:.2f} at distance {point}"
                 raise Broken(f"{problem}. So the source is not needed. Look at {self._author}, and at the query.")
-            if _holds(prompts, answers).mean() - _holds(prompts, np.roll(answers, 1, axis=0)).mean() >= 0.5:
-                problem = f"the answer also stands outside the source, so {point} is not the distance that it is from"
+            before = prompts[:, : -self.task.query_length]  # a query may offer the answer among others
+            if _holds(before, answers).mean() - _holds(before, np.roll(answers, 1, axis=0)).mean() >= 0.5:
+                problem = "the answer's tokens are repeated outside the source, so a model could copy them from there"
                 raise Broken(f"{problem}. Look at {self._author}, and keep it out of the gap and the decoys.")
 
     def solved(self) -> None:
@@ -101,7 +102,7 @@ class Trial:
 
     def follows_from_the_source(self) -> None:
         """Draw an episode again with one of its random numbers changed, and see what changes with the answer."""
-        with_the_source = []
+        with_the_source = with_something_else = False
         for seed in range(REDRAWN_EPISODES):
             first = self.task.episode(rng := _OneChanged(seed, None), self.band[-1])
             for draw in range(min(rng.draws, REDRAWN_DRAWS)):
@@ -110,9 +111,13 @@ class Trial:
                     continue
                 if first.tokens[: first.tested.answer.start] == other.tokens[: other.tested.answer.start]:
                     raise Broken("one prompt can have two answers. In `episode`, take the answer from the source.")
-                with_the_source.append(_part(first, "source") != _part(other, "source"))
-        if with_the_source and not any(with_the_source):
-            raise Broken("the answer does not depend on the source. In `episode`, check which fact is the `source`.")
+                if _part(first, "source") != _part(other, "source"):
+                    with_the_source = True
+                elif _part(first, "query") == _part(other, "query"):
+                    with_something_else = True
+        if with_something_else and not with_the_source:
+            problem = "the answer changes with the lead or the gap, and never with the source"
+            raise Broken(f"{problem}. In `episode`, check which fact is the `source`.")
 
     @property
     def _author(self) -> str:

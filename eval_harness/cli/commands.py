@@ -74,7 +74,7 @@ def check(file: Annotated[Path, Argument(metavar="FILE", help="A Python file wit
     """Test a plug-in for the mistakes that would pass for results."""
     checked = eval_harness.check(file)
     for name, fault in checked.faults.items():
-        say(f"The {name} {fault or 'passes.'}")
+        say(f"The {name} {fault} {fault.way_out}" if fault else f"The {name} passes.")
     raise typer.Exit(int(checked.failed))
 
 

@@ -93,8 +93,9 @@ def print_probe_cost(cost: "ProbeCost") -> None:
     what = f"requests on the {cost.backend} route" if cost.new_tokens else "rows"
     counted = f", as {cost.stand_in} counts them" if cost.stand_in else ""
     say(f"{cost.rows:,} {what}, with {cost.prompt_tokens:,} prompt tokens{counted}.")
+    say(f"The distances are {', '.join(map(str, cost.distances))}.")
     if cost.new_tokens:
-        say(f"They generate at most {cost.new_tokens:,} tokens, and more if the model thinks.")
+        say(f"The requests generate at most {cost.new_tokens:,} tokens, and more if the model thinks.")
     if cost.price is not None:
         amount = f"{cost.price:,.2f}" if cost.price >= 1 else f"{cost.price:.4f}"
         say(f"At your price that costs {amount}, before any thinking or discount for cached tokens.")

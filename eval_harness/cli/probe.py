@@ -25,7 +25,7 @@ def probe(
     plugin: Annotated[Texts, Option(metavar="FILE", help="A Python file that registers a probe.")] = None,
     context_length: Annotated[Texts, Option(help="Tokens in a row (default 1024). Several give a heat map.")] = None,
     distances: Annotated[Texts, Option(help="Such as 0,64,512 or 0-900:100. By default a grid that fits.")] = None,
-    examples: Annotated[Number, Option(help="At each distance (default 64, and 32 of records).")] = None,
+    examples: Annotated[Number, Option(help="At each distance (default 64; 32 with --data or --repo).")] = None,
     out: Out = None,
     fail_under: Annotated[float | None, Option(metavar="SCORE", help="Exit 1 if any distance scores less.")] = None,
     data: Annotated[Text, Option(help="Your own records, in place of a built-in probe.")] = None,

@@ -19,6 +19,7 @@ from ..study.plugins import load_plugins
 @dataclass(frozen=True)
 class ProbeCost:
     backend: str
+    distances: list[int]
     rows: int  # at a server, each is one request
     prompt_tokens: int
     new_tokens: int  # at most, thinking aside
@@ -55,6 +56,7 @@ def estimate_probe(
     sample = backend.prompt(context, branch)
     return ProbeCost(
         backend.name,
+        sorted({branch.distance for *_, branch in rows if branch.distance is not None}),
         len(rows),
         prompt_tokens,
         new_tokens,

@@ -93,7 +93,7 @@ def _induction(series: Series) -> list[Guide]:
 
 class DistanceReport(AxisReport):
     notes: ClassVar[list[str]] = [
-        "The distance is the number of tokens between the source's closing bracket and the cue. The band is the set "
+        "The distance is the number of tokens between the source and the query. The band is the set "
         "of distances seen in training. Exact match is the share of answers that are right in every token.",
         f"A run has learned its band if its mean exact match there is at least {LEARNED}. It holds over its reach: "
         f"the unbroken span of tested distances around the band that stay at or above {LEARNED}.",

@@ -16,6 +16,7 @@ from .plot import SHARE, Guide, Line, Panel, plot
 from .style import Picture
 
 TABLE = "compare.csv"
+_OVER_SEEDS = "This is over all tested distances and all seeds, learned or not, and each interval covers the seeds too"
 _NOTES = [
     "The difference is B's exact match minus A's on the same items. Gained are those that only B gets right, and lost "
     "those that only A does.",
@@ -105,7 +106,7 @@ def _describe_level(row: dict[Any, Any]) -> str:
     words = f"{row['verdict']}: {scores}, a difference of {_difference(row)}; {counts}"
     if row["verdict"] == TOO_FEW_SEEDS:
         return f"{words}. Another seed may differ as much, so a verdict takes {SEEDS} on each trained side"
-    return words if pd.isna(row.get("seeds")) else f"{words}. The interval covers the seeds too"
+    return words if pd.isna(row.get("seeds")) else f"{words}. {_OVER_SEEDS}"
 
 
 def _cells(row: dict[Any, Any]) -> dict[str, str]:

@@ -18,8 +18,8 @@ from .series import Series
 _NOTE = (
     "Outside is the mean score outside the band, over all seeds: one that did not learn counts, and one that diverged "
     "counts as 0. Its 95% interval is over the seeds. The differences from the baseline, the study's first variant "
-    "with enough seeds, allow for the examples too, and hold together with 95% confidence. Worst and reach are of "
-    f"the seeds that learned their band. A variant needs {SEEDS} seeds to be ranked."
+    "with enough seeds, have wider intervals, which allow for the examples and the number of variants. Worst and "
+    f"reach are only of the seeds that learned their band. A variant needs {SEEDS} seeds to be ranked."
 )
 _HELD_OUT = " Held out is the mean outside the band and the distances that the study says it was tuned on."
 

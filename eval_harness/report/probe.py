@@ -82,6 +82,7 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
     moves = (slots.describe_what_moves(curve) for each in folders for curve in each.meta.curves)
     caveats = [
         *dict.fromkeys(filter(None, [*moves, *hints])),
+        *dict.fromkeys(_sample_of(curve) for each in folders for curve in each.meta.curves if curve.data),
         *server_caveats(summary, [each.meta for each in folders]),
     ]
     return Content(
@@ -97,13 +98,15 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
     )
 
 
+def _sample_of(curve: ProbeCurve) -> str:
+    sample = f"This tests {curve.examples} of the {curve.records:,} records of {curve.data}, drawn at random."
+    return f"{sample} They take room themselves, so farther distances need a larger --context-length."
+
+
 def _data_notes(curve: ProbeCurve) -> list[str]:
-    notes = [
-        f"data: {curve.examples} of the {curve.records:,} records of {curve.data}, drawn at random. The floor "
-        "is what the model knew anyway. Intervals are clustered by article, or else by passage."
-    ]
+    notes = ["The floor is what the model knew anyway. Intervals allow for records that share an article or a file."]
     if curve.reading:
-        notes.append(f"It was read as {curve.reading}. Its decoys are other records' answers, in the median row.")
+        notes.append(f"It was read as {curve.reading}. The table has the number of decoys in a median row.")
     if cut := curve.cut_sentences:
         notes.append(
             f"In {cut} rows of {curve.model}, the distance is too short for the rest of the source's sentence."

@@ -44,6 +44,8 @@ def describe_slots(row: Mapping[Any, Any], by_slot: pd.DataFrame | None) -> str 
         return None
     scores = by_slot["exact_match"]
     words = _WHICH[row["matters_more"]]
+    if row["matters_more"] == "neither":
+        return words
     if not pd.isna(row["slot_spread"] + row["distance_spread"]):
         words += f" (spreads of {row['slot_spread']:.2f} over slots and {row['distance_spread']:.2f} over distances)"
     if scores.nunique() > 1:

@@ -74,9 +74,12 @@ def _unclear(row: Row, level: str, farthest: int | None) -> str:
 
 def _no_signal(row: Row, level: str, farthest: int | None) -> str:
     chance = "" if pd.isna(row["chance"]) else f", chance {row['chance']:.2f}"
-    if row["mean"] > max(row["floor"], 0 if pd.isna(row["chance"]) else row["chance"]) + 0.1:
-        remedy = "Try more --examples"
-    elif row["floor"] > 0.5:
+    by_luck = max(row["floor"], 0 if pd.isna(row["chance"]) else row["chance"])
+    if row["mean"] > by_luck + 0.1:
+        luck = "without the source" if by_luck == row["floor"] else "by picking any of the look-alikes"
+        problem = f"so few examples cannot tell that from the {by_luck:.2f} that it gets {luck}"
+        return f"no signal yet. It scores {level} up to distance {farthest}, but {problem}. Try more --examples"
+    if row["floor"] > 0.5:
         remedy = "The model answers without the source, so try other questions"
     else:
         easier = ["nearer --distances", "more --examples" if row["prompt"] == "code" else "more --shots"]

@@ -29,8 +29,7 @@ def require_sound_plugins(runs: Sequence[Run]) -> None:
                 continue
             checked.add(key)
             if fault := check():
-                escape = f"If that is by design, give its class `skipped_checks = ({fault.check!r},)`."
-                raise UsageError(f"the {title} {kind.name} {fault} {escape}")
+                raise UsageError(f"the {title} {kind.name} {fault} {fault.way_out}")
 
 
 def _encodings(settings: RunSettings) -> Checks:

@@ -3,7 +3,7 @@
 import pytest
 from support import BUILT_IN, ROOT, TINY
 
-from distgen_hf import ENCODINGS
+from distgen_hf import ENCODINGS, FILLER, Episode, EpisodeTask
 from distgen_hf.tasks.task import TASKS
 from eval_harness import UsageError, check, run_study
 from eval_harness.checks.contract import is_built_in
@@ -48,6 +48,33 @@ def test_a_built_in_task_passes(name):
     assert check_task(TASKS[name]) is None
 
 
+class Race(EpisodeTask):
+    name, runners = "race", ("fox", "owl", "elk", "yak", "emu")
+    words = (*runners, "yes", "no")
+
+    def episode(self, rng, distance):
+        order = rng.sample(self.runners, 3)
+        asked = rng.sample(order, 2)
+        first = min(asked, key=order.index)
+        return Episode.of(source=order, gap=[FILLER] * distance, query=asked, answer=[self.verdict(asked, first)])
+
+
+@pytest.mark.parametrize("verdict", [lambda asked, first: first, lambda asked, first: ["no", "yes"][first == asked[0]]])
+def test_a_choice_and_a_yes_or_no_are_sound_tasks(verdict):
+    assert check_task(type("Asked", (Race,), {"verdict": staticmethod(verdict)})) is None
+
+
+def test_a_task_that_marks_the_wrong_fact_as_its_source_is_stopped():
+    class Mismarked(EpisodeTask):
+        name = "mismarked"
+
+        def episode(self, rng, distance):
+            real, marked = ([rng.randrange(16), rng.randrange(16)] for _ in range(2))
+            return Episode.of(lead=real, source=marked, gap=[FILLER] * distance, query=["?"], answer=[sum(real) % 16])
+
+    assert "never with the source" in check_task(Mismarked).message
+
+
 def test_the_command_tells_a_sound_file_from_a_faulty_one(distgen):
     status, output, _ = distgen("check", ROOT / "examples" / "my_ideas.py")
     assert (status, output.count("passes.")) == (0, 3)
@@ -74,7 +101,7 @@ def test_a_model_that_answers_without_its_source_is_not_said_to_hold(tmp_path):
     (run,) = results.summary.itertuples()
     assert min(run.in_band, run.floor) > 0.9
     ((_, verdict),) = results.content().verdicts
-    assert "without" in verdict
+    assert "with its source removed" in verdict
     assert "holds" not in verdict
 
 
