@@ -1,6 +1,7 @@
 """Whole training steps, data generation included, beside a stock GPT-NeoX and x-transformers of the same shape.
 
-All get the same rows, rotary positions, GELU, fused attention, fused AdamW, clipping and precision. The shape `cure`
+All get the same rows, rotary positions, GELU, fused attention, fused AdamW, clipping, precision and CPU settings.
+The shape `cure`
 is that of the study cure-keyed, and its encoding `cure` has that study's layers and noise.
 """
 
@@ -21,6 +22,7 @@ from distgen_hf.training.cpu import fast_cpu
 from distgen_hf.training.loop import Training
 from distgen_hf.training.recipe import Recipe
 from eval_harness.runtime.ranks import new_accelerator
+from eval_harness.startup import tune_process
 
 SHAPES = {"small": (2, 64, 4, 256), "cure": (3, 64, 4, 128), "paper": (8, 512, 8, 2048)}  # layers, width, heads, MLP
 BAND, VOCABULARY = range(15, 26), 23
@@ -95,6 +97,7 @@ def main() -> None:
     parser.add_argument("--encodings", nargs="+", default=["rope", "alibi"])
     parser.add_argument("--compile", action="store_true", help="also time each encoding under torch.compile")
     options = parser.parse_args()
+    tune_process()
     torch.set_num_threads(options.threads)
     device = new_accelerator().device
 
