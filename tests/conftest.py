@@ -1,12 +1,11 @@
 import signal
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
 from hub_fixture import hub  # noqa: F401
-from matplotlib.figure import Figure
-from PIL import Image
-from support import LEARNS
+from support import LEARNS, figures_as_digests
 
 from eval_harness import run_study
 from eval_harness.cli import main
@@ -17,17 +16,9 @@ tune_process()
 
 
 @pytest.fixture(autouse=True)
-def _blank_figures(request, monkeypatch):
-    """Rendering is most of a tiny command's time. Figures are still built, and tests marked `renders` do render."""
-    render = Figure.savefig
-
-    def save(figure, file, *, format, **options):
-        if format == "png":
-            return Image.new("RGB", (8, 8), "white").save(file, "png")
-        return render(figure, file, format=format, **options)
-
-    if not request.node.get_closest_marker("renders"):
-        monkeypatch.setattr(Figure, "savefig", save)
+def _unrendered(request):
+    with nullcontext() if request.node.get_closest_marker("renders") else figures_as_digests():
+        yield
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Small studies and models that many tests share."""
 
 import contextlib
+import hashlib
 import json
 import os
 import socket
@@ -11,8 +12,11 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 
 from distgen_hf import ENCODINGS, DistGenConfig, get_task
 from distgen_hf.model.modeling_distgen import language_model_class
@@ -122,6 +126,21 @@ def torchrun(launch, *words, port=None, gpu=False):
     address = ["--master-addr", "127.0.0.1", "--master-port", port or free_port()]
     env = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"} | ({} if gpu else NO_GPU)
     return Started("-m", "torch.distributed.run", *launch, *address, "-m", "eval_harness", *words, env=env)
+
+
+@contextlib.contextmanager
+def figures_as_digests():
+    """Rendering is most of a tiny command's time. A PNG's pixels are then a digest of the lines that it would show."""
+    render = Figure.savefig
+
+    def save(figure, file, *, format, **options):
+        if format != "png":
+            return render(figure, file, format=format, **options)
+        points = b"".join(line.get_xydata().tobytes() for axes in figure.axes for line in axes.lines)
+        return Image.frombytes("L", (8, 8), hashlib.sha512(points).digest()).save(file, "png")
+
+    with mock.patch.object(Figure, "savefig", save):
+        yield
 
 
 def wait_for(condition, seconds=200):

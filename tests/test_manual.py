@@ -39,6 +39,7 @@ REWRITTEN = {
     r" you/": " lab/",
     r"results/tuned/adapter lab/tuned": "results/tuned/model lab/tuned",  # a stand-in has no Hub id to adapt
     r"--out results/tuned\n": "--out results/tuned --merge\n",
+    r"--context-length 256 train": "--context-length 384 train",  # a stand-in's tokens are shorter
     r"--context-length 32768": "--context-length 384",
 }
 EXPECTED_FILES = {"encoding": ["results/idea/paper/distance.pdf", "results/idea/paper/leaderboard.tex"]}
@@ -61,7 +62,9 @@ def words_of(line):
     """A launcher's command runs in this one process. tests/training has real launches."""
     words = shlex.split(line, comments=True)
     words = words[words.index("eval_harness") + 1 :] if words[0] == "torchrun" else words[1:]
-    return [*words, *SMALL.get(words[0], [])]
+    smaller = SMALL.get(words[0], [])
+    replaced = tuple(word.partition("=")[0] + "=" for word in smaller if "=" in word)
+    return [*(word for word in words if not word.startswith(replaced)), *smaller]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .encoding import ENCODINGS
-from .statements import needed_statements
+from .statements import needed_statements, registers
 
 PACKAGE = "distgen_hf"
 _CONFIG_FILE = "configuration_distgen.py"
@@ -42,9 +42,9 @@ def remote_code(sources: Mapping[str, bytes]) -> dict[str, str]:
     """From the file of each encoding, by its name, make one that has only what the encoding needs."""
     files = {}
     for name, source in sources.items():
-        module = ast.Module(needed_statements(source, name), [])
-        if not module.body:
+        if not registers(source, name):
             raise NotPortable(f"its file has no @register_encoding({name!r}) that is spelt out, outside any function.")
+        module = ast.Module(needed_statements(source, name), [])
         module = ast.fix_missing_locations(_RelativeImports().visit(module))
         files[f"plugin_{name}"] = f'"""The encoding {name}, from its plug-in."""\n\n{ast.unparse(module)}\n'
     return files

@@ -25,6 +25,11 @@ def needed_statements(source: str | bytes, name: str) -> list[ast.stmt]:
         chosen += more
 
 
+def registers(source: str | bytes, name: str) -> bool:
+    """Tell whether importing the file registers something under this name."""
+    return any(_registers(each, name) for each in ast.parse(source).body)
+
+
 def essence(source: str | bytes, name: str) -> str:
     """Give code that stays the same when comments, docstrings, spacing or the file's other classes change."""
     module = ast.Module(needed_statements(source, name), [])

@@ -176,8 +176,8 @@ class Trial:
         if adds or any(map(torch.equal, here, there)):
             return
         for scale in (nn.Identity(), functools.partial(nn.functional.normalize, dim=-1)):
-            products = [(scale(queries) @ scale(keys).mT).tril() for queries, keys in (here, there)]
-            if torch.allclose(*products, atol=TOLERANCE):
+            before, after = ((scale(queries) @ scale(keys).mT).tril() for queries, keys in (here, there))
+            if torch.allclose(before, after, atol=TOLERANCE):
                 return
         raise Broken(
             "`transform` is no rotation: the logits change when all positions move by the same amount. Two channels "

@@ -21,7 +21,7 @@ from distgen_hf.hub.publish import Bundle, Repository
 from distgen_hf.model.hybrid import encoding_names
 from distgen_hf.model.modeling_distgen import DistGenPreTrainedModel, auto_map
 from distgen_hf.model.shipping import NotPortable, plugged_in, remote_code, write_remote_code
-from distgen_hf.model.statements import needed_statements
+from distgen_hf.model.statements import registers
 from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
 from ..backends import adapters
@@ -109,7 +109,7 @@ def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
 def _model_with_plugins(folder: Path, encodings: list[str], scratch: Path) -> Bundle:
     """Its code is made from the plug-ins that the folder keeps, which are read and never run."""
     kept = kept_files(folder).values()
-    sources = {name: source for name in encodings for source in kept if needed_statements(source, name)}
+    sources = {name: source for name in encodings for source in kept if registers(source, name)}
     if lacking := [name for name in encodings if name not in sources]:
         raise UsageError(f"{folder} cannot be pushed without the file of {lacking[0]}. Copy it into {folder / KEPT}.")
     if damaged := [path for path in RunFolder(folder.parent).damaged_files() if path.parent == folder]:

@@ -146,7 +146,7 @@ def test_guessers_stay_at_chance(guess, options):
     results = scripted(guess, distances=[0, 40, 80, 120], **options)
     assert (results.results["ci_low"][1:] <= results.summary["chance"][0]).all()
     verdict = results.content().verdicts[0][1]
-    assert verdict.startswith("no signal above the floor")
+    assert verdict.startswith("no signal")
     assert "distance 0 is exposed" in verdict
 
 

@@ -42,7 +42,7 @@ def test_the_readme_has_the_scores_of_the_tables():
         f"from {tuned['a_score']:.2f} to {tuned['b_score']:.2f}",
         f"gains {on_code:.2f}",
     ]
-    text = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    text = " ".join((ROOT / "README.md").read_text("utf-8").replace("Python 3.11", "").split())
     assert far["seed"].nunique() == 3
     assert [claim for claim in claims if claim not in text] == []
     assert SCORE.findall(re.sub("|".join(map(re.escape, claims)), "", text)) == []

@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from language import save_language_model, tokenizer
-from support import ROOT, TINY, wait_for
+from support import ROOT, TINY, figures_as_digests, wait_for
 
 from eval_harness import (
     UsageError,
@@ -65,7 +65,8 @@ def case(request, trained_model, tmp_path_factory):
     def command(out):
         return COMMANDS[request.param](out, trained_model, llm)
 
-    command(scratch / "unbroken")
+    with figures_as_digests():
+        command(scratch / "unbroken")
     return command, scratch / "unbroken"
 
 
