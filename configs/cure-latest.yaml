@@ -15,9 +15,6 @@ variants:
   cure: {sweep.seed: [30, 31, 32]}
   no-discount: {model.encoding_options.latest.discount: 0}
   no-warm-up: {model.encoding_options.latest.warm_up: false, sweep.seed: [30, 31, 32]}
-  no-power: {model.encoding_options.latest.power: 1, sweep.seed: [30, 31, 32]}
-  no-threshold: {model.encoding_options.latest.threshold: 0, sweep.seed: [30, 31, 32]}
-  neither: {model.encoding_options.latest: {power: 1, threshold: 0}, sweep.seed: [30, 31, 32]}
   no-noise: {train.attention_noise: 0}
   cure-keyed: {model: {encoding: rope/rope/none, convolution: [8, 8, 0]}, train.attention_noise: 3}
   forgetting: {model.encoding: rope/rope/forgetting, train: {attention_noise: 3, gate_penalty: 4e-4}}

@@ -18,7 +18,7 @@ from .options import require
 class Latest(Encoding):
     """Of the keys that match a query, takes the latest, however far back that is.
 
-    With m_ij = sigmoid(q_i.k_j - threshold), key j's logit is log m_ij - discount * (sum of m_ik^power over later k).
+    With the match m_ij = sigmoid(q_i.k_j), key j's logit is log m_ij - discount * (sum of m_ik over later k).
     Matches saturate, so two facts with the asked key tie, and the discount breaks the tie for the later one.
     """
 
@@ -26,24 +26,21 @@ class Latest(Encoding):
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
-        threshold: float = 4.0  # the score at which a key is half a match
         discount: float = 12.0  # what a key's logit loses for each later match
-        power: float = 2.0  # above 1, the faint matches of a long stretch of filler add up to nothing
         warm_up: bool = True  # the discount comes in during training, so that matching is first learned by content
 
         def __post_init__(self) -> None:
             require(self.discount >= 0, "discount", self.discount, "at least 0")
-            require(self.power >= 1, "power", self.power, "at least 1")
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, frame: Frame) -> tuple[Tensor, Tensor | None]:
         options = self.options
         discount = options.discount * (self.onset if options.warm_up and self.training else 1.0)
         with torch.autocast(query.device.type, enabled=False):
-            scores = scaled_logits(query, key) - options.threshold
+            scores = scaled_logits(query, key)
             if frame.noise is not None:
                 scores = scores + frame.noise[:, :, None]
             log_matches = F.logsigmoid(scores).masked_fill(~frame.mask, -torch.inf)
-            counts = (options.power * log_matches).exp()
-            later_matches = sum_from_right(counts) - counts
+            matches = log_matches.exp()
+            later_matches = sum_from_right(matches) - matches
             weights = (log_matches - discount * later_matches).softmax(dim=-1).to(value.dtype)
             return weights @ value, weights if frame.eager else None

@@ -69,8 +69,8 @@ def stick_breaking(module, x, head, i, q, k, z):
 
 
 def latest(module, x, head, i, q, k, z):
-    matches = (z[: i + 1] - module.options.threshold).sigmoid()
-    later = [(matches[j + 1 :] ** module.options.power).sum() for j in range(i + 1)]
+    matches = z[: i + 1].sigmoid()
+    later = [matches[j + 1 :].sum() for j in range(i + 1)]
     return softmax([matches[j].log() - module.options.discount * later[j] for j in range(i + 1)])
 
 
@@ -84,7 +84,7 @@ def threshold(module, x, head, i, q, k, z):
 
 CASES = [
     (latest, {}),
-    (latest, {"threshold": 0, "discount": 3, "power": 1}),
+    (latest, {"discount": 3}),
     (threshold, {}),
     (hard_alibi, {}),
     (fire, {"threshold": 4}),
