@@ -120,8 +120,8 @@ def test_gradients_of_a_long_row_equal_eager_ones(encoding):
 def test_gaps_in_positions_are_not_document_boundaries(model):
     places = (torch.arange(14) + 9 * (torch.arange(14) > 6))[None]
     changed = IDS.clone()
-    changed[:, 0] = (changed[:, 0] + 1) % 21
-    assert not torch.allclose(*(model(ids, position_ids=places).logits[:, -1] for ids in (IDS, changed)))
+    changed[:, :7] = (changed[:, :7] + 1) % 21
+    assert not torch.allclose(*(model(ids, position_ids=places).logits[:, 7:] for ids in (IDS, changed)))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
