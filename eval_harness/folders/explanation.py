@@ -16,7 +16,7 @@ from ..report.budget import budget_figure, describe_budget, describe_order, titl
 from ..report.content import Content, number, without_constant
 from ..report.servers import server_caveats
 from ..report.style import Picture
-from ..report.verdict import describe_verdict
+from ..report.verdict import describe_incomplete
 from ..report.wrong_answers import failed_rows, mistake_sentences
 from ..results import Results
 from ..storage.columns import LABELS
@@ -110,7 +110,7 @@ class Explanation(ProbeResults):
             if words := describe_order(row):
                 verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, order", words))
         for row in self.summary[self.summary["status"] != "done"].to_dict("records"):
-            verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, {row['condition']}", describe_verdict(row, [])))
+            verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, {row['condition']}", describe_incomplete(row)))
         grids = []
         if not self.ablation.empty:
             verdicts += heads.describe_ablation(self.ablation)

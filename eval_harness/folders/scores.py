@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import Damaged, UsageError
 from ..metrics.axes import AXES
 from ..metrics.pairing import Scored, probe_curves, run_curves
-from ..metrics.probes import SCORED, item_table, tabulate_probe
+from ..metrics.probes import SCORED, item_table, tabulate_probe, with_present_rules
 from ..metrics.runs import chosen_runs, tabulate_progress, tabulate_runs
 from ..report import comparison
 from ..report.content import Content
@@ -122,16 +122,17 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
 
     @classmethod
     def load(cls, folder: Path, manifest: Any) -> Self:
-        """A summary that was stored without a shape gets it from the items."""
+        """A summary that lacks the newest of a verdict's columns is judged again, from the items if they are there."""
         loaded = super().load(folder, manifest)
-        if "shape" in (summary := loaded.summary):
+        if "borderline" in (summary := loaded.summary):
             return loaded
         if loaded.items["status"].isin(SCORED).sum() == summary["scored"].sum():
             return replace(loaded, summary=tabulate_probe(manifest, loaded.items)[1])
         if "verdict" not in summary:  # so its `holds_to` has no test behind it
-            summary = summary.assign(verdict="", holds_to=pd.NA)
-        layouts = [curve.layout for curve in manifest.curves]
-        return replace(loaded, summary=summary.assign(layout=layouts, shape="", matters_more=""))
+            summary = summary.assign(verdict="")
+        if "shape" not in summary:
+            summary = summary.assign(layout=[curve.layout for curve in manifest.curves], shape="", matters_more="")
+        return replace(loaded, summary=with_present_rules(summary))
 
     def subject(self) -> str:
         return "a probe"

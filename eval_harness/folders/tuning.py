@@ -164,13 +164,13 @@ def judge_tuning(rows: pd.DataFrame, plain_loss: list[float]) -> tuple[str, str]
     others = f", but not detectably on {', '.join(unchanged)}" if unchanged else ""
     gains = rows[rows["verdict"] == "better"].itertuples()
     levels = " and ".join(f"from {row.a_score:.2f} to {row.b_score:.2f} on {row.probe}" for row in gains)
-    return "helps", f"raises exact match {levels}{others}. {_describe_gaps(rows)}"
+    return "helps", f"raises exact match {levels}{others}. {_describe_gaps(rows[rows['verdict'] == 'better'])}"
 
 
 def _describe_gaps(rows: pd.DataFrame) -> str:
-    """A higher level alone is no repair of distance."""
+    """Say where the curves that are better have gained, since a higher level alone is no repair of distance."""
     sides = {"far away than nearby": rows["slope_low"] > 0, "nearby than far away": rows["slope_high"] < 0}
     clauses = [f"more {side} on {', '.join(rows['probe'][found])}" for side, found in sides.items() if found.any()]
     if clauses:
         return f"It helps {', and '.join(clauses)}"
-    return "It does not detectably change the gap between near and far, so this is no evidence of a repair of distance"
+    return "The gain is not detectably larger far away than nearby, so this is no evidence of a repair of distance"

@@ -1,7 +1,7 @@
 """B minus A on paired items, with intervals: in the level, and apart from that in far minus near."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,13 +115,25 @@ def overall(table: pd.DataFrame) -> pd.DataFrame:
     """The rows for whole curves, with a word for the level and one for the slope."""
     rows = table[table[axis_column(table)].isna()]
     words = np.select([rows["ci_low"] > 0, rows["ci_high"] < 0], ["better", "worse"], "no detectable difference")
-    changed = (rows["slope_low"] > 0) | (rows["slope_high"] < 0)
-    cases = [rows["slope_change"].isna(), ~changed, rows["b_slope"].abs() < rows["a_slope"].abs()]
-    slope_words = np.select(cases, ["", "no detectable change", "flatter"], "steeper")
     if "seeds" in rows:  # one trained model may differ from the next as much as from another variant
         words = np.where(rows["seeds"] < SEEDS, TOO_FEW_SEEDS, words)
-        slope_words = np.where((rows["seeds"] < SEEDS) & (slope_words != ""), TOO_FEW_SEEDS, slope_words)
+    slope_words = [slope_verdict(row) for row in rows.to_dict("records")]
     return rows.assign(verdict=words, slope_verdict=slope_words).reset_index(drop=True)
+
+
+def slope_verdict(curve: Mapping[Any, Any]) -> str:
+    """Say how far minus near has changed over a whole curve. A smaller gap is `flatter` only at a better level."""
+    if math.isnan(curve["slope_change"]):
+        return ""
+    if curve.get("seeds", SEEDS) < SEEDS:
+        return TOO_FEW_SEEDS
+    if curve["slope_low"] <= 0 <= curve["slope_high"]:
+        return "no detectable change"
+    if abs(curve["b_slope"]) >= abs(curve["a_slope"]):
+        return "steeper"
+    if curve["ci_high"] < 0:
+        return "lost the near end" if curve["a_slope"] < 0 else "lost the far end"
+    return "flatter" if curve["ci_low"] > 0 else "a smaller gap at no better level"
 
 
 def axis_column(table: pd.DataFrame) -> str:

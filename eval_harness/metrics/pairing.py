@@ -32,6 +32,10 @@ _BY_EXAMPLE = (
     "example's number. An example may then have other words in each: the intervals hold, but gained and lost say "
     "little."
 )
+_UNVERIFIED = (
+    "Some rows of {} are unverified: the server counted no tokens, or may have dropped some. A difference may come "
+    "from prompts that it cut, however many examples there are."
+)
 _OTHER_BAND = "The bands differ, and with them the earlier episodes of a row. Items are paired by their source."
 
 
@@ -50,6 +54,7 @@ class Scored:
     exposed: tuple[int, ...] = ()
     of_records: bool = False  # its examples are numbered by their place in a file, which another may not share
     filler_sha256: str | None = None  # of a text file, where that is known
+    has_unverified: bool = False  # its server may have cut some prompts
 
     @property
     def subject(self) -> tuple[Any, ...]:
@@ -83,6 +88,7 @@ def probe_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[Scored]:
                 exposed=tuple(curve.exposed),
                 of_records=bool(curve.data),
                 filler_sha256=curve.filler_sha256,
+                has_unverified=bool((own["status"] == "unverified").any()),
             )
             found.append(scored)
     return found
@@ -181,6 +187,7 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     if items.empty:
         raise UsageError(f"{both} were tested on no record that is known to be the same. Probe both with one file.")
     notes = [a.if_rows_differ] if a.rows != b.rows else []
+    notes += [_UNVERIFIED.format(side.name) for side in (a, b) if side.has_unverified]
     if len(items.groupby([axis, "example"])) < max(len(side.items.groupby([axis, "example"])) for side in (a, b)):
         notes.append(f"Only the {axis}s and examples that both have are compared.")
     exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))

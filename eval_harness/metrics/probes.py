@@ -20,7 +20,7 @@ _SUMMARY = [
 ]
 _COUNTS = ["near_distance", "holds_to", "worst_distance", "window", "drop_from", "drop_to", "examples_needed"]
 _COUNTS += ["rise_from", "rise_to"]
-_SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *usage.TOKENS], "Int64") | {"signal": "boolean"}
+_SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *usage.TOKENS], "Int64") | {"signal": "boolean", "borderline": "boolean"}
 
 
 def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.DataFrame:
@@ -84,6 +84,19 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
     )
 
 
+def with_present_rules(summary: pd.DataFrame) -> pd.DataFrame:
+    """Mend a summary that was stored without the column `borderline`, where its items are not there to judge again."""
+    summary = summary.reindex(columns=list(dict.fromkeys([*summary, *verdict.COLUMNS])))
+    size = summary["before_drop"] - summary["in_drop"]
+    low = summary["drop_low"].mask(summary["drop_low"] == 0, 2 * size - summary["drop_high"])  # it was cut off at 0
+    return summary.assign(
+        drop_low=low,
+        borderline=(low <= 0).astype("boolean").mask(low.isna()),
+        holds_to=summary["holds_to"].where(summary["verdict"].isin(["drop", "no_drop"])),
+        examples_needed=summary["examples_needed"].where(summary["unverified"] == 0),
+    )
+
+
 def items_of_curve(items: pd.DataFrame, curve: ProbeCurve) -> pd.DataFrame:
     """With a `context_id` that says which of them are alike, and a `block` or a `group` only if they have one."""
     own = items[(items[list(curve.labels)] == list(curve.key)).all(axis=1)]
@@ -128,9 +141,13 @@ def _judge(
         stretches.append(between(judged["rise_from"], judged["rise_to"]))
     signal = any(map(is_signal, stretches))
     found = judged if signal else {"verdict": "no_signal", "shape": "unclear"}
-    if found["verdict"] == "drop" and (fair["status"] == "unverified").any():  # a server that cuts prompts draws one
-        found = found | {"verdict": "unclear", "shape": "unclear", "holds_to": None}
     axes = slots.weigh_axes(fair)
+    if (fair["status"] == "unverified").any():  # a server that cuts prompts draws a drop, which no examples can settle
+        found = found | {"examples_needed": None}
+        if found["verdict"] == "drop":
+            found |= {"verdict": "unclear", "shape": "unclear", "holds_to": None}
+        if axes["matters_more"] == "distance" or (axes["matters_more"] == "neither" and judged["verdict"] == "drop"):
+            axes["matters_more"] = "unclear"
     if axes["matters_more"] == "neither" and found["shape"] in ("falls", "dips", "rises"):
         axes["matters_more"] = "unclear"  # the verdict's test, which knows the order of the distances, finds more
     return (

@@ -24,7 +24,7 @@ MAX_SHUFFLED = 20_000  # scores. With more, a normal approximation is as good an
 COLUMNS = [
     *("verdict", "p_value", "drop_from", "drop_to", "before_drop", "in_drop", "drop_low", "drop_high", "after_drop"),
     *("missed_far_half", "missed_at_one", "examples_needed"),
-    *("shape", "rise_p_value", "rise_from", "rise_to", "before_rise", "in_rise"),
+    *("shape", "rise_p_value", "rise_from", "rise_to", "before_rise", "in_rise", "borderline"),
 ]
 
 
@@ -39,9 +39,12 @@ class Fall(NamedTuple):
 
 
 def judge(scores: np.ndarray, distances: Sequence[int], blocks: np.ndarray | None = None) -> dict[str, Any]:
-    """Some of `COLUMNS`, and `holds_to`. `scores` are 0 or 1, (examples, distances), and `blocks` is (examples,)."""
+    """Give some of `COLUMNS`, and `holds_to` unless the verdict is unclear.
+
+    `scores` are 0 or 1, of the shape (examples, distances), and `blocks` has the shape (examples,).
+    """
     if len(distances) < 2:
-        return {"verdict": "unclear", "shape": "unclear", "holds_to": distances[-1]}
+        return {"verdict": "unclear", "shape": "unclear"}
     found, rise = _judge_fall(scores, distances, blocks), largest_fall(-scores, blocks)
     found["rise_p_value"] = rise.p_value
     if found["verdict"] == "drop":
@@ -65,10 +68,9 @@ def _judge_fall(scores: np.ndarray, distances: Sequence[int], blocks: np.ndarray
     far_half, half_width = _difference(scores[:, :half], scores[:, half:], blocks)
     places = range(1, len(distances))
     at_one = max(sum(_difference(scores[:, :index], scores[:, [index]], blocks)) for index in places)
-    found = {"p_value": fall.p_value, "holds_to": distances[-1]}
-    found |= {"missed_far_half": min(max(far_half + half_width, 0), 1), "missed_at_one": min(max(at_one, 0), 1)}
+    found = {"p_value": fall.p_value, "missed_far_half": min(far_half + half_width, 1), "missed_at_one": min(at_one, 1)}
     if fall.p_value > SUGGESTIVE and far_half + half_width <= MARGIN:
-        return {"verdict": "no_drop"} | found
+        return {"verdict": "no_drop", "holds_to": distances[-1]} | found
     # Enough to rule the margin out, or to confirm the fall that shows, in about four of five tries.
     growth = (half_width / Z_95 * (Z_95 + 0.84) / MARGIN) ** 2
     if fall.p_value <= SUGGESTIVE:
@@ -119,7 +121,8 @@ def _describe_drop(
     size, half_width = _difference(before, within, blocks)
     found = {"holds_to": distances[start - 1], "drop_from": distances[start], "drop_to": distances[fall.stop - 1]}
     found_sizes = {"before_drop": before.mean(), "in_drop": within.mean()}
-    found_sizes |= {"drop_low": max(size - half_width, 0), "drop_high": min(size + half_width, 1)}
+    found_sizes |= {"drop_low": max(size - half_width, -1), "drop_high": min(size + half_width, 1)}
+    found_sizes["borderline"] = size <= half_width  # the test finds a drop that the interval does not
     if after.size:
         rise, half_width = _difference(after, within, blocks)
         if rise > half_width / Z_95 * max(fall.critical_z, Z_95):  # it was picked for being low, so ask as much

@@ -80,14 +80,26 @@ def budget_figure(budget: pd.DataFrame) -> Picture:
 def describe_loss_changes(changes: pd.DataFrame) -> list[tuple[str, str]]:
     found = []
     for (a, b, *rows), own in changes.groupby(["a", "b", "probe", "context_length"], sort=False):
+        left = own.assign(a_left=1 - own["a_loss"].cumsum(), b_left=1 - own["b_loss"].cumsum())  # after each step
         clauses = [
-            f"the loss to {row['cause']} {'fell' if row['change'] < 0 else 'grew'} from {row['a_loss']:.2f} to "
-            f"{row['b_loss']:.2f}, a change of {with_interval(row, 'change', '+')}"
-            for row in own.sort_values("change").to_dict("records")
+            _describe_loss_change(row)
+            for row in left.sort_values("change").to_dict("records")
             if not row["ci_low"] <= 0 <= row["ci_high"]
         ]
         found.append((title_of((f"{b} against {a}", *rows)), "; ".join(clauses) or "no loss has detectably changed"))
     return found
+
+
+def _describe_loss_change(row: Row) -> str:
+    """A loss also falls where earlier steps leave less to lose, and that is no gain."""
+    sizes = f"from {row['a_loss']:.2f} to {row['b_loss']:.2f}, a change of {with_interval(row, 'change', '+')}"
+    if row["change"] > 0:
+        return f"the loss to {row['cause']} grew {sizes}"
+    words = f"the loss to {row['cause']} fell {sizes}"
+    if row["b_left"] > row["a_left"]:
+        return words
+    scores = f"{max(row['b_left'], 0):.2f} against {max(row['a_left'], 0):.2f}"
+    return f"{words}, but B had less left to lose: after this step it scores {scores}"
 
 
 def loss_change_grid(changes: pd.DataFrame) -> Grid:

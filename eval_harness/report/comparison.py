@@ -21,7 +21,8 @@ _NOTES = [
     "The difference is B's exact match minus A's on the same items. Gained are those that only B gets right, and lost "
     "those that only A does.",
     "Far minus near is the mean over the farther half of the tested points minus that over the nearer half. A gain "
-    "that is the same everywhere changes the level, and leaves far minus near as it was.",
+    "that is the same everywhere changes the level, and leaves far minus near as it was. A smaller gap is called "
+    "flatter only where the level is better, since a model that loses its near end has a smaller gap too.",
     "Intervals are 95% intervals for paired scores, and allow for items that share an example or a context. The "
     "verdict is of the whole curve. Among many distances, one in twenty excludes zero by chance.",
 ]

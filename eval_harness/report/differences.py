@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..metrics.comparison import TOO_FEW_SEEDS, whole_curve
+from ..metrics.comparison import TOO_FEW_SEEDS, slope_verdict, whole_curve
 from ..metrics.pairing import pair_items
 from ..metrics.seeds import SEEDS
 from .content import Grid
@@ -54,14 +54,13 @@ def paired_items(series: Series) -> pd.DataFrame:
 
 def _cells(pairs: pd.DataFrame, comparisons: int) -> dict[str, str]:
     found = whole_curve(pairs, comparisons)
-
-    def cell(change: float, low: float, high: float, words: tuple[str, str]) -> str:
-        word = words[0] if high < 0 else words[1] if low > 0 else "no detectable change"
-        word = TOO_FEW_SEEDS if found.get("seeds", SEEDS) < SEEDS else word
-        return "" if math.isnan(change) else f"{change:+.2f} ({low:+.2f} to {high:+.2f}), {word}"
-
-    slope = found["slope_change"], found["slope_low"], found["slope_high"]
+    level = "lower" if found["ci_high"] < 0 else "higher" if found["ci_low"] > 0 else "no detectable change"
+    level = TOO_FEW_SEEDS if found.get("seeds", SEEDS) < SEEDS else level
     return {
-        "level": cell(found["difference"], found["ci_low"], found["ci_high"], ("lower", "higher")),
-        "far minus near": cell(*slope, ("far loses", "far gains")),
+        "level": _cell(found["difference"], found["ci_low"], found["ci_high"], level),
+        "far minus near": _cell(found["slope_change"], found["slope_low"], found["slope_high"], slope_verdict(found)),
     }
+
+
+def _cell(change: float, low: float, high: float, words: str) -> str:
+    return "" if math.isnan(change) else f"{change:+.2f} ({low:+.2f} to {high:+.2f}), {words}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..metrics.gate import OpenPoint, open_points, unchecked
+from ..metrics.gate import MOST_EXAMPLES, OpenPoint, open_points, unchecked
 from ..metrics.pairing import Paired, Scored
 
 
@@ -39,4 +39,6 @@ def _describe(found: list[OpenPoint], max_drop: float) -> str:
     needed = [each.examples for each in found if each.examples]
     if len(needed) == len(found):
         return f"{words}. If the scores hold, about {max(needed):,} examples on both sides would settle it"
+    if all(each.drop < max_drop for each in found):
+        return f"{words}. If the scores hold, it would take more than {MOST_EXAMPLES:,} examples to settle it"
     return f"{words}. If the scores hold, no number of examples would pass, since the drop reaches {max_drop:g}"

@@ -46,12 +46,14 @@ def probe_tables(folders: Sequence[OfProbe]) -> tuple[pd.DataFrame, pd.DataFrame
 def probe_content(folders: Sequence[OfProbe]) -> Content:
     results, summary = probe_tables(folders)
     tested = results.groupby(["model", "probe", "context_length"])["distance"].agg(list)
+    named = zip(folders, folder_prefixes(folders), strict=True)
+    curves = {(prefix + curve.model, *curve.key[1:]): curve for each, prefix in named for curve in each.meta.curves}
     by_slot = slots.slot_curves(folders)
     verdicts, slot_findings, hints, table, notes = [], [], [], [], list(_NOTES)
     for row in summary.to_dict("records"):
         key = row["model"], row["probe"], row["context_length"]
         title = title_of(key)
-        verdicts.append((title, verdict.describe_verdict(row, tested.get(key, []))))
+        verdicts.append((title, verdict.describe_verdict(row, tested.get(key, []), curves[key])))
         if row["shape"] in ("falls", "dips", "rises") and row["anchor"] == "query":
             hints.append(_TRY_THE_OTHER_ANCHOR)
         if of_slots := slots.describe_slots(row, by_slot.get(key)):

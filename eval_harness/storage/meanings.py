@@ -56,11 +56,12 @@ _PROBE = {
     "mean ci_low ci_high": "The level over the distances that are not exposed, with its 95% interval.",
     "signal chance": "Whether the level is above both the floor and chance, and the score of picking any candidate.",
     "near near_distance": "The score at the smallest distance that is not exposed, and that distance.",
-    "holds_to": "The last distance before a drop, and otherwise the largest tested.",
+    "holds_to": "The last distance before a drop, or with `no_drop` the largest tested. It is empty otherwise.",
+    "borderline": "Whether the test finds a drop although the interval of its size includes 0.",
     "p_value drop_from drop_to before_drop in_drop after_drop drop_low drop_high": "A drop: its test, its stretch, the "
     "scores around it, and the interval of its size.",
-    "missed_far_half missed_at_one examples_needed": "Without a drop: the largest that could have been missed, over "
-    "the far half and at one distance, and about how many examples would settle it.",
+    "missed_far_half missed_at_one examples_needed": "Without a drop: the largest that is not ruled out, over the "
+    "far half and at one distance, and about how many examples would settle it. A negative one is a rise.",
     "rise_p_value rise_from rise_to before_rise in_rise": "A rise.",
     "slot_spread distance_spread matters_more": "The deviation of the score along each axis with the noise taken out, "
     "and `slot`, `distance`, `neither` or `unclear`.",
