@@ -33,12 +33,25 @@ class Encoding(nn.Module, Component):
     attend_adds_noise: ClassVar[bool] = True  # set it beside an `attend` that adds `frame.noise` to its logits
     pairs_keys: ClassVar[bool] = False  # True if it needs a matrix of keys by keys, which no block of queries spares
 
-    onset: float = 1.0  # for what should come in gradually: training raises it from 0 over its second quarter
+    _onset: float | None = None
+    awaits_onset: bool = False  # `onset` has been read, and no loop has set it
 
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__()
         self.config = config
         self.options: Any = self.parse_options(config.encoding_options)
+
+    @property
+    def onset(self) -> float:
+        """A factor for what should come in gradually. Training raises it from 0 to 1 over its second quarter."""
+        if self._onset is None:
+            self.awaits_onset = True
+            return 1.0
+        return self._onset
+
+    @onset.setter
+    def onset(self, value: float) -> None:
+        self._onset, self.awaits_onset = value, False
 
     @classmethod
     def check(cls, config: "DistGenConfig", options: Any) -> None:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..model.warm_up import onset_at
+
 
 class Recipe(BaseModel):
     """An optimizer with a linear warm-up, a plateau, and a linear decay to zero."""
@@ -48,4 +50,4 @@ class Recipe(BaseModel):
     def onset(self, step: int) -> float:
         """How much of `attention_noise` and `entropy_penalty` applies. They wait, since they hinder a first grasp
         of the task, and come in over the second quarter of the steps."""
-        return min(max(4 * step / self.steps - 1, 0.0), 1.0)
+        return onset_at(step, self.steps)
