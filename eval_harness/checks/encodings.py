@@ -21,6 +21,9 @@ from .contract import Broken, Fault, first_fault, own_members, require_known_nam
 HOOKS = ("embed", "remember", "transform", "bias", "attend")
 TOLERANCE = 1e-3
 LENGTH, LONG_LENGTH, PADDING = 14, SHORT_ROW + 40, 5
+LONGEST = 4096  # The tokens in the longest row that is checked, where no study says how long its rows are.
+WHOLE_ROW = 1024  # Up to this length, every token is a query. In a longer row only a few are, so time is linear.
+PAIRED_ROW = 2048  # The longest row that is checked of an encoding which builds a matrix of keys by keys.
 
 _FEWER_QUERIES = (
     "There may be fewer queries than keys, and they need not start at 0. Take distances from `frame.offsets`, and "
@@ -33,8 +36,8 @@ _NO_EFFECT = (
 )
 
 
-def check_encoding(kind: type[Encoding], **settings: Any) -> Fault | None:
-    """`settings` are those of a `DistGenConfig`, such as `encoding_options`."""
+def check_encoding(kind: type[Encoding], longest: int = LONGEST, **settings: Any) -> Fault | None:
+    """`longest` is the most tokens in a row. `settings` are those of a `DistGenConfig`, such as `encoding_options`."""
     trial = Trial(kind, settings)
     checks: dict[str, Callable[[], None]] = {
         "names": functools.partial(require_known_names, kind, {*HOOKS, "Options", "check", "gate_penalty"}),
@@ -51,6 +54,7 @@ def check_encoding(kind: type[Encoding], **settings: Any) -> Fault | None:
         "rotation": trial.rotation,
         "gradients": trial.gradients,
         "saved": trial.saved,
+        "long": functools.partial(trial.long, longest),
     }
     if settings.get("attention") == "bidirectional":
         del checks["causal"], checks["cached"]
@@ -67,11 +71,7 @@ class Trial:
 
     @functools.cached_property
     def model(self) -> DistGenLanguageModel:
-        """No weight keeps its first value, so that one that starts at zero shows too."""
-        model = self._new_model(self._kind.name, self._settings)
-        for weight in model.parameters():
-            weight += 0.1 * torch.randn_like(weight)
-        return model
+        return self._perturbed_model(LONG_LENGTH)
 
     def runs(self) -> None:
         if not self._logits(self._ids).isfinite().all():
@@ -217,9 +217,46 @@ class Trial:
                 blame=False,
             )
 
-    def _new_model(self, encoding: str, settings: dict[str, Any]) -> DistGenLanguageModel:
+    def long(self, longest: int) -> None:
+        """Some faults begin only past a length, such as a scale that grows with the number of keys."""
+        model = self._perturbed_model(longest)
+        longest = min(longest, PAIRED_ROW) if self._kind.pairs_keys else longest
+        ids = torch.randint(20, (1, longest), generator=torch.Generator().manual_seed(0))
+        self._require_same_when_cut(model, ids[:, :WHOLE_ROW], every_query=True)
+        # Only the last layer can leave queries out, so each takes its turn at being the only one.
+        for layer in list(model.model.layers) if longest > WHOLE_ROW else []:
+            model.model.layers = nn.ModuleList([layer])
+            self._require_same_when_cut(model, ids, every_query=False)
+
+    def _require_same_when_cut(self, model: DistGenLanguageModel, ids: Tensor, *, every_query: bool) -> None:
+        """A token must have the logits that it has as the last of its row. In an encoder, the row stays whole."""
+        length = ids.shape[1]
+        places = torch.tensor(sorted({int(share * (length - 1)) for share in (0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.99)}))
+        logits = model(ids, use_cache=False, logits_to_keep=0 if every_query else places).logits
+        if not logits.isfinite().all():
+            problem = f"the logits are not finite in a row of {length:,} tokens"
+            raise Broken(f"{problem}. Look at {self._named(self._hooks)}, for what overflows at a large distance.")
+        rows = [ids[:, : place + 1] if model.config.causal else ids for place in places]
+        alone = [
+            model(row, use_cache=False, logits_to_keep=at[None]).logits for row, at in zip(rows, places, strict=True)
+        ]
+        differ = _gaps(logits[:, places] if every_query else logits, torch.cat(alone, dim=1)) > TOLERANCE
+        if differ.sum() > 1:  # An encoding with a threshold may round one of them the other way.
+            change = "later tokens change earlier logits" if model.config.causal else "the queries affect one another"
+            raise Broken(
+                f"in a row of {length:,} tokens, {change}. Look at {self._named(self._hooks)}. {_FEWER_QUERIES}."
+            )
+
+    def _perturbed_model(self, length: int) -> DistGenLanguageModel:
+        """No weight keeps its first value, so that one that starts at zero shows too."""
+        model = self._new_model(self._kind.name, self._settings, length)
+        for weight in model.parameters():
+            weight += 0.1 * torch.randn_like(weight)
+        return model
+
+    def _new_model(self, encoding: str, settings: dict[str, Any], length: int = LONG_LENGTH) -> DistGenLanguageModel:
         torch.manual_seed(0)
-        config = DistGenConfig(encoding=encoding, max_position_embeddings=LONG_LENGTH, **settings)
+        config = DistGenConfig(encoding=encoding, max_position_embeddings=length, **settings)
         return language_model_class(config.attention)(config).eval()
 
     def _first_transform(self, shift: int) -> tuple[Tensor, Tensor, Frame]:

@@ -1,4 +1,4 @@
-"""Checking a study's plug-ins, with the options that it gives them, before anything trains."""
+"""Checking a study's plug-ins, with its own options, lengths and distances, before anything trains."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,8 +14,6 @@ from ..checks.tasks import check_task
 from ..errors import UsageError
 from ..study.schema import Run, RunSettings
 from .tasks.choice import task_of
-
-LONGEST_CHECKED = 1024  # tokens in a row of a task
 
 Checks = Iterator[tuple[str, Any, partial[Fault | None]]]  # "encoding" or "task", its class, and its check
 
@@ -37,6 +35,7 @@ def _encodings(settings: RunSettings) -> Checks:
     for name in encoding_names(model["encoding"]) if "encoding" in model else ():
         plans = plan_layers(model["num_hidden_layers"], model["encoding"], model.get("window", 0), 0)
         shape = {key: model[key] for key in ("hidden_size", "num_attention_heads", "attention")}
+        shape["longest"] = task_of(settings).longest_row()
         shape["window"] = max(plan.window for plan in plans if plan.encoding == name)
         if name == model["encoding"]:
             shape |= {"encoding_options": model["encoding_options"], "positions": model["positions"]}
@@ -46,9 +45,10 @@ def _encodings(settings: RunSettings) -> Checks:
 
 
 def _tasks(settings: RunSettings) -> Checks:
-    for task, band in () if task_of(settings).needs_tokenizer else settings.mixture():
+    if task_of(settings).needs_tokenizer:
+        return
+    tested = settings.build_task()
+    trained = [(task, band, band) for task, band in settings.mixture() if task.describe() != tested.describe()]
+    for task, band, points in ((tested, settings.band, settings.tested), *trained):
         options = {key: value for key, value in task.describe().items() if key != "name"}
-        if "context_length" in options:  # what lies past the episode and twice its band is only filler
-            needed = options["context_length"] - len(task.points) + 2 * band[-1] + 2
-            options["context_length"] = min(options["context_length"], max(needed, LONGEST_CHECKED))
-        yield "task", type(task), partial(check_task, type(task), band=band, **options)
+        yield "task", type(task), partial(check_task, type(task), band=band, tested=points, **options)
