@@ -10,7 +10,7 @@ from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
 from ..model.configuration_distgen import DistGenConfig
 from ..model.hybrid import encoding_names
-from ..model.modeling_distgen import DistGenLanguageModel, why_not_portable
+from ..model.modeling_distgen import DistGenLanguageModel
 from ..model.shipping import plugged_in
 from ..tasks.axes import Axis
 from ..tasks.task import IGNORED, TASKS, Task
@@ -113,7 +113,6 @@ def model_card(
         measure=measure,
         row_length=len(words),
         parameters=model.num_parameters(),
-        unportable=why_not_portable(model.config.encoding),
         is_plugged_in=bool(plugged_in(encoding_names(model.config.encoding))),
         study=study,
         sentence=sentence,

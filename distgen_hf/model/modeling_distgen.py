@@ -13,19 +13,23 @@ from transformers import GenerationMixin, PreTrainedModel
 from transformers.cache_utils import Cache, DynamicCache
 from transformers.dynamic_module_utils import custom_object_save
 from transformers.modeling_outputs import MaskedLMOutput
+from transformers.utils import logging
 from transformers.utils.generic import can_return_tuple
 
 from .configuration_distgen import DistGenConfig
-from .encoding import ENCODINGS, Encoding
+from .encoding import Encoding
 from .frame import Frame
 from .hybrid import encoding_names
 from .layers import Block, Shortcuts, extend, pick
 from .options import OptionError
 from .outputs import DistGenCausalLMOutput, DistGenOutput
 from .packing import Packing
-from .shipping import NotPortable, plugged_in, remote_code, source_of, write_remote_code
+from .shipping import NotPortable, check_upload, plugin_code, write_remote_code
 
 HEADS = {"causal": "ForCausalLM", "bidirectional": "ForMaskedLM"}
+_HUB_OPTIONS = ("commit_message", "create_pr", "private", "token")  # of `save_pretrained(push_to_hub=True)`
+
+logger = logging.get_logger("transformers.distgen")
 
 
 def auto_map(attention: str | None) -> dict[str, str]:
@@ -37,19 +41,6 @@ def auto_map(attention: str | None) -> dict[str, str]:
     }
 
 
-def why_not_portable(encoding: str) -> str | None:
-    """Why a model with this encoding cannot be loaded from its folder alone, or None if it can."""
-    try:
-        _plugin_code(encoding)
-    except NotPortable as error:
-        return f"its encoding cannot travel with it: {error}"
-    return None
-
-
-def _plugin_code(encoding: str) -> dict[str, str]:
-    return remote_code({name: source_of(ENCODINGS[name]) for name in plugged_in(encoding_names(encoding))})
-
-
 class DistGenPreTrainedModel(PreTrainedModel):
     config: DistGenConfig
     base_model_prefix = "model"
@@ -59,19 +50,32 @@ class DistGenPreTrainedModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Also writes this code into the folder, so that it loads where the package is not installed."""
-        portable = why_not_portable(self.config.encoding) is None
-        if portable:
+        if kwargs.pop("push_to_hub", False):  # transformers would upload only the files that it wrote itself
+            repo_id = kwargs.pop("repo_id", Path(save_directory).name)
+            options = {key: kwargs.pop(key) for key in _HUB_OPTIONS if key in kwargs}
+            self.save_pretrained(save_directory, *args, **kwargs)
+            if kwargs.get("is_main_process", True):
+                self.push_to_hub(repo_id, **options)
+            return
+        try:
+            code = plugin_code(self.config.encoding)
+        except NotPortable as error:
+            logger.warning_once(f"The model is saved without code, so it loads only beside its encoding: {error}")
+            vars(self.config).pop("auto_map", None)
+        else:
             self.config.auto_map = auto_map(self.config.attention)
-        if portable and kwargs.get("is_main_process", True):
-            os.makedirs(save_directory, exist_ok=True)
-            custom_object_save(DistGenPreTrainedModel, save_directory)
-            write_remote_code(_plugin_code(self.config.encoding), Path(save_directory))
+            if kwargs.get("is_main_process", True):
+                os.makedirs(save_directory, exist_ok=True)
+                custom_object_save(DistGenPreTrainedModel, save_directory)
+                write_remote_code(code, Path(save_directory))
         super().save_pretrained(save_directory, *args, **kwargs)
 
     def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
         """Upload the weights, the config and this code. The tokenizer has a `push_to_hub` of its own."""
-        if reason := why_not_portable(self.config.encoding):
-            raise ValueError(f"This model cannot be pushed: {reason}")
+        try:
+            check_upload(self)
+        except NotPortable as error:
+            raise ValueError(f"This model cannot be pushed: {error}") from None
         return super().push_to_hub(repo_id, **kwargs)
 
 

@@ -1,21 +1,14 @@
-"""Saving a plug-in's encoding as remote code, so that its model loads where this package is not installed."""
+"""What a model needs so that a plug-in's encoding is saved with it, as remote code."""
 
-import ast
-import inspect
-import sys
+import importlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from .encoding import ENCODINGS
-from .statements import needed_statements, registers
+from .hybrid import encoding_names
 
-PACKAGE = "distgen_hf"
 _CONFIG_FILE = "configuration_distgen.py"
-_HOMES = {  # the file of this folder that has each name which the package exports
-    **dict.fromkeys(("ENCODINGS", "Encoding", "register_encoding"), "encoding"),
-    "Frame": "frame",
-    "DistGenConfig": "configuration_distgen",
-}
 
 
 class NotPortable(ValueError):
@@ -29,49 +22,30 @@ def plugged_in(names: Iterable[str]) -> list[str]:
     ]
 
 
-def source_of(kind: type) -> bytes:
-    """Give the file that defines a class. A study's plug-in has it as it was run, whatever was saved there since."""
-    module = sys.modules[kind.__module__]
-    try:
-        return getattr(module, "__plugin_source__", None) or inspect.getsource(module).encode()
-    except (OSError, TypeError):
-        raise NotPortable(f"{kind.__name__} is not defined in a file. Move it into one.") from None
-
-
-def remote_code(sources: Mapping[str, bytes]) -> dict[str, str]:
-    """From the file of each encoding, by its name, make one that has only what the encoding needs."""
-    files = {}
-    for name, source in sources.items():
-        if not registers(source, name):
-            raise NotPortable(f"its file has no @register_encoding({name!r}) that is spelt out, outside any function.")
-        module = ast.Module(needed_statements(source, name), [])
-        module = ast.fix_missing_locations(_RelativeImports().visit(module))
-        files[f"plugin_{name}"] = f'"""The encoding {name}, from its plug-in."""\n\n{ast.unparse(module)}\n'
-    return files
+def plugin_code(encoding: str) -> dict[str, str]:
+    """Give the files, by name, that a model with this encoding needs beside those of this folder."""
+    names = plugged_in(encoding_names(encoding))
+    return _publisher().code_to_save([ENCODINGS[name] for name in names]) if names else {}
 
 
 def write_remote_code(files: Mapping[str, str], folder: Path) -> None:
-    """Into a folder that has the model's own code. transformers copies only files that another imports a name from."""
-    for module, code in files.items():
-        (folder / f"{module}.py").write_text(code, "utf-8")
+    """Add the files of `plugin_code` to a folder that has the model's own code."""
+    for name, code in files.items():
+        (folder / name).write_text(code, "utf-8")
+    if files:
         with (folder / _CONFIG_FILE).open("a", encoding="utf-8") as config:
-            print("from", f".{module}", "import __doc__ as _  # which registers its encoding", file=config)
+            # Spelt in parts, since transformers copies every file that any line of this one seems to import.
+            print("from", ".own_encodings", "import __doc__ as _  # This registers them.", file=config)
 
 
-class _RelativeImports(ast.NodeTransformer):
-    def visit_Import(self, node: ast.Import) -> ast.Import:
-        if any(alias.name.partition(".")[0] == PACKAGE for alias in node.names):
-            raise NotPortable(f"its file imports {PACKAGE} whole. Import each name from it instead.")
-        return node
+def check_upload(model: Any) -> None:
+    """Raise `NotPortable` unless a plug-in's code may be published, and gives this model's logits elsewhere."""
+    if plugged_in(encoding_names(model.config.encoding)):
+        _publisher().check_upload(model)
 
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.ImportFrom]:
-        package, _, inner = (node.module or "").partition(".")
-        if package != PACKAGE:
-            return [node]
-        imports = []
-        for alias in node.names:
-            home = inner.removeprefix("model.") if inner.startswith("model.") else _HOMES.get(alias.name)
-            if home is None:
-                raise NotPortable(f"its encoding uses {alias.name}, which does not travel with a model.")
-            imports.append(ast.ImportFrom(home, [alias], level=1))
-        return imports
+
+def _publisher() -> Any:
+    """This folder is itself remote code, so it can use the rest of the package only where that is installed."""
+    if __package__ != "distgen_hf.model":
+        raise NotPortable("only the classes of the installed distgen_hf can save the code of a new encoding.")
+    return importlib.import_module("distgen_hf.hub.plugin_upload")

@@ -17,11 +17,13 @@ from transformers.dynamic_module_utils import custom_object_save
 
 from distgen_hf.hub.cards import CURVE_FILE, REPO_PLACEHOLDER, render
 from distgen_hf.hub.export import FORMAT_VERSION, RECORD_FILE, holds_its_rows, parquet_files
+from distgen_hf.hub.plugin_files import plugins_among
+from distgen_hf.hub.plugin_upload import refuse_secrets, require_same_elsewhere
 from distgen_hf.hub.publish import Bundle, Repository
+from distgen_hf.hub.remote_code import remote_code
 from distgen_hf.model.hybrid import encoding_names
 from distgen_hf.model.modeling_distgen import DistGenPreTrainedModel, auto_map
-from distgen_hf.model.shipping import NotPortable, plugged_in, remote_code, write_remote_code
-from distgen_hf.model.statements import registers
+from distgen_hf.model.shipping import NotPortable, plugged_in, write_remote_code
 from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
 from ..backends import adapters
@@ -31,6 +33,7 @@ from ..folders.kind import FOLDERS, load_results
 from ..folders.scores import ScoredFolder
 from ..metrics import METRIC_SCRIPT, metric_path
 from ..metrics.axes import AXES
+from ..runs.sample_logits import recorded_logits
 from ..runs.saved import load_model, read_stock_record
 from ..runtime.loading import quiet_libraries
 from ..storage.folder import MANIFEST
@@ -45,8 +48,8 @@ _STOCK_FILES = (
     *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
     *PROCESSOR_FILES,
-    f"{KEPT}/*.py",
 )
+_EARLIER_PLUGINS = rf"({KEPT}/|plugin_|tasks_)[^/]+\.py|own_encodings\.py"
 
 
 def bundle(folder: Path, repo_id: str, scratch: Path) -> Bundle:
@@ -61,7 +64,10 @@ def bundle(folder: Path, repo_id: str, scratch: Path) -> Bundle:
     markers[METRIC_SCRIPT] = _metric
     for marker, make in markers.items():
         if (folder / marker).is_file():
-            made = make(folder, repo_id, scratch)
+            try:
+                made = make(folder, repo_id, scratch)
+            except NotPortable as error:
+                raise UsageError(f"{folder} cannot be pushed: {error}") from None
             if isinstance(card := made.files.get("README.md"), Path):
                 named = card.read_bytes().replace(REPO_PLACEHOLDER.encode(), repo_id.encode())
                 return replace(made, files={**made.files, "README.md": named})
@@ -76,12 +82,20 @@ def _files(folder: Path, patterns: Iterable[str]) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
+def _plugin_copies(folder: Path) -> dict[str, Path]:
+    """Give the files that a model was trained with. They are the only code of a user's that is ever published."""
+    copies = _files(folder, [f"{KEPT}/*.py"])
+    with _must_load(f"a file in {folder / KEPT}"):
+        refuse_secrets({str(path): path.read_bytes() for path in copies.values()})
+    return copies
+
+
 @contextlib.contextmanager
 def _must_load(what: str) -> Iterator[None]:
     try:
         with quiet_libraries():
             yield
-    except UsageError:
+    except (UsageError, NotPortable):
         raise
     except Exception as error:  # libraries have no common error for a damaged file
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
@@ -102,35 +116,38 @@ def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
         if not (folder / "tokenizer.json").is_file():
             raise UsageError(f"{folder} has no tokenizer. Save one there from distgen_hf.build_tokenizer.")
         AutoTokenizer.from_pretrained(folder, trust_remote_code=False).save_pretrained(scratch)
-    files = _files(scratch, ["*"]) | _files(folder, ["README.md", CURVE_FILE, f"{KEPT}/*.py"])
+    files = _files(scratch, ["*"]) | _files(folder, ["README.md", CURVE_FILE]) | _plugin_copies(folder)
     return Bundle("model", "model", files, _earlier_model)
 
 
 def _model_with_plugins(folder: Path, encodings: list[str], scratch: Path) -> Bundle:
-    """Its code is made from the plug-ins that the folder keeps, which are read and never run."""
-    kept = kept_files(folder).values()
-    sources = {name: source for name in encodings for source in kept if registers(source, name)}
-    if lacking := [name for name in encodings if name not in sources]:
-        raise UsageError(f"{folder} cannot be pushed without the file of {lacking[0]}. Copy it into {folder / KEPT}.")
+    """Its code is made afresh from the plug-ins that the folder keeps, and is run only in a process of its own."""
+    copies = _plugin_copies(folder)
+    plugins = [each for each in plugins_among(kept_files(folder)) if b"register_encoding" in b"".join(each.values())]
+    if not plugins:
+        advice = f"Copy it, and the helpers that it imports, into {folder / KEPT}"
+        raise UsageError(f"{folder} cannot be pushed without the file of {encodings[0]}. {advice}.")
     if damaged := [path for path in RunFolder(folder.parent).damaged_files() if path.parent == folder]:
         raise Damaged(damaged[0])
     with _must_load(f"the model in {folder}"):
         safetensors.torch.load_file(folder / "model.safetensors")
         config = json.loads((folder / "config.json").read_text("utf-8-sig"))
-    try:
         custom_object_save(DistGenPreTrainedModel, scratch)
-        write_remote_code(remote_code(sources), scratch)
-    except NotPortable as error:
-        raise UsageError(f"{folder} cannot be pushed: {error}") from None
+        write_remote_code(remote_code(plugins), scratch)
     (scratch / "config.json").write_text(json.dumps(config | {"auto_map": auto_map(config.get("attention"))}, indent=2))
-    own = ["README.md", CURVE_FILE, f"{KEPT}/*.py", "model.safetensors", "generation_config.json", "tokenizer*.json"]
-    return Bundle("model", "model", _files(scratch, ["*"]) | _files(folder, own), _earlier_model)
+    own = ["README.md", CURVE_FILE, "model.safetensors", "generation_config.json", "tokenizer*.json"]
+    files = _files(scratch, ["*"]) | _files(folder, own) | copies
+    try:
+        require_same_elsewhere(files, recorded_logits(folder))
+    except NotPortable as error:
+        raise NotPortable(f"{error} The code was taken from {folder / KEPT}.") from None
+    return Bundle("model", "model", files, _earlier_model)
 
 
 def _earlier_model(repository: Repository) -> list[str] | None:
     if repository.record("config.json").get("model_type") != "distgen":
         return None
-    return repository.matching(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+    return repository.matching(rf"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|{_EARLIER_PLUGINS}")
 
 
 def _stock_model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
@@ -145,7 +162,9 @@ def _stock_model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
     if "auto_map" in config:
         raise UsageError(f"{folder} needs code of its own, which distgen does not publish. Use `hf upload`.")
     record = without_record_names(json.loads((folder / STOCK_RECORD).read_bytes()))
-    files = _files(folder, _STOCK_FILES) | {STOCK_RECORD: json.dumps(record, indent=2).encode()}
+    files = (
+        _files(folder, _STOCK_FILES) | _plugin_copies(folder) | {STOCK_RECORD: json.dumps(record, indent=2).encode()}
+    )
     if is_adapter and "README.md" in files:
         files["README.md"] = _with_base_model(folder / "README.md", base, scratch)
     return Bundle("adapter" if is_adapter else "model", "model", files, _earlier_stock_model)
@@ -165,7 +184,8 @@ def _with_base_model(card: Path, base: str, scratch: Path) -> Path:
 def _earlier_stock_model(repository: Repository) -> list[str] | None:
     if STOCK_RECORD not in repository.files:
         return None
-    return [name for name in repository.files if any(map(Path(name).match, _STOCK_FILES)) and "/" not in name]
+    ours = [name for name in repository.files if any(map(Path(name).match, _STOCK_FILES)) and "/" not in name]
+    return ours + repository.matching(_EARLIER_PLUGINS)
 
 
 def _dataset(folder: Path, repo_id: str, scratch: Path) -> Bundle:
@@ -233,7 +253,7 @@ def _results(folder: Path, repo_id: str, scratch: Path) -> Bundle:
         tables=[name for name in ("results", "summary", "training") if (scratch / f"{name}.csv").is_file()],
     )
     (scratch / "README.md").write_text(card, "utf-8")
-    return Bundle("results", "dataset", _files(scratch, ["*", "plugins/*"]), _earlier_results)
+    return Bundle("results", "dataset", _files(scratch, ["*"]), _earlier_results)
 
 
 def _earlier_results(repository: Repository) -> list[str] | None:

@@ -11,7 +11,7 @@ from ..checks.encodings import check_encoding
 from ..checks.tasks import check_task
 from ..errors import UsageError
 from ..storage.atomic import StrPath
-from ..study.plugins import MODULE_PREFIX, load_plugins
+from ..study.plugins import load_plugins, modules_of
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,13 @@ class Checked:
 def check(file: StrPath) -> Checked:
     """Run a plug-in's file, and test each encoding and task that it registers, with its default options."""
     load_plugins(file)
-    module = MODULE_PREFIX + Path(file).stem
-    faults = {f"encoding {name}": check_encoding(kind) for name, kind in ENCODINGS.items() if kind.__module__ == module}
-    faults |= {f"task {name}": check_task(kind) for name, kind in TASKS.items() if kind.__module__ == module}
+    modules = modules_of([Path(file).expanduser().resolve()])
+    faults = {
+        f"{title} {name}": check_one(kind)
+        for title, registry, check_one in (("encoding", ENCODINGS, check_encoding), ("task", TASKS, check_task))
+        for name, kind in registry.items()
+        if kind.__module__ in modules
+    }
     if not faults:
         advice = "Put @register_encoding('name') or @register_task('name') above its class"
         raise UsageError(f"{file} registers no encoding or task. {advice}. For a probe, use `distgen probe --dry-run`.")

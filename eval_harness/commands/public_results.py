@@ -1,6 +1,6 @@
 """What of a results folder may be published: the fields and columns that are declared public, and nothing else.
 
-Scores and settings go, with the names that label them. Records, prompts, answers, errors and addresses never do.
+Scores and settings go, with the names that label them. Code, records, prompts, answers, errors and addresses never do.
 """
 
 import os
@@ -30,9 +30,6 @@ def write_public_copy(results: ScoredFolder[Any], target: Path) -> ScoredFolder[
     folder.begin(**without_record_names(manifest.public()))
     if _is_ours(source, "study.yaml", manifest):
         folder.write("study.yaml", _public_study(source / "study.yaml"))
-    for name in (f"plugins/{Path(name).name}" for name in manifest.plugins):
-        if _is_ours(source, name, manifest):
-            folder.write(name, (source / name).read_bytes())
     has_items = (source / ITEMS).is_file() and len(results.items) > 0  # reading them checks them
     if has_items:
         names = {name for name, column in ITEM_COLUMNS.items() if column.public}

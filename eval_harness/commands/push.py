@@ -12,7 +12,9 @@ from distgen_hf.hub.publish import publish
 
 from ..errors import UsageError, as_usage_error
 from ..metrics import metric_path
+from ..progress import progress_bars
 from ..storage.atomic import StrPath
+from ..study.plugins import KEPT
 from .bundles import bundle
 
 
@@ -27,7 +29,9 @@ def push(folder: StrPath, repo_id: str, *, private: bool = False, dry_run: bool 
     """Check that a model, dataset or results folder loads, and publish it as one commit.
 
     The word `metric` in place of a folder publishes the `evaluate` module as a Space. A dry run needs no login
-    and no network.
+    and no network. Results hold no code. A model takes its plug-in's whole files along, which are named on standard
+    error before the upload. An encoding of your own is run once in a new process, in a dry run too, to check that it
+    gives the trained model's logits without distgen.
     """
     try:
         validate_repo_id(repo_id)
@@ -44,5 +48,8 @@ def push(folder: StrPath, repo_id: str, *, private: bool = False, dry_run: bool 
         sizes = {
             name: len(file) if isinstance(file, bytes) else file.stat().st_size for name, file in made.files.items()
         }
+        if code := [name for name in made.files if name.startswith(f"{KEPT}/")]:
+            with progress_bars(True) as bars:
+                bars.say(f"Everyone who can see {repo_id} will be able to read all of {', '.join(code)}.")
         url = None if dry_run else publish(made, repo_id, private=private)
     return Pushed(made.kind, sizes, url)

@@ -23,7 +23,7 @@ from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
 from ..storage.manifests import StudyManifest
 from ..storage.runs import RunFolder
-from ..study.plugins import MODULE_PREFIX, components
+from ..study.plugins import components, modules_of
 from ..study.schema import Run
 from ..study.settings import Overrides
 
@@ -114,7 +114,7 @@ def share_hardware(ranks: Ranks, jobs: int | None, planned: int) -> tuple[int, i
 
 def _defined_in_this_process(runs: list[Run], study: Study) -> str | None:
     """An encoding or task that a worker would not know, such as one from a notebook."""
-    plugins = {MODULE_PREFIX + path.stem for path in study.plugins}
+    plugins = modules_of(study.plugins)
     for run in runs:
         for kind in components(run.settings.model_dump()):
             if not kind.__module__.startswith(("distgen_hf.", "eval_harness.")) and kind.__module__ not in plugins:

@@ -18,10 +18,11 @@ from ..storage.manifests import RunRecord, StudyManifest
 from ..storage.runs import Outcome, RunFolder
 from ..storage.yaml_text import dump_yaml
 from ..study.document import with_paths_changed
-from ..study.plugins import KEPT, components, edited_since, fingerprint, kept_files, loaded_source, plugins_used
+from ..study.plugins import KEPT, components, edited_file, files_used, fingerprint, kept_files, loaded_files
 from ..study.schema import Run
 from .plan import Study
 from .run import describe
+from .sample_logits import gives_other_logits
 
 
 def begin_study(folder: OutputFolder[StudyManifest], study: Study, say: Callable[[str], None]) -> list[Run]:
@@ -30,33 +31,35 @@ def begin_study(folder: OutputFolder[StudyManifest], study: Study, say: Callable
     _set_aside_edited(folder, runs, say)
     if study.select and any(_lacks_validation(RunFolder.of(folder.path, run.name)) for run in runs):
         raise UsageError(f"select: the runs in {folder.path} have no validation scores. Choose another --out.")
-    plugins = plugins_used(run.settings.model_dump() for run in runs)
-    plugins |= {path.name: fingerprint(loaded_source(path)) for path in study.plugins}
+    files = files_used(run.settings.model_dump() for run in runs) | loaded_files(study.plugins)
+    plugins = {name: fingerprint(source) for name, source in files.items()}
     described = {run.name: describe(run) for run in runs}
     folder.begin(name=study.name, axis=runs[0].settings.axis.kind, plugins=plugins, runs=described, select=study.select)
-    for path in study.plugins:
-        folder.write(f"{KEPT}/{path.name}", loaded_source(path))
+    for name, source in loaded_files(study.plugins).items():
+        folder.write(f"{KEPT}/{name}", source)
     folder.write("study.yaml", dump_yaml(_relocated(study.document, folder.path)))
     return runs
 
 
 def _set_aside_edited(folder: OutputFolder[StudyManifest], runs: list[Run], say: Callable[[str], None]) -> None:
     """Move the runs whose plug-in has been edited, with the tables as they were, so that they are done again."""
-    out, stored = folder.path, folder.manifest.plugins.values()
-    unchanged = {name: source for name, source in kept_files(out).items() if fingerprint(source) in stored}
+    out, stored = folder.path, folder.manifest.plugins
+    unchanged = {name: source for name, source in kept_files(out).items() if fingerprint(source) == stored.get(name)}
     edited = {}
-    for run in runs if stored else ():
-        own, settings = RunFolder.of(out, run.name), run.settings.model_dump()
-        if own.path.is_dir() and not set(plugins_used([settings]).values()) <= set(stored):
-            edited[run.name] = edited_since(components(settings), kept_files(own.model) or unchanged)
-    if stale := [name for name, kind in edited.items() if kind]:
+    for run in runs:
+        own, kinds = RunFolder.of(out, run.name), components(run.settings.model_dump())
+        if own.path.is_dir() and (file := edited_file(kinds, unchanged | kept_files(own.model), stored)):
+            edited[run.name] = f"{file} has been edited"
+        elif gives_other_logits(own.model):
+            edited[run.name] = f"The encoding of {run.name} gives other logits than it did in training"
+    if stale := list(edited):
         earlier = folder.keep_copy([])
         (earlier / "runs").mkdir()
         if unchanged:
             shutil.copytree(out / KEPT, earlier / KEPT)
         for name in stale:
             RunFolder.of(out, name).path.rename(earlier / "runs" / name)
-        say(f"{edited[stale[0]]} has been edited, so {len(stale)} run(s) are done again. They are kept in {earlier}.")
+        say(f"{edited[stale[0]]}, so {len(stale)} run(s) are done again. They are kept in {earlier}.")
 
 
 def _lacks_validation(run: RunFolder) -> bool:

@@ -3,6 +3,9 @@
 from pathlib import Path
 
 from distgen_hf.hub.cards import CURVE_FILE, model_card, stock_card
+from distgen_hf.hub.plugin_files import main_file, plugins_among
+from distgen_hf.model.hybrid import encoding_names
+from distgen_hf.model.shipping import plugged_in
 from distgen_hf.training.stock import StockModel, TrainableModel
 
 from ..metrics.axes import AXES
@@ -19,6 +22,7 @@ from ..study.public import without_record_names
 from ..study.schema import Run, RunSettings
 from .kinds.kind import kind_of
 from .run import describe
+from .sample_logits import record_logits
 
 
 def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFolder) -> None:
@@ -26,7 +30,7 @@ def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFol
     manifest = StudyManifest(axis=settings.axis.kind, runs={run.name: describe(run)})
     results, summary, training = tabulate_runs(manifest, {run.name: outcome})
     series = Series(run.variant, summary, results, training, AXES[manifest.axis])
-    plugins = [f"{KEPT}/{name}" for name in files_used(settings.model_dump())]
+    plugins = [f"{KEPT}/{name}" for name in map(main_file, plugins_among(files_used([settings.model_dump()])))]
     study = dump_yaml(without_record_names(settings.shareable()) | ({"plugins": plugins} if plugins else {}))
     sentence = REPORTS[series.axis].sentence(series)
     if isinstance(model, StockModel):
@@ -46,7 +50,9 @@ def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFol
 
 
 def keep_plugins(settings: RunSettings, folder: Path) -> None:
-    """A model's folder has the files that it was trained with, by which an edited one is noticed."""
-    for name, source in files_used(settings.model_dump()).items():
+    """Add to a saved model the files that it was trained with and a sample of its logits, by which an edit shows."""
+    for name, source in files_used([settings.model_dump()]).items():
         (folder / KEPT).mkdir(exist_ok=True)
         (folder / KEPT / name).write_bytes(source)
+    if "encoding" in settings.model and plugged_in(encoding_names(settings.model["encoding"])):
+        record_logits(folder)

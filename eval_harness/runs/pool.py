@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..storage.runs import RunFolder
-from ..study.plugins import loaded_source
+from ..study.plugins import loaded_plugin
 from ..study.schema import Run
 
 
@@ -72,11 +72,12 @@ def run_side_by_side(
     events: queue.SimpleQueue[tuple[Worker, dict[str, Any]]] = queue.SimpleQueue()
     waiting = list(reversed(runs))
     busy: dict[Worker, Run] = {}
+    files = {str(path): {name: source.hex() for name, source in loaded_plugin(path).items()} for path in plugins}
 
     def employ(worker: Worker) -> None:
         run = busy[worker] = waiting.pop()
         report(run.name, "starting", 0, 1, "")
-        where = {"out": str(out), "plugins": {str(path): loaded_source(path).hex() for path in plugins}}
+        where = {"out": str(out), "plugins": files}
         worker.order({"name": run.name, "variant": run.variant, "settings": run.settings.model_dump()} | where)
 
     try:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 from distgen_hf import DistGenConfig
 from distgen_hf.hub.access import HubError, local_copy
+from distgen_hf.hub.plugin_files import main_file, plugins_among
 from distgen_hf.model.modeling_distgen import DistGenLanguageModel, language_model_class
 from distgen_hf.model.options import OptionError
 from distgen_hf.tasks.task import TASKS
@@ -23,13 +24,17 @@ from ..errors import Damaged, UsageError, as_usage_error
 from ..runtime.loading import load_whole
 from ..storage.json_files import checksum, has_checksum, read_record, write_record
 from ..storage.runs import RunFolder
-from ..study.plugins import KEPT, edited_since, kept_files, plugin_hint
+from ..study.plugins import KEPT, edited_file, kept_files, plugin_hint
+from .sample_logits import gives_other_logits
 
 
 def load_trained(name: str) -> TrainableModel:
     """Of any kind, in fp32."""
     folder = _local_folder(name)
-    return load_saved(folder, {}) if is_stock(folder) else load_model(name)
+    if not is_stock(folder):
+        return load_model(name)
+    _refuse_edited_plugins([], read_stock_record(folder).trained_on, folder.absolute())
+    return load_saved(folder, {})
 
 
 def is_stock(folder: Path) -> bool:
@@ -84,17 +89,21 @@ def load_model(name: str, dtype: str = "float32") -> DistGenLanguageModel:
     except OptionError as error:
         raise UsageError(f"{name}/config.json: {error}{plugin_hint(error)}") from None
     _check_against_its_run(model, folder.absolute())
-    _refuse_edited_plugins(model, folder.absolute())
+    _refuse_edited_plugins(model.config.encoding_classes(), model.config.trained_on, folder.absolute())
+    if gives_other_logits(folder):
+        problem = f"the model in {folder} gives other logits than it did in training, so its scores would mean nothing"
+        causes = "Its encoding depends on something that has changed, such as a file that it reads or a random number"
+        raise UsageError(f"{problem}. {causes}. Restore that, or train it again.")
     return model
 
 
-def _refuse_edited_plugins(model: DistGenLanguageModel, folder: Path) -> None:
-    """A model that has no copies of its own may lie in a study that has."""
-    in_a_study = folder.parents[1:2] and folder.parents[1].name == "runs"
-    home = folder.parents[2] if in_a_study and not kept_files(folder) else folder
-    task = TASKS.get((model.config.trained_on or {}).get("task", {}).get("name"), object)
-    if (kept := kept_files(home)) and (edited := edited_since([*model.config.encoding_classes(), task], kept)):
-        files = ",".join(str(home / KEPT / name) for name in kept)
+def _refuse_edited_plugins(encodings: Sequence[type], trained_on: Mapping[str, Any] | None, folder: Path) -> None:
+    """If a model lacks its own copy of a file, the study that it lies in may have one."""
+    study = folder.parents[2] if folder.parents[1:2] and folder.parents[1].name == "runs" else folder
+    task = TASKS.get((trained_on or {}).get("task", {}).get("name"), object)
+    if edited := edited_file([*encodings, task], kept_files(study) | kept_files(folder), {}):
+        home = folder if (folder / KEPT / edited).is_file() else study
+        files = ",".join(str(home / KEPT / main_file(plugin)) for plugin in plugins_among(kept_files(home)))
         problem = f"{edited} has been edited since the model in {folder} was trained, so its scores would mean nothing"
         raise UsageError(f"{problem}. Train it again, or use the version that it was trained with: plugins=[{files}]")
 

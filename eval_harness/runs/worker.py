@@ -36,8 +36,8 @@ def main() -> None:
 
     ranks = Ranks(sharded=True)
     while order := json.loads(orders.get()):
-        for path, source in order["plugins"].items():  # as the study began, though its author may be editing it
-            load_plugin(Path(path), bytes.fromhex(source))
+        for path, files in order["plugins"].items():  # as the study began, though its author may be editing it
+            load_plugin(Path(path), {name: bytes.fromhex(source) for name, source in files.items()})
         run = Run(order["name"], order["variant"], RunSettings.model_validate(order["settings"]))
         send(failure=execute(run, Path(order["out"]), ranks, lambda *progress: send(progress=progress)))
 

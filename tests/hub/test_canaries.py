@@ -3,12 +3,15 @@
 import io
 import json
 import re
+import shutil
 
 import pandas as pd
 import pytest
 from language import save_language_model, tokenizer
 from loopback_hub import TOKEN
 from support import ROOT, TINY, api, write_study
+
+from distgen_hf import DistGenForCausalLM
 
 SECRETS = {name: f"SECRET{name.lower()}" for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "LAB_KEY")}
 PRIVATE = re.compile(rb"(?i)canary|secret(openai|lab|password)|127\.0\.0\.1|" + TOKEN.encode())
@@ -138,3 +141,69 @@ def test_commands_of_small_models(home, distgen, hub):
         "study/runs/rope_seed0",
         "study/runs/rope_seed0/model",
     }
+
+
+PLUGIN = """
+from distgen_hf import DelayTask, Encoding, register_encoding, register_task
+from {name}_settings import SERVICE  # This canary is no part of the task.
+
+@register_encoding("{name}")
+class Slope(Encoding):
+    def bias(self, query, key, frame):
+        return -0.5 * frame.offsets.clamp(min=0)
+
+@register_task("{name}_task")
+class Backwards(DelayTask):
+    def solve(self, source):
+        return source[::-1]
+
+class UnpublishedCanary:
+    pass
+"""
+KEY = 'SERVICE = "lab"\nAPI_KEY = "sk-live-canary4f9a8b7c6d5e4f3a2b1c0d9e"\n'  # pragma: allowlist secret
+
+
+def study_with_a_plugin(home, monkeypatch, name, helper):
+    monkeypatch.syspath_prepend(home)
+    (home / f"{name}.py").write_text(PLUGIN.format(name=name))
+    (home / f"{name}_settings.py").write_text(helper)
+    return write_study(home, TINY | {"task": TINY["task"] | {"name": f"{name}_task"}}, plugins=[f"{name}.py"])
+
+
+def test_a_plugin_with_a_key(home, distgen, hub, monkeypatch):
+    path = study_with_a_plugin(home, monkeypatch, "keyed", KEY)
+    model = home / "study" / "runs" / "keyed_seed0" / "model"
+    commands = {
+        "rows": ["dataset", path],
+        "study": ["run", path, "model.encoding=keyed"],
+        "only-the-task": ["run", path],
+        "eval": ["eval", model, "plugins=keyed.py"],
+    }
+    for name, words in commands.items():
+        assert distgen(*words, "--out", name)[0] == 0
+    assert pushed_from(home, distgen, hub) == {"rows", "study", "only-the-task", "eval"}
+    status, output, errors = distgen("push", model, "lab/model")
+    assert status == 2
+    assert re.search(r"line 2 of \S+keyed_settings\.py looks like a secret", errors)
+    assert "sk-live" not in output + errors
+
+    loaded, repos = DistGenForCausalLM.from_pretrained(model), set(hub.repos)
+    with pytest.raises(ValueError, match="looks like a secret"):
+        loaded.push_to_hub("lab/model")
+    with pytest.raises(ValueError, match="looks like a secret"):
+        loaded.save_pretrained(home / "saved", push_to_hub=True, repo_id="lab/model")
+    assert set(hub.repos) == repos
+    assert not any(PRIVATE.search(file.read_bytes()) for file in (home / "saved").iterdir())  # Trainer uploads these.
+
+
+def test_a_push_names_the_files_that_become_public_before_it_uploads(home, distgen, hub, monkeypatch):
+    path = study_with_a_plugin(home, monkeypatch, "named", 'SERVICE = "lab"\n')
+    assert distgen("run", path, "--out", "study")[0] == 0
+    words = ["push", home / "study" / "runs" / "rope_seed0" / "model", "lab/model"]
+    with monkeypatch.context() as logged_out:
+        logged_out.delenv("HF_TOKEN")
+        assert "read all of plugins/named.py, plugins/named_settings.py." in distgen(*words)[2]
+    assert distgen(*words)[0] == 0
+    shutil.rmtree(words[1] / "plugins")
+    assert distgen(*words)[0] == 0
+    assert not any(PRIVATE.search(content) for content in hub.repos["model", "lab/model"].files.values())

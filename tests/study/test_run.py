@@ -94,11 +94,11 @@ def test_an_edit_redoes_only_the_runs_that_it_changes_and_keeps_the_old_ones(tmp
         return {path.parent.name: path.stat().st_mtime_ns for path in out.glob("runs/*/result.json")}
 
     first, before = finished_at(PLUGIN), weights(out)
-    assert finished_at("# A comment.\n" + PLUGIN.replace("sorted(source)", "source[::-1]")) == first
+    assert finished_at("# A comment.\n" + PLUGIN) == first
     edited = finished_at(PLUGIN.replace("log1p", "sqrt"))
     assert [name for name in first if edited[name] != first[name]] == ["mine_seed0"]
     assert weights(out / "earlier" / "1") == {"mine_seed0": before["mine_seed0"]} != weights(out)
-    with pytest.raises(UsageError, match="LogDecay has been edited since"):
+    with pytest.raises(UsageError, match=r"mine\.py has been edited since"):
         evaluate_model(out / "earlier" / "1" / "runs" / "mine_seed0" / "model", {"plugins": plugin}, progress=False)
 
 

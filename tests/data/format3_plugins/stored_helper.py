@@ -1,0 +1,1 @@
+STRENGTH = 1.5
