@@ -1,4 +1,4 @@
-"""The time and memory of mining a repository, and the time for a tenth of its lines."""
+"""The time and memory of mining a repository, the time for a tenth of its lines, and its likely secrets."""
 
 import argparse
 import resource
@@ -23,6 +23,7 @@ def main() -> None:
         count, seconds = sum(1 for _ in miner.records()), time.process_time() - started
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
         print(f"{lines:,} lines: {count:,} records in {seconds:.1f} s of CPU, with a peak of {peak:.0f} MB")
+    print(f"{len(miner.secrets):,} of {miner.parsed + len(miner.secrets):,} files have a likely secret")
 
 
 if __name__ == "__main__":

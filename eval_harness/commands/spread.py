@@ -71,7 +71,7 @@ def spread(
     counter = TokenCounter(loaded, name)
     settings = {"context_length": context_length, "format": format, "copies": copies, "seed": seed}
     settings |= {"columns": vars(records.columns), "vocabulary_sha256": counter.fingerprint()}
-    settings["content_sha256"] = records.identity()["content_sha256"]
+    settings |= {"content_sha256": records.identity()["content_sha256"], **records.rules()}
 
     folder = OutputFolder(Path(out).expanduser(), SpreadManifest)
     with progress_bars(progress) as bars, folder.locked(bars.say):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from distgen_hf.hub.access import HubError, explaining
 
@@ -38,6 +39,10 @@ class Data:
         """Where the records lie and what they hold, as hashes, since a path may be private."""
         content = hashlib.sha256("".join(checksum(path) for _, path in self._files).encode()).hexdigest()[:16]
         return {"place_sha256": checksum_of_place(self.source, self.subset), "content_sha256": content}
+
+    def rules(self) -> dict[str, Any]:
+        """Give whatever decides the records besides the files' content. A folder refuses a change in it."""
+        return {}
 
     @property
     def name(self) -> str:

@@ -1,6 +1,8 @@
 """Tune on one repository in three ways, and test on another. By default these are the installed sympy and pandas."""
 
 import argparse
+import shutil
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,17 +25,20 @@ STUDY = {
 }
 
 
-def installed(package: str) -> str:
-    return str(Path(find_spec(package).origin).parent)
+def copy_of(package: str, scratch: str) -> str:
+    """Git ignores the usual virtual environment, so a package is not read where it is installed."""
+    return str(shutil.copytree(Path(find_spec(package).origin).parent, Path(scratch, package)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trained", default=installed("sympy"))
-    parser.add_argument("--tested", default=installed("pandas"))
+    parser.add_argument("--trained")
+    parser.add_argument("--tested")
     parser.add_argument("--out", default="results/repo-repair")
     options = parser.parse_args()
-    results = run_study(STUDY, {"task.repo": options.tested, "train.data": options.trained}, out=options.out)
+    with tempfile.TemporaryDirectory() as scratch:
+        tested, trained = options.tested or copy_of("pandas", scratch), options.trained or copy_of("sympy", scratch)
+        results = run_study(STUDY, {"task.repo": tested, "train.data": trained}, out=options.out)
     print(results.summary[["run", "mean", "ci_low", "ci_high", "floor", "plain_loss"]].to_string())
 
 

@@ -7,10 +7,10 @@ import re
 import pytest
 import torch
 from language import Scripted, language_model, read_items, save_language_model, tokenizer
+from repositories import mine, write
 
-from eval_harness import UsageError, audit, explain, probe, spread, tune
+from eval_harness import UsageError, audit, explain, load_results, probe, spread, tune
 from eval_harness.commands.bundles import bundle
-from eval_harness.records.code.repository import Repository
 from eval_harness.runs.execute import new_model, new_training
 from eval_harness.runs.plan import load_study
 from eval_harness.runtime.ranks import new_accelerator
@@ -30,18 +30,6 @@ VERBS = ["load", "save", "find", "drop", "read", "send"]
 NOUNS = [
     f"{a}_{b}" for a, b in itertools.product(["red", "old", "big", "wet"], ["cat", "dog", "sun", "map", "key", "box"])
 ]
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
-
-
-def mine(folder):
-    data = Repository(str(folder))
-    return list(data.records()), data.notice
 
 
 @pytest.fixture(scope="module")
@@ -230,3 +218,25 @@ def test_the_gradient_of_distillation_is_that_of_its_two_divergences(llm, repo):
 def test_what_does_not_go_with_a_repository_is_refused(options, message, repo):
     with pytest.raises(UsageError, match=message):
         probe(language_model(), tokenizer=tokenizer(), repo=repo, progress=False, **options)
+
+
+def mined_before_the_rules_had_a_version(folder):
+    def earlier(fields):
+        return {key: value for key, value in fields.items() if not key.startswith(("mining_", "file_names"))}
+
+    manifest = folder / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text(), object_hook=earlier)))
+
+
+@pytest.mark.parametrize("command", ["spread", "tune"])
+def test_a_folder_that_was_mined_by_other_rules_opens_and_is_not_continued(command, llm, repo, tmp_path):
+    given = {"repo": repo, "context_length": 200, "out": tmp_path, "progress": False}
+    run = {
+        "spread": lambda: spread(tokenizer=tokenizer(), **given),
+        "tune": lambda: tune(llm, {"train.steps": 1, "eval.examples": 2, "eval.distances": 60}, **given),
+    }[command]
+    run()
+    mined_before_the_rules_had_a_version(tmp_path)
+    assert load_results(tmp_path).meta.finished
+    with pytest.raises(UsageError, match=r"mining_version is None there and 2 here.*Choose another --out"):
+        run()

@@ -1,23 +1,27 @@
 """Which files of a repository are read. Nothing in it is ever imported or run, and no link is followed."""
 
-import contextlib
+import functools
 import os
 import re
+import stat
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from ...errors import UsageError
 from ...storage.text import with_newlines
+from .git import unignored_files
 from .languages import BY_SUFFIX
 
 MAX_FILES, MAX_FILE_BYTES = 200_000, 2**20
 LONGEST_MEAN_LINE = 200  # characters. Past that, a file is minified
 _GENERATED_NAME = re.compile(r"\.min\.\w+$|_pb2(_grpc)?\.py$|\.pb\.\w+$")
 _GENERATED_HEADER = re.compile(r"do not edit|@generated|auto(matically|-)? ?generated", re.IGNORECASE)
-Ignored = list[tuple[Path, GitIgnoreSpec]]  # each .gitignore above a place, with its folder
+_PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages", "vendor")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+# A package may have one of these names too, so they count only at the top of a project.
+_OUTPUT_FOLDERS = ("build", "_build", "dist", "site", "_site")
+_PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "package.json", "mkdocs.yml", "conf.py", "CMakeLists.txt")
 
 
 class Skipped(Exception):
@@ -25,60 +29,66 @@ class Skipped(Exception):
 
 
 def code_files(root: Path, skipped: Counter[str]) -> list[Path]:
+    """List the user's own files of code, and count in `skipped` why others are left out."""
     if not root.is_dir():
         raise UsageError(f"--repo {root}: is not a folder.")
     found = []
-    for path in _walk(root, [], skipped):
-        found.append(path)
-        if len(found) > MAX_FILES:
-            raise UsageError(f"--repo {root}: is past the limit of {MAX_FILES:,} files of code. Name a folder in it.")
-    return found
+    for path in _own_files(root, skipped):
+        if why := _why_unreadable(path):
+            skipped[why] += 1
+        else:
+            found.append(path)
+    if len(found) > MAX_FILES:
+        raise UsageError(f"--repo {root}: is past the limit of {MAX_FILES:,} files of code. Name a folder in it.")
+    return sorted(found, key=lambda path: path.parts)
 
 
-def _walk(folder: Path, ignored: Ignored, skipped: Counter[str]) -> Iterator[Path]:
+def _own_files(root: Path, skipped: Counter[str]) -> Iterator[Path]:
+    why_foreign = functools.cache(functools.partial(_why_foreign, root))
+
+    def is_own(path: Path) -> bool:
+        place = root
+        for part in path.parts[len(root.parts) :]:
+            place /= part
+            if why := why_foreign(place):
+                foreign[place] = why
+                return False
+        return True
+
+    foreign: dict[Path, str] = {}
+    pending = [root]
+    while pending:
+        files, repositories = unignored_files(pending.pop(), skipped)
+        yield from (path for path in files if (path.suffix in BY_SUFFIX or os.path.islink(path)) and is_own(path))
+        pending += filter(is_own, repositories)
+    skipped.update(foreign.values())
+
+
+def _why_foreign(root: Path, place: Path) -> str | None:
+    """Say why a file or a whole folder is not the user's own code, if it is not."""
+    if place.name.startswith("."):
+        return "hidden files or folders"
+    if place.name in _PACKAGE_FOLDERS or _holds_any(place, _ENVIRONMENT_MARKS):
+        return "folders of installed packages"
+    if place.name in _OUTPUT_FOLDERS and (place.parent == root or _holds_any(place.parent, _PROJECT_MARKS)):
+        return "folders of build output"
+    return None
+
+
+def _holds_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in names)
+
+
+def _why_unreadable(path: Path) -> str | None:
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        if (rules := folder / ".gitignore").is_file() and not rules.is_symlink():
-            ignored = [*ignored, (folder, _read_rules(rules))]
+        status = path.lstat()
     except OSError:
-        skipped["unreadable"] += 1
-        return
-    for entry in entries:
-        path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        is_wanted = is_folder or path.suffix in BY_SUFFIX or entry.is_symlink()
-        if not is_wanted or entry.name == ".git" or _is_ignored(path, is_folder, ignored):
-            continue
-        if entry.is_symlink():
-            skipped["links"] += 1
-        elif is_folder and (entry.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")):
-            skipped["folders of installed packages"] += 1
-        elif is_folder:
-            yield from _walk(path, ignored, skipped)
-        elif entry.stat().st_size > MAX_FILE_BYTES:
-            skipped["too large"] += 1
-        elif not os.access(path, os.R_OK):
-            skipped["unreadable"] += 1
-        elif entry.is_file():
-            yield path
-
-
-def _read_rules(path: Path) -> GitIgnoreSpec:
-    """As in git, a line that is no pattern matches nothing."""
-    lines = []
-    for line in path.read_text("utf-8-sig", "replace").splitlines():
-        with contextlib.suppress(ValueError, re.error):
-            GitIgnoreSpec.from_lines([line])
-            lines.append(line)
-    return GitIgnoreSpec.from_lines(lines)
-
-
-def _is_ignored(path: Path, is_folder: bool, ignored: Ignored) -> bool:
-    """As in git, the nearest file that has a rule for it decides."""
-    for folder, rules in reversed(ignored):
-        name = path.relative_to(folder).as_posix()
-        if (verdict := rules.check_file(f"{name}/" if is_folder else name).include) is not None:
-            return verdict
-    return False
+        return "unreadable"
+    if stat.S_ISLNK(status.st_mode):
+        return "links"
+    if status.st_size > MAX_FILE_BYTES:
+        return "too large"
+    return None if stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK) else "unreadable"
 
 
 def read_code(path: Path) -> bytes:

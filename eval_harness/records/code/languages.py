@@ -1,11 +1,31 @@
-"""The languages that a repository is parsed in, each with a tree-sitter query for its definitions and uses."""
+"""The languages that a repository is parsed in, each with a tree-sitter query for its definitions and uses.
+
+A query starts with the definitions in the grammar's own `tags.scm`. The patterns here add those that it lacks, and
+the uses.
+"""
 
 import functools
 import importlib
+import re
 from dataclasses import dataclass
-from typing import Any
 
 import tree_sitter
+
+# These are the places where a word in capitals can only be a macro, such as `API` in `class API Name {`.
+_MACRO = rb"\b[A-Z][A-Z0-9_]{2,}\b"
+_MACRO_OF_A_CLASS = re.compile(
+    rb"\b(?:class|struct|union)\s+((?:%b(?:\([^()\n]*\))?\s+){1,4})(?=\w+(?:\s+final)?\s*(?::(?!:)|\{))" % _MACRO
+)
+_MACRO_BEFORE_A_TYPE = re.compile(
+    rb"(?m)^[ \t]*(?:(?:static|inline|extern|virtual|constexpr) )*((?:%b\s+){1,4})(?=[\w:][\w:<>, ]*[\s*&]+[\w:]+\()"
+    % _MACRO
+)
+_MACRO_AFTER_A_TYPE = re.compile(
+    rb"\b(?:void|bool|char|int|long|float|double|size_t)[ *&]+(%b)\s+(?=[\w:]+\()" % _MACRO
+)
+_C_MACROS = (_MACRO_OF_A_CLASS, _MACRO_BEFORE_A_TYPE, _MACRO_AFTER_A_TYPE)
+
+Captures = dict[str, list[tree_sitter.Node]]
 
 
 @dataclass(frozen=True)
@@ -13,91 +33,104 @@ class Language:
     name: str
     suffixes: tuple[str, ...]
     grammar: str  # a module, and its function
-    patterns: str  # that capture a @definition with its @name, or a @use
+    patterns: str  # that capture a @definition.KIND with its @name, or a @use
+    extends: str = ""  # the module of another grammar, whose tags apply too
+    macros: tuple[re.Pattern[bytes], ...] = ()  # whose first group is hidden from the parser
 
     @functools.cached_property
-    def _language(self) -> Any:
+    def _language(self) -> tree_sitter.Language:
         module, _, function = self.grammar.partition(".")
         return tree_sitter.Language(getattr(importlib.import_module(module), function)())
 
     @functools.cached_property
-    def _query(self) -> Any:
-        return tree_sitter.Query(self._language, self.patterns)
+    def _query(self) -> tree_sitter.Query:
+        modules = filter(None, [self.extends, self.grammar.partition(".")[0]])
+        source = "\n".join([*(importlib.import_module(module).TAGS_QUERY for module in modules), self.patterns])
+        query, text = tree_sitter.Query(self._language, source), source.encode()
+        for pattern in range(query.pattern_count):
+            own = text[query.start_byte_for_pattern(pattern) : query.end_byte_for_pattern(pattern)]
+            if b"@definition" not in own and b"@use" not in own:
+                query.disable_pattern(pattern)  # The tags' references would only take time.
+        return query
 
-    def parse(self, code: bytes) -> Any:
-        return tree_sitter.Parser(self._language).parse(code)
+    def parse(self, code: bytes) -> tree_sitter.Tree:
+        """Macros are replaced by as many spaces, so every node keeps its place in `code`."""
+        plain = bytearray(code)
+        for start, end in (match.span(1) for macro in self.macros for match in macro.finditer(code)):
+            plain[start:end] = b" " * (end - start)
+        return tree_sitter.Parser(self._language).parse(bytes(plain))
 
-    def matches(self, tree: Any) -> list[dict[str, Any]]:
+    def matches(self, tree: tree_sitter.Tree) -> list[Captures]:
         return [captures for _, captures in tree_sitter.QueryCursor(self._query).matches(tree.root_node)]
 
 
-def _named(*kinds: str) -> str:
-    return "".join(f"({kind} name: (_) @name) @definition\n" for kind in kinds)
+def _types(*kinds: str) -> str:
+    return "".join(f"({kind} name: (_) @name) @definition.type\n" for kind in kinds)
 
 
-def _with_body(*kinds: str) -> str:
-    """In C, `struct point` also names a type that is defined elsewhere."""
-    return "".join(f"({kind} name: (type_identifier) @name body: (_)) @definition\n" for kind in kinds)
-
-
+_TYPE_USES = "(type_identifier) @use\n"
 _PYTHON = """
+(type_alias_statement left: (type [(identifier) @name (generic_type (identifier) @name)])) @definition.type
+(class_definition body: (block (expression_statement (assignment left: (identifier) @name) @definition.constant)))
+(assignment left: [(identifier) @name (attribute attribute: (identifier) @name)] right: (lambda)) @definition.function
 (call function: [(identifier) @use (attribute attribute: (identifier) @use)])
 """
-_SCRIPT = _named("function_declaration", "generator_function_declaration", "class_declaration", "method_definition")
-_SCRIPT += """
-(lexical_declaration (variable_declarator name: (identifier) @name value: [(arrow_function) (function_expression)]))
-  @definition
+_FUNCTION = "[(arrow_function) (function_expression) (generator_function) (class)]"
+_SCRIPT = f"""
+(variable_declarator name: (identifier) @name value: {_FUNCTION}) @definition.function
 (call_expression function: [(identifier) @use (member_expression property: (property_identifier) @use)])
 (new_expression constructor: (identifier) @use)
 """
-_TYPES = "(type_identifier) @use\n"
-_TYPESCRIPT = _SCRIPT + _named("interface_declaration", "type_alias_declaration", "enum_declaration") + _TYPES
-_GO = """
-(type_declaration (type_spec name: (_) @name)) @definition
+_JAVASCRIPT = _SCRIPT + f"(field_definition property: (_) @name value: {_FUNCTION}) @definition.method\n"
+_TYPESCRIPT = _SCRIPT + f"(public_field_definition name: (_) @name value: {_FUNCTION}) @definition.method\n"
+_TYPESCRIPT += _types("type_alias_declaration", "enum_declaration") + _TYPE_USES
+_GO = _types("type_alias") + _TYPE_USES
+_GO += """
+(var_spec name: (identifier) @name value: (expression_list . (func_literal) .)) @definition.function
+(short_var_declaration left: (expression_list (identifier) @name) right: (expression_list . (func_literal) .))
+  @definition.function
 (call_expression function: [(identifier) @use (selector_expression field: (field_identifier) @use)])
 """
-_RUST = """
+_RUST = _TYPE_USES
+_RUST += """
+(let_declaration pattern: (identifier) @name value: (closure_expression)) @definition.function
 (call_expression function:
   [(identifier) @use (field_expression field: (field_identifier) @use) (scoped_identifier name: (identifier) @use)])
 """
-_JAVA = _named("method_declaration", "class_declaration", "interface_declaration", "enum_declaration")
+_JAVA = _types("record_declaration", "enum_declaration", "annotation_type_declaration") + _TYPE_USES
 _JAVA += "(method_invocation name: (identifier) @use)\n"
-_C = _with_body("struct_specifier", "enum_specifier") + _named("preproc_function_def") + _TYPES
+_C = _types("union_specifier") + _TYPE_USES
 _C += """
-(function_definition declarator: [
-  (function_declarator declarator: (identifier) @name)
-  (pointer_declarator declarator: (function_declarator declarator: (identifier) @name))]) @definition
+(type_definition declarator: (_) @name) @definition.type
+(function_declarator declarator: (parenthesized_declarator) @name) @definition.function
+(preproc_function_def name: (_) @name) @definition.macro
+(preproc_def name: (_) @name) @definition.constant
 (call_expression function: (identifier) @use)
 """
-_CPP = """
-(function_definition declarator: (function_declarator declarator:
-  [(field_identifier) @name (qualified_identifier name: (identifier) @name)])) @definition
-(call_expression function:
-  [(field_expression field: (field_identifier) @use) (qualified_identifier name: (identifier) @use)])
+_CPP = _C + _types("alias_declaration", "concept_definition")
+_CPP += """
+(function_declarator declarator: [(qualified_identifier) (template_function)] @name) @definition.function
+(declaration declarator: (init_declarator declarator: (identifier) @name value: (lambda_expression)))
+  @definition.function
+(call_expression function: [(field_expression field: (field_identifier) @use) (qualified_identifier) @use])
 """
 LANGUAGES = (
+    Language("Python", (".py",), "tree_sitter_python.language", _PYTHON),
+    Language("JavaScript", (".js", ".jsx", ".mjs", ".cjs"), "tree_sitter_javascript.language", _JAVASCRIPT),
     Language(
-        "Python", (".py",), "tree_sitter_python.language", _named("function_definition", "class_definition") + _PYTHON
-    ),
-    Language("JavaScript", (".js", ".jsx", ".mjs", ".cjs"), "tree_sitter_javascript.language", _SCRIPT),
-    Language("TypeScript", (".ts", ".mts", ".cts"), "tree_sitter_typescript.language_typescript", _TYPESCRIPT),
-    Language("TypeScript", (".tsx",), "tree_sitter_typescript.language_tsx", _TYPESCRIPT),
-    Language(
-        "Go", (".go",), "tree_sitter_go.language", _named("function_declaration", "method_declaration") + _GO + _TYPES
+        "TypeScript",
+        (".ts", ".mts", ".cts"),
+        "tree_sitter_typescript.language_typescript",
+        _TYPESCRIPT,
+        extends="tree_sitter_javascript",
     ),
     Language(
-        "Rust",
-        (".rs",),
-        "tree_sitter_rust.language",
-        _named("function_item", "struct_item", "enum_item", "trait_item") + _RUST + _TYPES,
+        "TypeScript", (".tsx",), "tree_sitter_typescript.language_tsx", _TYPESCRIPT, extends="tree_sitter_javascript"
     ),
-    Language("Java", (".java",), "tree_sitter_java.language", _JAVA + _TYPES),
-    Language("C", (".c",), "tree_sitter_c.language", _C),
-    Language(
-        "C++",
-        (".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp"),
-        "tree_sitter_cpp.language",
-        _C + _with_body("class_specifier") + _CPP,
-    ),
+    Language("Go", (".go",), "tree_sitter_go.language", _GO),
+    Language("Rust", (".rs",), "tree_sitter_rust.language", _RUST),
+    Language("Java", (".java",), "tree_sitter_java.language", _JAVA),
+    Language("C", (".c",), "tree_sitter_c.language", _C, macros=_C_MACROS),
+    Language("C++", (".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp"), "tree_sitter_cpp.language", _CPP, macros=_C_MACROS),
 )
 BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.suffixes}

@@ -7,6 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tree_sitter import Node
+
+from distgen_hf.hub.secrets import secret_lines
+
+from . import tags
 from .cells import code_cells
 from .files import Skipped, read_code
 from .languages import BY_SUFFIX
@@ -31,35 +36,49 @@ class Miner:
         self._root, self._files, self._skipped = root, files, skipped
         self._definitions: dict[bytes, list[Place]] = defaultdict(list)
         self._uses: dict[bytes, list[Place]] = defaultdict(list)
-        self._unsound: set[bytes] = set()  # names whose definition did not parse
+        self._unasked: set[bytes] = set()  # names that are defined, but by nothing that may be a source
         self.parsed = 0  # files
+        self.secrets: list[str] = []  # the first place of a likely secret, in each file that has one
 
     def index(self, number: int) -> None:
+        """A file with a likely secret gives no source and no query, but the names in it still count as defined."""
+        path = self._files[number]
         try:
-            code = read_code(self._files[number])
+            code = read_code(path)
         except Skipped as why:
             self._skipped[str(why)] += 1
             return
-        language = BY_SUFFIX[self._files[number].suffix]
+        language = BY_SUFFIX[path.suffix]
         tree = language.parse(code)
         matches = language.matches(tree)
-        defined = [(each["name"][0], each["definition"][0]) for each in matches if "name" in each]
+        defined = tags.definitions(matches)
+        for name, whole, can_be_source in defined:
+            text = code[name.start_byte : name.end_byte]
+            self._definitions[text].append(Place(number, _line_start(code, whole.start_byte), whole.end_byte))
+            if whole.has_error or not can_be_source:
+                self._unasked.add(text)
+        if lines := secret_lines(code.decode(), path.name):
+            self._unasked.update(code[each.name.start_byte : each.name.end_byte] for each in defined)
+            self.secrets.append(f"{path.relative_to(self._root).as_posix()}:{lines[0]}")
+            self._skipped["files with a likely secret"] += 1
         # Macros leave a few errors in most C, so a file counts as long as any of its definitions is sound.
-        if tree.root_node.has_error and all(node.has_error for _, node in defined):
+        elif tree.root_node.has_error and all(each.whole.has_error for each in defined):
             self._skipped["unparsable"] += 1
-            return
-        self.parsed += 1
-        for name, node in defined:
-            self._definitions[name.text].append(Place(number, _line_start(code, node.start_byte), node.end_byte))
-            if node.has_error:
-                self._unsound.add(name.text)
-        spans = sorted((_line_start(code, node.start_byte), node.end_byte) for _, node in defined)
-        own_names = {name.start_byte for name, _ in defined}
-        for use in (each["use"][0] for each in matches if "use" in each):
-            kept = self._uses[code[use.start_byte : use.end_byte]]
-            is_wanted = len(kept) < USES_KEPT or self._is_defined_in(use.text, number, kept)
+        else:
+            self.parsed += 1
+            self._skipped.update("definitions that do not parse" for each in defined if each.whole.has_error)
+            self._add_uses(number, code, tags.uses(matches), defined)
+
+    def _add_uses(self, file: int, code: bytes, uses: list[Node], defined: list[tags.Definition]) -> None:
+        sources = (each.whole for each in defined if each.can_be_source)
+        spans = sorted((_line_start(code, whole.start_byte), whole.end_byte) for whole in sources)
+        own_names = {each.name.start_byte for each in defined}
+        for use in uses:
+            name = code[use.start_byte : use.end_byte]
+            kept = self._uses[name]
+            is_wanted = len(kept) < USES_KEPT or self._is_defined_in(name, file, kept)
             if is_wanted and use.start_byte not in own_names:
-                kept.append(Place(number, _query_start(code, use.start_byte, spans), use.start_byte))
+                kept.append(Place(file, _query_start(code, use.start_byte, spans), use.start_byte))
 
     def _is_defined_in(self, name: bytes, file: int, kept: list[Place]) -> bool:
         """A use in the definition's own file is always kept, since only it has a distance in the repository."""
@@ -71,7 +90,7 @@ class Miner:
         code, file = b"", -1
         for done, (name, place) in enumerate(found):
             parts = split_name(name.decode())
-            is_fit = parts and place.end - place.start <= LONGEST_DEFINITION and name not in self._unsound
+            is_fit = parts and place.end - place.start <= LONGEST_DEFINITION and name not in self._unasked
             if not (parts and is_fit and name in self._uses):
                 continue
             if place.file != file:

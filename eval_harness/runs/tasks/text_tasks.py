@@ -133,6 +133,7 @@ class RecordsTask(TextTask):
     def identity(self) -> dict[str, dict[str, Any]]:
         identity = super().identity()
         identity["task"]["split_version"] = held_out.SPLIT_VERSION
+        identity["task"] |= self._files()[0].rules()
         return identity
 
     @staticmethod
