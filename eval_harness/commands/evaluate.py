@@ -45,6 +45,9 @@ def evaluate_model(
 ) -> StudyResults:
     """Test a model on the task that it was trained on, changed by `overrides`.
 
+    What they do not name stays as in the study. Only if its distances or its number of sources no longer fit the rows
+    do those get their defaults.
+
     Args:
         model: A model's folder or Hub id, or a study's folder for all of its models. Remote code is never run. In
             memory, any causal module that takes `input_ids` and gives logits.

@@ -46,7 +46,7 @@ def inspect_model(
         progress: Whether to show progress on standard error.
     """
     changes, ranks = parse_overrides(overrides), Ranks()
-    with open_test(model, changes, ranks.device, out) as tested:
+    with open_test(model, changes, ranks.device, out, keep_distances=False) as tested:
         name, loaded, (run, *others) = tested
     settings, given = run.settings, flatten(changes, "")
     if not isinstance(loaded, DistGenLanguageModel):

@@ -35,6 +35,7 @@ from .saved import load_trained
 from .tasks.symbols import fitted, resolve_tests
 
 DEFAULT_CONTEXT = 256  # for a model that says nothing of the rows that it was trained on
+_MUST_FIT = ("distances", "sources")  # the study's test settings that changed rows may have no room for
 
 
 class Tested(NamedTuple):
@@ -47,7 +48,12 @@ class Tested(NamedTuple):
 
 @contextlib.contextmanager
 def open_test(
-    model: StrPath | nn.Module, changes: dict[str, Any], device: torch.device, out: StrPath | None
+    model: StrPath | nn.Module,
+    changes: dict[str, Any],
+    device: torch.device,
+    out: StrPath | None,
+    *,
+    keep_distances: bool = True,
 ) -> Iterator[Tested]:
     for plugin in find_plugins(Setting(changes.get("plugins"), COMMAND_LINE), Path()):
         load_plugin(plugin)
@@ -59,7 +65,7 @@ def open_test(
             name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
         if is_text((loaded.config.trained_on or {}).get("task", {})):
             raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
-        yield Tested(name, loaded, plan_tests(loaded.config, changes, out))
+        yield Tested(name, loaded, plan_tests(loaded.config, changes, out, keep_distances=keep_distances))
 
 
 @contextlib.contextmanager
@@ -111,7 +117,10 @@ def _with_recipe(record: RunRecord, recipe: dict[str, Any]) -> RunRecord:
     return record.model_copy(update={"settings": record.settings | {"train": recipe | band}})
 
 
-def plan_tests(config: DistGenConfig | StockConfig, changes: dict[str, Any], out: StrPath | None) -> list[Run]:
+def plan_tests(
+    config: DistGenConfig | StockConfig, changes: dict[str, Any], out: StrPath | None, *, keep_distances: bool = True
+) -> list[Run]:
+    """Without `keep_distances`, the distances and sources have their defaults, and not the values of the study."""
     trained = config.trained_on or {}
     keys = [key.removeprefix("sweep.") for key in flatten(changes, COMMAND_LINE)]
     bands = ["train.distances", "train.lengths"]
@@ -129,9 +138,7 @@ def plan_tests(config: DistGenConfig | StockConfig, changes: dict[str, Any], out
         "task": trained.get("task", context),
         "model": {"attention": config.attention},
         "train": band,
-        "eval": {
-            key: value for key, value in trained.get("eval", {}).items() if key not in ("distances", "sources", "every")
-        },
+        "eval": {key: value for key, value in trained.get("eval", {}).items() if key not in (*_MUST_FIT, "every")},
         "seed": trained.get("seed", 0),
     }
     # The study is checked with the default model. Labels and limits come from the real one.
@@ -143,6 +150,10 @@ def plan_tests(config: DistGenConfig | StockConfig, changes: dict[str, Any], out
     if "mix" in trained.get("train", {}) and "dataset" not in keys:
         with located(flatten(changes, COMMAND_LINE), "the model's settings"):
             settings = [_tested_for_its_band(each, changes, keys) for each in settings]
+    if keep_distances and "eval" in trained and "dataset" not in keys:  # a dataset has its own
+        unnamed = [key for key in _MUST_FIT if f"eval.{key}" not in keys]
+        kept = {key: trained["eval"].get(key) for key in unnamed}
+        settings = [_keeping(each, kept) for each in settings]
     runs = [name_run("", each, run.swept) for each, run in zip(settings, checked, strict=True)]
     for run in runs:
         task = run.settings.build_task()
@@ -153,6 +164,17 @@ def plan_tests(config: DistGenConfig | StockConfig, changes: dict[str, Any], out
             if isinstance(config, DistGenConfig):
                 check_rows_fit(config, run.settings, training=False)
     return runs
+
+
+def _keeping(settings: RunSettings, kept: dict[str, Any]) -> RunSettings:
+    """Put back the study's distances and sources. Those that no longer fit the rows stay at their defaults."""
+    default_sources = kept | {"sources": None} if "sources" in kept else kept
+    default_distances = {key: value for key, value in kept.items() if key != "distances"}
+    for tried in (kept, default_sources, default_distances):
+        candidate = settings.model_copy(update={"eval": settings.eval.model_copy(update=tried)})
+        with contextlib.suppress(OptionError):
+            return candidate.model_copy(update={"eval": resolve_tests(candidate, candidate.build_task(), None)})
+    return settings
 
 
 def _stock_section(config: StockConfig) -> dict[str, Any]:

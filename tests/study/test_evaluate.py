@@ -5,9 +5,9 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from support import perturbed_model
+from support import TINY, perturbed_model
 
-from eval_harness import UsageError, evaluate_model, inspect_model, load_results
+from eval_harness import UsageError, evaluate_model, inspect_model, load_results, run_study
 
 QUICK = {"train.distances": 3, "eval.examples": 2, "eval.distances": 3}
 
@@ -28,6 +28,20 @@ def test_other_fillers_layouts_and_context_lengths(distgen, trained_model):
     status, _, errors = distgen("eval", trained_model, *words, "eval.seed=1", "--out", "out")
     assert status == 2
     assert "eval.seed is 0 there and 1 here" in errors
+
+
+def test_only_what_is_named_changes(tmp_path):
+    study = run_study(
+        TINY | {"eval": {"distances": [3, 20], "examples": 2, "sources": 1}}, out=tmp_path, progress=False
+    )
+
+    def tested(*words):
+        runs = evaluate_model(study.folder, list(words), progress=False).manifest["runs"].values()
+        return [(run["settings"]["eval"]["distances"], run["settings"]["eval"].get("sources")) for run in runs]
+
+    assert tested("task.filler=noise") == [("3,20", 1)]
+    assert tested("eval.distances=3") == [("3", 1)]
+    assert tested("sweep.task.context_length=[24,64]") == [("0-5", 1), ("3,20", 1)]  # 20 does not fit the first
 
 
 def recorded_training(manifest):
