@@ -47,6 +47,7 @@ _STOCK_FILES = (
     *("README.md", CURVE_FILE, STOCK_RECORD, adapters.CONFIG, adapters.WEIGHTS),
     *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja", "vocab.json", "merges.txt"),
+    *("special_tokens_map.json", "added_tokens.json", "vocab.txt"),
     *PROCESSOR_FILES,
 )
 _EARLIER_PLUGINS = rf"({KEPT}/|plugin_|tasks_)[^/]+\.py|own_encodings\.py"

@@ -1,6 +1,7 @@
 """One run from start to end: train or continue, test, and save."""
 
 import contextlib
+import functools
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from distgen_hf.training.checkpoint import CheckpointError, DamagedCheckpoint
 from distgen_hf.training.curve import Diverged
 from distgen_hf.training.distillation import Distillation
 from distgen_hf.training.loop import Training
+from distgen_hf.training.sharding import is_sharded
 from distgen_hf.training.stock import TrainableModel
 
 from ..errors import UsageError
@@ -115,14 +117,17 @@ def _train_and_test(run: Run, out: Path, ranks: Ranks, report: Report) -> None:
             result = train(model, run.settings, folder, accelerator, ranks, report)
             model = kind.for_testing(model, run.settings)
         started = time.perf_counter()
-        model.to(ranks.device).eval()
+        is_in_shards = is_sharded(model.model)
+        (model if is_in_shards else model.to(ranks.device)).eval()
         result |= task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, RelayedBars(report))
-        result |= ranks.on_rank_0(lambda: task_of(run.settings).validate(model))
+        validate = functools.partial(task_of(run.settings).validate, model)
+        result |= ranks.each(validate)[0] if is_in_shards else ranks.on_rank_0(validate)
         result["seconds"] += time.perf_counter() - started
         for row in result["scores"]:
             accelerator.log({f"test/exact_match_by_{axis}": row["exact_match"]}, step=row[axis])
 
     if donor != folder and run.settings.train.steps:
+        model = kind.for_saving(model, run.settings)
         ranks.on_rank_0(lambda: save_model(model, run, result, folder))
     ranks.on_rank_0(lambda: folder.finish(result))
 

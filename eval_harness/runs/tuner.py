@@ -24,6 +24,7 @@ from ..storage.runs import RunFolder
 from ..storage.yaml_text import dump_yaml
 from ..study.public import without_record_names
 from .execute import new_model, progress_of, tracking, train
+from .kinds.base_files import add_base_files
 from .kinds.kind import kind_of
 from .plan import Study
 from .saved import is_stock, read_stock_record, write_stock_record
@@ -82,8 +83,7 @@ class Tuner:
         checkpoint, adapter = self._origin.checkpoint, self._folder.path / ADAPTER
         with staged_folder(self._folder.path / MERGED) as staged, quiet_libraries():
             attach(checkpoint.load("float32"), str(adapter), None).merge_and_unload().save_pretrained(staged)
-            self._origin.tokenizer.save_pretrained(staged)
-            checkpoint.copy_processor(staged)
+            add_base_files(self._origin, staged)
             write_stock_record(read_stock_record(adapter), staged)
 
     def write_cards(self, findings: Sequence[tuple[str, str]], curves: bytes) -> None:

@@ -24,7 +24,7 @@ def watch(training: Training, settings: RunSettings, folder: RunFolder, ranks: R
         training.tests += [{"step": step, **row} for row in rows]
         training.model.train()
     if train.keep_checkpoints and step % train.checkpoint_every == 0:
-        model = kind_of(settings.model).for_testing(training.model, settings)
+        model = kind_of(settings.model).for_saving(training.model, settings)
         ranks.on_rank_0(lambda: _keep(model, settings, folder, step))
 
 

@@ -74,8 +74,31 @@ def test_two_processes_give_the_adapter_of_one_even_after_a_kill(llm, tmp_path, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("task", ["text", "symbols"])
+def test_run_never_holds_the_base_of_a_lora_whole_if_no_device_can(llm, tmp_path, task):
+    train = {"steps": 4, "precision": "fp32", "checkpoint_every": 2, "keep_checkpoints": True}
+    study, words = {"model": {"pretrained": str(llm), "lora": 2}, "train": train}, []
+    if task == "symbols":
+        study = TINY | study | {"train": TINY["train"] | train}
+    else:
+        words = [*SETTINGS[1:], "task.context_length=200"]
+    study = write_study(tmp_path, study)
+    alone = run_study(study, words, out=tmp_path / "alone", progress=False)
+    (plugin := tmp_path / "watching.py").write_text(WATCHING)
+    torchrun(["--nproc-per-node", 2], "run", study, *words, f"plugins={plugin}", "--out", tmp_path / "two").finish()
+
+    assert set(map(float, (tmp_path / "shares.txt").read_text().split())) == {0.5}
+    for folder in ("model", "checkpoints/step-2"):
+        one, two = (tmp_path.glob(f"{out}/runs/*/{folder}/adapter_model.safetensors") for out in ("alone", "two"))
+        assert_close(next(one), next(two))
+    logprobs = load_results(tmp_path / "two").items["logprob"]
+    assert logprobs.tolist() == pytest.approx(alone.items["logprob"].tolist(), abs=2e-3)
+
+
+@pytest.mark.slow
 def test_a_whole_model_is_trained_in_shards_and_continues(llm, tmp_path):
     train = TINY["train"] | {"steps": 60, "precision": "fp32", "learning_rate": 1e-4, "checkpoint_every": 2}
+    train |= {"keep_checkpoints": True}
     study = write_study(tmp_path, TINY | {"model": {"pretrained": str(llm)}, "train": train})
     alone = run_study(study, out=tmp_path / "alone", progress=False)
     words, run = ["run", study, "--out", tmp_path / "two"], "runs/tiny_seed0"
@@ -85,7 +108,8 @@ def test_a_whole_model_is_trained_in_shards_and_continues(llm, tmp_path):
         os.kill(process.pid, signal.SIGKILL)
     killed.finish(None)
     torchrun(["--nproc-per-node", 2], *words).finish()
-    assert_close(alone.folder / run / "model/model.safetensors", tmp_path / "two" / run / "model/model.safetensors")
+    for folder in ("model", "checkpoints/step-58"):
+        assert_close(*(out / run / folder / "model.safetensors" for out in (alone.folder, tmp_path / "two")))
 
 
 @pytest.mark.parametrize(

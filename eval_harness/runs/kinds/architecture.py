@@ -1,6 +1,7 @@
 """`model.architecture`: any causal LM of transformers, with random weights. The other keys are its config's."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,17 @@ class Architecture(StockKind):
     def save(self, model: Any, settings: RunSettings, folder: Path) -> None:
         super().save(model, settings, folder)
         build_tokenizer(settings.build_task().vocabulary).save_pretrained(folder)
+        _repeat_rope_in_older_keys(folder / "config.json")
+
+
+def _repeat_rope_in_older_keys(path: Path) -> None:
+    """Readers that do not know `rope_parameters`, such as transformers 4, would take their defaults in silence."""
+    config = json.loads(path.read_text("utf-8"))
+    rope = config.get("rope_parameters") or {}
+    older = {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    if rope.get("rope_type", "default") != "default":
+        older["rope_scaling"] = {key: value for key, value in rope.items() if key not in older}
+    path.write_text(json.dumps(config | older, indent=2, sort_keys=True) + "\n", "utf-8")
 
 
 def _config_keys(name: str) -> list[str]:

@@ -43,7 +43,11 @@ class ModelKind(Component):
         return settings.train
 
     def for_testing(self, trained: Any, settings: RunSettings) -> TrainableModel:
-        """Give the trained model in a form that each process can run alone."""
+        """Give the trained model in the form that is tested fastest. It stays sharded if no device can hold it."""
+        return trained
+
+    def for_saving(self, trained: Any, settings: RunSettings) -> TrainableModel:
+        """Give the trained model in a form that rank 0 can save alone. All ranks call this together."""
         return trained
 
     def with_weights_of(self, folder: Path, settings: RunSettings) -> TrainableModel:

@@ -25,6 +25,7 @@ from ...text.tokens import Tokens
 from ..division import count_shards, divide, precision_of, require_room
 from ..origin import open_origin
 from ..tasks.choice import task_of
+from .base_files import add_base_files
 from .kind import register_kind
 from .lora import with_lora
 from .stock import POSITION_KEYS, StockKind, refusal_of_positions, require_causal_rows, require_reading
@@ -113,21 +114,38 @@ class Pretrained(StockKind):
         return settings.train.model_copy(update=chosen | {"precision": precision_of(settings, here)})
 
     def for_testing(self, trained: Any, settings: RunSettings) -> StockModel:
-        if not is_sharded(trained.model):
+        if not is_sharded(trained.model) or not _is_tested_on_one_device(settings):
             return trained
-        model = self._build(settings, on_one_device(new_accelerator().device))
-        own = model.trained_weights()
-        for name, weight in trained.trained_weights().items():
-            own[name].detach().copy_(whole(weight.detach()))
-        return model
+        return _gather(trained, self._build(settings, on_one_device(new_accelerator().device)))
+
+    def for_saving(self, trained: Any, settings: RunSettings) -> StockModel:
+        if not is_sharded(trained.model) or settings.model["lora"]:  # each process holds the whole adapter
+            return trained
+        return _gather(trained, self._build(settings, {}) if new_accelerator().is_main_process else None)
 
     def save(self, model: Any, settings: RunSettings, folder: Path) -> None:
         for adapter in getattr(model.model, "peft_config", {}).values():  # a set would be written in any order
             adapter.target_modules = sorted(adapter.target_modules)
         super().save(model, settings, folder)
         if not settings.model["lora"]:
-            open_origin(settings.model).tokenizer.save_pretrained(folder)
-            open_origin(settings.model).checkpoint.copy_processor(folder)
+            add_base_files(open_origin(settings.model), folder)
+
+
+def _is_tested_on_one_device(settings: RunSettings) -> bool:
+    """That is faster where the model fits, since the processes then share out the rows."""
+    footprint, here = open_origin(settings.model).checkpoint.footprint, hardware()
+    longest = max(task_of(settings).longest_row(), settings.task.get("context_length") or 0)
+    return here.fits(footprint.probing(longest, settings.model["dtype"], on_gpu=here.is_gpu))
+
+
+def _gather(sharded: StockModel, target: StockModel | None) -> StockModel:
+    """Copy the trained weights into `target`, one at a time. A process without a target only sends its shares."""
+    own = {} if target is None else target.trained_weights()
+    for name, weight in sharded.trained_weights().items():
+        gathered = whole(weight.detach())
+        if target is not None:
+            own[name].detach().copy_(gathered)
+    return sharded if target is None else target
 
 
 def _may_read_positions(config: Any) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 from distgen_hf.tasks.axes import Axis
 from distgen_hf.tasks.task import IGNORED, Rows, Task
 from distgen_hf.training.cpu import fast_cpu
+from distgen_hf.training.sharding import is_sharded
 from distgen_hf.training.stock import TrainableModel
 
 from ...metrics.scores import score_answers, totals
@@ -35,25 +36,31 @@ def score_model(
 ) -> dict[str, Any]:
     """Score the items that the folder lacks, and return what the run's result says of the test.
 
-    `advance` hears how many batches of how many are done. Batches are the same for any number of ranks.
+    `advance` hears how many batches of how many are done. Batches are the same for any number of ranks. The ranks share
+    them out, unless the model is sharded, so that all must take every pass together.
     """
     task, make_rows = run.settings.build_task(), rows_to_test(run.settings)
     batches = list(plan_batches(model, task, run.settings.tested, run.settings.eval.examples))
     done = ranks.on_rank_0(lambda: _keep_whole_batches(folder, test_id, batches, task.axis))
 
-    def score_own(turn: list[Batch]) -> list[Item]:
-        if ranks.rank >= len(turn):
-            return []
-        point, examples = turn[ranks.rank]
-        return score_batch(model, task, run.name, turn[ranks.rank], make_rows(point, examples))
+    together = is_sharded(model.model)
+    place, width = (0, 1) if together else (ranks.rank, ranks.size)
 
-    with torch.inference_mode(), fast_cpu():
-        for first in range(done, len(batches), ranks.size):
-            turn = batches[first : first + ranks.size]
-            items = itertools.chain(*ranks.each(functools.partial(score_own, turn)))
+    def score_own(turn: list[Batch]) -> list[Item]:
+        if place >= len(turn):
+            return []
+        return score_batch(model, task, run.name, turn[place], make_rows(*turn[place]))
+
+    def score_control() -> dict[str, float]:
+        return {"floor": _floor(model, task, run)} if task.axis.has_source and place == 0 else {}
+
+    with torch.no_grad() if together else torch.inference_mode(), fast_cpu():
+        for first in range(done, len(batches), width):
+            turn = batches[first : first + width]
+            items = itertools.chain(*ranks.each(functools.partial(score_own, turn))[:width])
             ranks.on_rank_0(functools.partial(append_items, folder.items, items))
             advance(first + len(turn), len(batches))
-        control = ranks.on_rank_0(lambda: {"floor": _floor(model, task, run)} if task.axis.has_source else {})
+        control = ranks.each(score_control)[0]
     return ranks.on_rank_0(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts(), **control})
 
 
