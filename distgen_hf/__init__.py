@@ -16,6 +16,7 @@ from .tasks.length import LengthTask
 from .tasks.task import get_task, register_task
 from .tasks.tokenizer import build_tokenizer
 from .training.collator import SkipCollator
+from .training.soap import Soap
 
 __all__ = [
     "ENCODINGS",
@@ -32,6 +33,7 @@ __all__ = [
     "LengthTask",
     "Recall",
     "SkipCollator",
+    "Soap",
     "build_tokenizer",
     "get_task",
     "register_encoding",

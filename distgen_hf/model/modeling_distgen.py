@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,7 @@ from .options import OptionError
 from .outputs import DistGenCausalLMOutput, DistGenOutput
 from .packing import Packing
 from .shipping import NotPortable, check_upload, plugin_code, write_remote_code
+from .warm_up import NOT_TOLD, onset_at, step_of_calling_trainer
 
 HEADS = {"causal": "ForCausalLM", "bidirectional": "ForMaskedLM"}
 _HUB_OPTIONS = ("commit_message", "create_pr", "private", "token")  # of `save_pretrained(push_to_hub=True)`
@@ -47,6 +48,17 @@ class DistGenPreTrainedModel(PreTrainedModel):
     _no_split_modules = ["DistGenModel"]
     _supports_sdpa = True
     supports_gradient_checkpointing = True
+
+    def set_training_step(self, step: int, steps: int) -> None:
+        """Say that the next optimizer step is number `step` of `steps`, counted from 0.
+
+        An encoding with a warm-up, such as `latest`, needs this before each step. Under `Trainer` it is done for you.
+        """
+        if steps < 1 or not 0 <= step <= steps:
+            raise ValueError(f"steps must be at least 1, and step from 0 to steps, not step={step} and steps={steps}")
+        for module in self.modules():
+            if isinstance(module, Encoding):
+                module.onset = onset_at(step, steps)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Also writes this code into the folder, so that it loads where the package is not installed."""
@@ -93,6 +105,9 @@ class DistGenModel(DistGenPreTrainedModel):
         self.encoding, self.later_encodings = first, nn.ModuleList(others)
         self.numbering = config.numbering()
         self.table_size = config.position_limit if config.has_table else None
+        # `from_pretrained` builds on the meta device. Fresh weights under a trained model's config still need a warm-up.
+        self._had_warm_up = bool(config.trained_on) and self.embed_tokens.weight.is_meta
+        self._missed_warm_up = False  # a backward pass has gone through an encoding that awaits its onset
         for encoding in self.encodings.values():
             if lost := {name for name, _ in encoding.named_buffers()} - set(encoding.state_dict()):
                 raise ValueError(
@@ -105,6 +120,12 @@ class DistGenModel(DistGenPreTrainedModel):
     def encodings(self) -> dict[str, Any]:
         """By name: that of the first layer, and any others."""
         return dict(zip(encoding_names(self.config.encoding), [self.encoding, *self.later_encodings], strict=True))
+
+    def train(self, mode: bool = True) -> Self:
+        """Also follow the steps of a `Trainer`, unless this model was trained by a study and then loaded."""
+        if mode and not self._had_warm_up and (steps := step_of_calling_trainer()):
+            self.set_training_step(*steps)
+        return super().train(mode)
 
     def gate_penalty(self, states: Sequence[Tensor | None]) -> Tensor:
         """For each row, summed over the encodings that have gates. `states` are the output's `encoding_states`."""
@@ -193,6 +214,8 @@ class DistGenModel(DistGenPreTrainedModel):
             attentions.append(weights)
             remembered.append(state)
         hidden = self.norm(hidden)
+        if self.training and hidden.requires_grad and not self._had_warm_up:
+            self._refuse_training_without_warm_up(hidden)
         return DistGenOutput(
             last_hidden_state=hidden if prune else pick(hidden, keep),
             cache=cache,
@@ -200,6 +223,14 @@ class DistGenModel(DistGenPreTrainedModel):
             attentions=tuple(attentions) if want_weights or watch is not None else None,
             encoding_states=tuple(remembered) if output_encoding_states else None,
         )
+
+    def _refuse_training_without_warm_up(self, hidden: Tensor) -> None:
+        """One backward pass may be a trial of the gradients, so only a pass that follows it is refused."""
+        for name, encoding in self.encodings.items():
+            if encoding.awaits_onset:
+                if self._missed_warm_up:
+                    raise RuntimeError(NOT_TOLD.format(name))
+                hidden.register_hook(lambda _: setattr(self, "_missed_warm_up", True))
 
     def _forward_packed(
         self, packing: Packing, embeddings: Tensor, position_ids: Tensor, keep: Tensor | None, want_states: bool

@@ -1,6 +1,6 @@
 """SOAP: AdamW in the eigenbasis of each matrix's gradients (arXiv 2409.11321)."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -14,23 +14,32 @@ State = dict[str, Tensor]
 
 
 class Soap(torch.optim.Optimizer):
-    """The first step only finds the bases, and moves nothing.
+    """The optimizer of `train.optimizer=soap`, for any loop. It takes parameters or their groups, as AdamW does.
+
+    The first step only finds the bases, and moves nothing.
 
     Parameters of one shape take their step as one stack, since a small model's time goes into calls, not arithmetic.
     The stack's state is kept under its first parameter.
     """
 
-    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        stacks = []
-        for group in groups:
+    def __init__(self, params: Iterable[Any], lr: float = 1e-3, weight_decay: float = 0.0) -> None:
+        given, stacks = list(params), []
+        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
             by_shape: dict[torch.Size, list[nn.Parameter]] = {}
             for parameter in group["params"]:
-                by_shape.setdefault(parameter.shape, []).append(parameter)
+                if parameter.requires_grad:  # weight decay must not move a frozen one
+                    by_shape.setdefault(parameter.shape, []).append(parameter)
             stacks += [group | {"params": stack} for stack in by_shape.values()]
-        super().__init__(stacks, {"lr": 1e-3, "weight_decay": 0.0})
+        super().__init__(stacks, {"lr": lr, "weight_decay": weight_decay})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take one step. A `closure` is called first, to compute the gradients, and its loss is returned."""
+        loss = closure() if closure else None
+        self._update()
+        return loss
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def _update(self) -> None:
         for group in self.param_groups:
             stack, rate = group["params"], group["lr"]
             gradient = torch.stack([torch.zeros_like(p) if p.grad is None else p.grad for p in stack])
