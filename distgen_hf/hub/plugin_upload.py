@@ -20,7 +20,7 @@ from .plugin_files import Files, files_as_run, files_on_disk, plugins_of
 from .remote_code import remote_code
 
 Logits = list[list[float]]
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4  # The share of the largest logit by which two processors may differ.
 # A stranger has no other variable of this environment, and the code has no business with its keys.
 _SYSTEM_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "HOME", "USERPROFILE", "SYSTEMROOT")
 
@@ -66,8 +66,9 @@ def require_same_elsewhere(files: Mapping[str, Path], expected: Logits | None) -
 
 def same_logits(one: Logits, other: Logits) -> bool:
     """An encoding with a threshold may round a few tokens the other way on another processor."""
-    gaps = (torch.tensor(one) - torch.tensor(other)).abs().amax(dim=-1)
-    return bool((gaps <= TOLERANCE).float().mean() >= 0.9)
+    first, second = torch.tensor(one), torch.tensor(other)
+    gaps = (first - second).abs().amax(dim=-1)
+    return bool((gaps <= TOLERANCE * first.abs().max()).float().mean() >= 0.9)
 
 
 def _plugins_of_encodings(encodings: Iterable[type]) -> list[Files]:
@@ -88,7 +89,8 @@ def _logits_elsewhere(files: Mapping[str, Path]) -> Logits:
         environment |= {"HF_HOME": home, "HF_HUB_OFFLINE": "1", "TMPDIR": home}
         command = [sys.executable, "-P", stranger.__file__, str(folder), str(report)]
         done = subprocess.run(command, cwd=home, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-        found = json.loads(report.read_bytes()) if report.is_file() else {"error": f"status {done.returncode}"}
+        ended_early = {"error": f"the process ended with status {done.returncode}"}
+        found: Any = json.loads(report.read_bytes()) if report.is_file() else ended_early
     if "error" in found:
         reason = " ".join(found["error"].split()).partition(". Run `pip")[0][:300]
         advice = "Only the plug-in and the .py files that it imports from its own folder go with a model"

@@ -31,7 +31,8 @@ def sample_logits(folder: Path, model_class: Any, **options: Any) -> list[list[f
 def _logits_of_a_stranger(folder: Path) -> list[list[float]]:
     is_encoder = json.loads((folder / "config.json").read_bytes()).get("attention") == "bidirectional"
     model_class = transformers.AutoModelForMaskedLM if is_encoder else transformers.AutoModelForCausalLM
-    libraries, used = {name.partition(".")[0] for name in sys.modules}, []
+    libraries = {name.partition(".")[0] for name in sys.modules}
+    used: list[Any] = []
 
     def note_what_a_plugin_reads(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):
@@ -51,7 +52,7 @@ def _logits_of_a_stranger(folder: Path) -> list[list[float]]:
 
 def _everyone_has(path: Path) -> bool:
     """The working folder holds the model and transformers' copy of its code."""
-    homes = [Path.cwd(), sysconfig.get_path("stdlib"), *torch.__path__, *transformers.__path__, "/proc", "/sys"]
+    homes = [os.getcwd(), sysconfig.get_path("stdlib"), *torch.__path__, *transformers.__path__, "/proc", "/sys"]
     is_installed = {"site-packages", "dist-packages"} & set(path.parts)
     return bool(is_installed) or any(path.is_relative_to(Path(home).resolve()) for home in homes)
 

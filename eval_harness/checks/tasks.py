@@ -115,8 +115,9 @@ class Trial:
                 problem = "the answer's tokens are repeated outside the source, so a model could copy them from there"
                 raise Broken(f"{problem}. Look at {self._author}, and keep it out of the gap and the decoys.")
         if isinstance(self.task, EpisodeTask):
-            for stretch in (self.band, *np.array_split(self.points, STRETCHES), self.points[-1:]):
-                self._require_no_copy_in_the_gap([int(distance) for distance in stretch])
+            stretches = [stretch.tolist() for stretch in np.array_split(self.points, STRETCHES)]
+            for distances in (self.band, *stretches, self.points[-1:]):
+                self._require_no_copy_in_the_gap(distances)
 
     def solved(self) -> None:
         """Of a `DelayTask`."""

@@ -27,12 +27,9 @@ def check(file: StrPath) -> Checked:
     """Run a plug-in's file, and test each encoding and task that it registers, with its default options."""
     load_plugins(file)
     modules = modules_of([Path(file).expanduser().resolve()])
-    faults = {
-        f"{title} {name}": check_one(kind)
-        for title, registry, check_one in (("encoding", ENCODINGS, check_encoding), ("task", TASKS, check_task))
-        for name, kind in registry.items()
-        if kind.__module__ in modules
-    }
+    encodings = {name: kind for name, kind in ENCODINGS.items() if kind.__module__ in modules}
+    faults = {f"encoding {name}": check_encoding(kind) for name, kind in encodings.items()}
+    faults |= {f"task {name}": check_task(kind) for name, kind in TASKS.items() if kind.__module__ in modules}
     if not faults:
         advice = "Put @register_encoding('name') or @register_task('name') above its class"
         raise UsageError(f"{file} registers no encoding or task. {advice}. For a probe, use `distgen probe --dry-run`.")

@@ -22,6 +22,7 @@ from ..runs.folder import adopt_runs, publish_runs
 from ..runs.retest import describe_test, open_test, without_recipe
 from ..runs.run import identify_test
 from ..runs.saved import fingerprint
+from ..runs.soundness import require_sound_plugins
 from ..runs.tasks.choice import task_of
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath, make_folder
@@ -108,6 +109,7 @@ def _open(
 
 def _begin(folder: OutputFolder[EvalManifest], name: str, tests: list[Test]) -> list[Run]:
     """Record the tests, and return them under the names that they have in the folder."""
+    require_sound_plugins([run for _, run in tests])  # The rows may be longer than any that the study had.
     models = list(dict.fromkeys(model for model, _ in tests))
     weights = fingerprint(models[0]) if len(models) == 1 else short_hash(list(map(fingerprint, models)), 16)
     configs = {id(run.settings): model.config for model, run in tests}

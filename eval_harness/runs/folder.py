@@ -23,6 +23,7 @@ from ..study.schema import Run
 from .plan import Study
 from .run import describe
 from .sample_logits import gives_other_logits
+from .sample_rows import gives_other_rows
 
 
 def begin_study(folder: OutputFolder[StudyManifest], study: Study, say: Callable[[str], None]) -> list[Run]:
@@ -52,6 +53,8 @@ def _set_aside_edited(folder: OutputFolder[StudyManifest], runs: list[Run], say:
             edited[run.name] = f"{file} has been edited"
         elif gives_other_logits(own.model):
             edited[run.name] = f"The encoding of {run.name} gives other logits than it did in training"
+        elif gives_other_rows(own.model, run.settings):
+            edited[run.name] = f"The task of {run.name} gives other rows than it did in training"
     if stale := list(edited):
         earlier = folder.keep_copy([])
         (earlier / "runs").mkdir()

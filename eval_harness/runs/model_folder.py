@@ -23,6 +23,7 @@ from ..study.schema import Run, RunSettings
 from .kinds.kind import kind_of
 from .run import describe
 from .sample_logits import record_logits
+from .sample_rows import record_rows
 
 
 def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFolder) -> None:
@@ -50,9 +51,10 @@ def save_model(model: TrainableModel, run: Run, outcome: Outcome, folder: RunFol
 
 
 def keep_plugins(settings: RunSettings, folder: Path) -> None:
-    """Add to a saved model the files that it was trained with and a sample of its logits, by which an edit shows."""
+    """Add to a saved model the files that it was trained with and samples of what they give, by which an edit shows."""
     for name, source in files_used([settings.model_dump()]).items():
         (folder / KEPT).mkdir(exist_ok=True)
         (folder / KEPT / name).write_bytes(source)
     if "encoding" in settings.model and plugged_in(encoding_names(settings.model["encoding"])):
         record_logits(folder)
+    record_rows(folder, settings)

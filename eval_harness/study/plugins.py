@@ -74,7 +74,8 @@ def refuse_edited_plugins(out: Path, stored: Mapping[str, str], runs: Iterable[M
 def edited_file(kinds: Iterable[type], copies: Mapping[str, bytes], fingerprints: Mapping[str, str]) -> str | None:
     """Name a file of these classes that differs from what a folder has of it, which is a copy or only a fingerprint.
 
-    Against a copy, comments and spacing do not count. A helper that the folder does not know cannot be compared.
+    Against a copy, comments, spacing and `skipped_checks` do not count. A helper that the folder does not know
+    cannot be compared.
     """
     known = {*fingerprints.values(), *map(fingerprint, copies.values())}
 
@@ -96,9 +97,13 @@ def kept_files(folder: Path) -> Files:
 
 def _code(source: bytes) -> str | None:
     try:
-        return ast.dump(ast.parse(source))
+        module = ast.parse(source)
     except (SyntaxError, ValueError):
         return None
+    for node in ast.walk(module):
+        if isinstance(node, ast.ClassDef):
+            node.body = [each for each in node.body if not ast.unparse(each).startswith("skipped_checks =")]
+    return ast.dump(module)
 
 
 def _side_by_side(plugins: Iterable[Files]) -> Files:

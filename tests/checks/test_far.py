@@ -1,10 +1,13 @@
 """The checks reach as far as the study does."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from support import ROOT, TINY
 
 from distgen_hf import Episode, EpisodeTask, scatter
-from eval_harness import UsageError, check, run_study
+from eval_harness import UsageError, check, evaluate_model, run_study
 from eval_harness.checks.tasks import check_task
 
 FAR = ROOT / "tests" / "data" / "planted" / "far.py"
@@ -35,9 +38,16 @@ def test_a_study_is_checked_at_its_own_lengths_and_distances(changes, expected, 
         run_study(study, changes | {"train.steps": 1}, out=tmp_path, progress=False)
 
 
-def test_a_study_that_never_reaches_a_mistake_runs(tmp_path):
-    study = TINY | {"plugins": [FAR], "task": {"name": "repeats_from_60", "context_length": 80}}
-    assert not run_study(study, out=tmp_path, progress=False).failed
+def test_a_model_that_never_met_a_mistake_is_not_tested_where_it_would(tmp_path):
+    plugin, out = Path(shutil.copy(FAR, tmp_path)), tmp_path / "out"
+    study = TINY | {"plugins": [plugin], "task": {"name": "repeats_from_60", "context_length": 80}}
+    assert not run_study(study, {"model.encoding": "scaled_by_keys"}, out=out, progress=False).failed
+    longer = {"plugins": plugin, "task.context_length": 400, "eval.distances": 9}
+    for changes, failed in ((longer, "long"), ({"plugins": plugin, "eval.distances": 70}, "leak")):
+        with pytest.raises(UsageError, match=f"fails the check '{failed}'"):
+            evaluate_model(out, changes, progress=False)
+    plugin.write_text(FAR.read_text().replace("= 256", "= 256\n    skipped_checks = ('long',)"))
+    assert not evaluate_model(out, longer, progress=False).failed
 
 
 def test_a_decoy_that_equals_the_source_by_chance_is_no_leak():

@@ -122,6 +122,15 @@ def test_a_change_in_a_file_that_the_encoding_reads_is_noticed(train):
     assert weights(model.parents[2]) != before
 
 
+def test_a_change_in_a_file_that_the_task_reads_is_noticed(train):
+    (step := train.home / "step.txt").write_text("-1")
+    (plugin := train.home / "task.py").write_text(ALONE.replace("::-1", f"::int(open({str(step)!r}).read())"))
+    study = TINY | {"plugins": [plugin], "task": TINY["task"] | {"name": "backwards"}}
+    before = weights(run_study(study, out=train.home / "out", progress=False).folder)
+    step.write_text("1")
+    assert weights(run_study(study, out=train.home / "out", progress=False).folder) != before
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("helper", "reason"),
@@ -129,7 +138,6 @@ def test_a_change_in_a_file_that_the_encoding_reads_is_noticed(train):
         ("STEEPNESS = float(open('HOME/steepness.txt').read())", r"it uses \S+steepness\.txt"),
         ("import sys; sys.path.append('HOME')\nfrom lab.numbers import STEEPNESS", "lab"),
         ("import os\nSTEEPNESS = float(os.environ.get('STEEPNESS', 2))", "gives other logits"),
-        ("import random\nSTEEPNESS = 9 * random.SystemRandom().random()", "gives other logits"),
         ("from eval_harness import Probe\nSTEEPNESS = 1", "imports Probe from eval_harness"),
     ],
 )

@@ -21,7 +21,7 @@ def is_a_row(hidden):
 
 @register_encoding("fails_in_testing")
 class FailsInTesting(Encoding):
-    skipped_checks = ("effect",)
+    skipped_checks = ("effect", "long")
 
     def embed(self, hidden, positions):
         if second and not self.training and is_a_row(hidden):
@@ -30,7 +30,7 @@ class FailsInTesting(Encoding):
 
 @register_encoding("slow")
 class Slow(Encoding):
-    skipped_checks = ("effect",)
+    skipped_checks = ("effect", "long")
 
     def embed(self, hidden, positions):
         time.sleep(4 * (second and not self.training and is_a_row(hidden)))
@@ -38,7 +38,7 @@ class Slow(Encoding):
 
 @register_encoding("fails_in_training")
 class FailsInTraining(Encoding):
-    skipped_checks = ("effect",)
+    skipped_checks = ("effect", "long")
 
     def embed(self, hidden, positions):
         if second and is_a_row(hidden):

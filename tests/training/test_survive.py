@@ -28,7 +28,7 @@ def is_a_row(hidden):
 
 @register_encoding("raises")
 class Raises(Encoding):
-    skipped_checks = ("effect",)
+    skipped_checks = ("effect", "long")
 
     def embed(self, hidden, positions):
         if is_a_row(hidden):
@@ -37,7 +37,7 @@ class Raises(Encoding):
 
 @register_encoding("dies")
 class Dies(Encoding):
-    skipped_checks = ("effect",)
+    skipped_checks = ("effect", "long")
 
     def embed(self, hidden, positions):
         if is_a_row(hidden):
