@@ -73,7 +73,7 @@ class DistGenPreTrainedModel(PreTrainedModel):
             code = plugin_code(self.config.encoding)
         except NotPortable as error:
             logger.warning_once(f"The model is saved without code, so it loads only beside its encoding: {error}")
-            vars(self.config).pop("auto_map", None)
+            self.config.__dict__.pop("auto_map", None)
         else:
             self.config.auto_map = auto_map(self.config.attention)
             if kwargs.get("is_main_process", True):
@@ -105,7 +105,7 @@ class DistGenModel(DistGenPreTrainedModel):
         self.encoding, self.later_encodings = first, nn.ModuleList(others)
         self.numbering = config.numbering()
         self.table_size = config.position_limit if config.has_table else None
-        # `from_pretrained` builds on the meta device. Fresh weights under a trained model's config still need a warm-up.
+        # `from_pretrained` builds on the meta device. Fresh weights under a trained model's config need a warm-up.
         self._had_warm_up = bool(config.trained_on) and self.embed_tokens.weight.is_meta
         self._missed_warm_up = False  # a backward pass has gone through an encoding that awaits its onset
         for encoding in self.encodings.values():

@@ -21,7 +21,7 @@ _UNCHANGED = (
 
 def add_base_files(origin: Origin, folder: Path) -> None:
     """Complete a folder that `save_pretrained` has written the weights and a config to."""
-    name, revision = origin.checkpoint.base, origin.options["revision"]
+    name, revision = origin.checkpoint.tokenizer_home  # an origin is no adapter, so all its files are there
     origin.tokenizer.save_pretrained(folder)
     origin.checkpoint.copy_processor(folder)
     for file in _UNCHANGED:
