@@ -12,6 +12,7 @@ from ..checks.contract import Fault, is_built_in
 from ..checks.encodings import check_encoding
 from ..checks.tasks import check_task
 from ..errors import UsageError
+from ..study.plugins import components
 from ..study.schema import Run, RunSettings
 from .tasks.choice import task_of
 
@@ -21,6 +22,8 @@ Checks = Iterator[tuple[str, Any, partial[Fault | None]]]  # "encoding" or "task
 def require_sound_plugins(runs: Sequence[Run]) -> None:
     checked = set()
     for run in runs:
+        if all(map(is_built_in, components(run.settings.model_dump()))):
+            continue
         for title, kind, check in (*_encodings(run.settings), *_tasks(run.settings)):
             key = kind, json.dumps(check.keywords, sort_keys=True)
             if is_built_in(kind) or key in checked:
