@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 from contextlib import nullcontext
@@ -13,6 +14,15 @@ from eval_harness.startup import tune_process
 
 torch.set_num_threads(1)
 tune_process()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """`.ci/run` installs all that the tests need but a GPU, so any other skip there would hide a test."""
+    report = yield
+    if report.skipped and os.environ.get("DISTGEN_SKIP_ONLY_GPU") and "GPU" not in report.longrepr[2]:
+        report.outcome, report.longrepr = "failed", f"Only a GPU's tests may be skipped here. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(autouse=True)

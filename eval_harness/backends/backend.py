@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -82,6 +83,7 @@ class Backend(Component):
         own = options.model_dump(exclude={*Backend.Options.model_fields, *self.pace_options})
         self.identity: dict[str, Any] = {"source_sha256": hashlib.sha256(str(source).encode()).hexdigest()[:16]}
         self.identity["backend_options"] = own
+        self.may_be_patched = False  # True if hooks or patches, which `identity` cannot show, may change its scores
         self.stand_in: str | None = None  # the tokenizer that counts for the model's own, if that is unknown
         self.tokens = self.load_tokens()
 
@@ -141,6 +143,10 @@ class Backend(Component):
         """What `prepare` found that it must do without."""
         return []
 
+    def may_penalize_repeats(self) -> bool:
+        """Whether the server may apply a repeat penalty that no request can switch off."""
+        return False
+
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Load the weights, or connect, and let go of them afterwards."""
@@ -151,8 +157,12 @@ class Backend(Component):
         return {"device": f"the back end {self.name}", "dtype": ""}
 
     def prepare(self, context: Context) -> str:
-        """Get ready for contexts like this one. Returns the end of the report's sentence "Scored by ..."."""
+        """Get ready for a curve, given its farthest context. Returns the end of the sentence "Scored by ..."."""
         return f"the back end {self.name}"
+
+    def logprob_tolerance(self) -> float:
+        """How far a row's log-probability may move when the same model scores it again."""
+        return math.inf
 
     def score(self, work: Work) -> Scores:
         """Yield a score for each index of each context, in any order. Each batch is saved as it arrives."""

@@ -1,6 +1,8 @@
 """Scoring through a server's `/chat/completions`. A row is one user's message, and the reply is left to the model."""
 
+import contextlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +12,17 @@ from ..errors import UsageError
 from ..runtime.loading import load_tokenizer
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
-from .backend import Halted, Scores, Work, register_backend
+from .backend import Halted, register_backend
 from .client import CHAT, Refused, Reply, RequestFailed
-from .endpoint import Endpoint, is_unfinished
+from .endpoint import Endpoint
+from .room import LONGER_LIMITS
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, own_tokenizer
 from .thinking import after_thinking
 
 STAND_IN = "openai-community/gpt2"  # small, public, and close to hosted models' counts of English
-THINKING_TOKENS = (8192, 2048, 512)  # the first that the server has room for
 _NO_THINKING = "chat_template_kwargs"
 _JOIN_TOKENS = 2  # that a message may lose where it meets the template
 _LEAST_SHARE = 0.6  # of a stand-in's count of plain English. A server that counts less has cut the prompt
-_HALVING_TOKENS = 8  # by which the counts of a message's halves may exceed that of the whole
 
 
 @register_backend("chat")
@@ -31,14 +32,19 @@ class Chat(Endpoint):
     route = CHAT
     spare_tokens = 64  # for a sentence around the answer
     limit_names = ("max_tokens", "max_completion_tokens")
-    trial_limits = (TRIAL_TOKENS, *THINKING_TOKENS)
-    wishes = Endpoint.wishes | {"logprobs": True, _NO_THINKING: {"enable_thinking": False}}
+    trial_limits = (TRIAL_TOKENS, *LONGER_LIMITS)
+    greedy_parameters = Endpoint.greedy_parameters | {
+        "logprobs": True,
+        _NO_THINKING: {"enable_thinking": False},  # vLLM, SGLang and llama.cpp
+        "reasoning_effort": "none",  # Ollama and hosted models
+    }
 
     def __init__(self, label: str, source: Any, options: Endpoint.Options, device: torch.device) -> None:
         super().__init__(label, source, options, device)
         self.identity |= {"api": "chat", "stand_in": self.stand_in}
-        self._thinking_tokens: int | None = None  # once the model has been seen to think
         self._whole_up_to = 0  # the longest message that the server was seen to count in full
+        self._checked_length = 0  # the longest context length at which it was seen to cut nothing
+        self._is_checked = False  # whether that holds for the rows that are being scored
 
     def load_tokens(self) -> Tokens:
         options = self.options
@@ -60,62 +66,62 @@ class Chat(Endpoint):
     def wrap(self, prompt: Any) -> dict[str, Any]:
         return {"messages": [{"role": "user", "content": prompt}]}
 
+    def check_rows(self, contexts: Sequence[Context]) -> None:
+        super().check_rows(contexts)
+        needed = max(branch.answer_start + self.new_tokens(branch) for each in contexts for branch in each.branches)
+        if self.limit and needed > self.limit:
+            length = max(context.row_length for context in contexts)
+            problem = f"{self.label} reads at most {self.limit} tokens, which leaves a chat's reply no room"
+            raise UsageError(f"--context-length {length}: {problem}. Use {length - (needed - self.limit)} or less.")
+
     def send(self, prompt: Any, new_tokens: int) -> Reply:
-        """Where the template opens the thinking, a reply that is cut short in it has no tag at all."""
+        """Where the template opens the thinking, a reply that is cut short in it has no tag at all, so it gets one."""
         reply = super().send(prompt, new_tokens)
         if reply.thought and not (reply.text.strip() or reply.cut_short) and _NO_THINKING in self._parameters:
             # Some of vLLM's parsers wait for the end of thinking that never began, and so take the answer for it.
             self._parameters = {name: value for name, value in self._parameters.items() if name != _NO_THINKING}
             reply = super().send(prompt, new_tokens)
-        untagged = reply.cut_short and after_thinking(reply.text) == reply.text
-        return replace(reply, thought=True) if untagged and self.tokens.turn.rstrip().endswith("<think>") else reply
+        is_untagged = reply.cut_short and not reply.thought and after_thinking(reply.text) == reply.text
+        is_in_thinking = is_untagged and after_thinking(self.tokens.turn) is None
+        return replace(reply, text=f"<think>{reply.text}") if is_in_thinking else reply
 
-    def generate(self, context: Context, branch: Branch) -> Reply:
-        """Room for thinking is given only to a model that thinks, since any other may use it to ramble."""
-        prompt = self.prompt(context, branch)
-        if self._thinking_tokens:
-            return self.send(prompt, self._thinking_tokens)
+    def lacked_room(self, reply: Reply, branch: Branch) -> bool:
+        """A reply that is cut may be thinking that has no tags, so it counts as that whatever it holds."""
+        return reply.cut_short
+
+    def prepare(self, context: Context) -> str:
+        self._is_checked = context.row_length <= self._checked_length
+        return super().prepare(context)
+
+    def try_out(self, context: Context, branch: Branch) -> Reply:
+        reply = self.generate(context, branch)
+        if reply.prompt_tokens and not self._is_checked:
+            with contextlib.suppress(Refused):  # a server that refuses a long prompt does not cut it
+                self._require_whole(reply.prompt_tokens, context, branch)
+            self._is_checked, self._checked_length = True, context.row_length
+        return reply
+
+    def is_verified(self, reply: Reply) -> bool:
+        return self._is_checked and super().is_verified(reply)
+
+    def _require_whole(self, counted: int, context: Context, branch: Branch) -> None:
+        """Our counts cannot show a small cut, since the server's template and tokenizer may differ from ours.
+
+        So the row is sent again with as many more words as a reply may take. The server must count them all.
+        """
+        padding = "a " * self.spare_tokens
+        padded = self._uncached_count(padding + self.prompt(context, branch))
+        added = self._uncached_count(padding + TRIAL_TEXT) - self._short_count(TRIAL_TEXT)
+        if padded < counted + added - 2 * _JOIN_TOKENS:
+            counts = f"{counted} prompt tokens in a row, and {padded} with {added} more added"
+            advice = self.room_advice(max(counted, padded), context, branch)
+            raise Halted(f"the server counted {counts}, so it truncates. {advice}")
+
+    def added_tokens(self) -> int:
         try:
-            reply = super().generate(context, branch)
-        except Refused:  # OpenAI says so when thinking uses up the limit
-            if with_room := self._with_room_to_think(prompt):
-                return with_room
-            raise
-        may_think = is_unfinished(reply) or (reply.cut_short and self.stand_in)  # whose template is unknown
-        return (may_think and self._with_room_to_think(prompt)) or reply
-
-    def _with_room_to_think(self, prompt: str) -> Reply | None:
-        for budget in () if self.options.max_new_tokens else THINKING_TOKENS:
-            try:
-                reply = self.send(prompt, budget)
-            except Refused:
-                continue
-            self._thinking_tokens = budget
-            return reply
-        return None
-
-    def score(self, work: Work) -> Scores:
-        """A stand-in's counts cannot show that a server cuts a little. So the first miss has that looked into."""
-        rows = {(each.number, index): (each, each.branches[index]) for each, indices in work for index in indices}
-        is_checked = not self.stand_in
-        for batch in super().score(work):
-            missed = (rows[number, index] for number, index, score in batch if score.exact_match is False)
-            if not is_checked and any(branch.source_span for _, branch in missed):
-                is_checked = self._require_whole(self.prompt(*max(rows.values(), key=lambda row: row[1].answer_start)))
-            yield batch
-
-    def _require_whole(self, message: str) -> bool:
-        """By the server's own counts, a message is as long as its two halves. False if a request failed."""
-        middle = len(message) // 2
-        try:
-            texts = (message, message[:middle], message[middle:], TRIAL_TEXT)
-            whole, first, second, template = map(self._uncached_count, texts)
+            return self._short_count(TRIAL_TEXT)
         except RequestFailed:
-            return False
-        if whole < first + second - template - _HALVING_TOKENS:
-            counts = f"{whole} prompt tokens in a row, and {first + second - template} in its two halves"
-            raise Halted(f"the server counted {counts}, so it truncates. Check the server's context size")
-        return True
+            return 0
 
     def check_count(self, counted: int, context: Context, branch: Branch) -> None:
         """The server's template may differ from ours by a few tokens, which shift no distance."""
@@ -144,9 +150,17 @@ class Chat(Endpoint):
 
     def _uncached_count(self, text: str) -> int:
         """A number at the start keeps the server from finding the text in its cache."""
-        return (
-            self.send(f"{secrets.randbelow(1000):03} {text}", self._thinking_tokens or TRIAL_TOKENS).prompt_tokens or 0
-        )
+        return self._short_count(f"{secrets.randbelow(1000):03} {text}")
+
+    def _short_count(self, text: str) -> int:
+        """Have the server count a prompt, and write as little as it will."""
+        try:
+            reply = self.send(text, TRIAL_TOKENS)
+        except Refused:
+            if not self._room.needed:
+                raise
+            reply = self.send(text, self._room.needed)
+        return reply.prompt_tokens or 0
 
     def _count(self, text: str) -> int:
         """Not by `user_text`, which switches a setting of the tokenizer that other threads are using."""

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    GenerationConfig,
+)
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from ..errors import UsageError
 from ..runtime.loading import load_tokenizer, load_whole, loading
@@ -79,6 +85,13 @@ class Checkpoint:
         return max(
             size, len(load_tokenizer(home, revision=revision, trust_remote_code=self._options.trust_remote_code))
         )
+
+    @property
+    def generation_config(self) -> GenerationConfig | None:
+        if not adapters.find_file(self.base, GENERATION_CONFIG_NAME, self._revision):
+            return None
+        with loading(self.base, "generation config"):
+            return GenerationConfig.from_pretrained(self.base, revision=self._revision)
 
     def fingerprint(self) -> str:
         base = configs.stored_fingerprint(self.base, self._revision)

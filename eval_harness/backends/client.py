@@ -1,12 +1,14 @@
 """Requests to an OpenAI-compatible server. `openai` is optional and slow to import, so it is imported on use."""
 
 import importlib.util
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import UsageError
 from .credentials import Credentials
 
+T = TypeVar("T")
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
 # The values of finish_reason that an answer comes with. Any other, such as content_filter, means that there is none.
 _ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
@@ -51,6 +53,7 @@ class Reply:
     cached_tokens: int | None
     completion_tokens: int | None
     from_ollama: bool
+    outgrew_context: bool = False  # so the server may have dropped the prompt's start while it wrote this
 
 
 def require_openai() -> None:
@@ -63,7 +66,7 @@ class Client:
         """`options` are an `Endpoint`'s."""
         import openai
 
-        self._url, self._credentials = url, Credentials(url, options.api_key_env)
+        self.url, self._credentials = url, Credentials(url, options.api_key_env)
         self._openai = openai.OpenAI(
             base_url=url,
             api_key=self._credentials.key or "none",
@@ -76,19 +79,25 @@ class Client:
         self._openai.close()
 
     def post(self, route: str, request: dict[str, Any]) -> Reply:
-        """The library retries, and waits for as long as a `Retry-After` says."""
+        return self.request(f"{self.url}{route}", request["model"], request, _read)
+
+    def request(self, url: str, model: str, body: dict[str, Any] | None, read: Callable[[Any], T]) -> T:
+        """Post the body, or get the URL if there is none. The library retries, and honours a `Retry-After`."""
         import openai
 
         try:
-            body = self._openai.post(route, body=request, cast_to=object)
+            if body is None:
+                answer = self._openai.get(url, cast_to=object)
+            else:
+                answer = self._openai.post(url, body=body, cast_to=object)
         except (openai.OpenAIError, ValueError) as error:
-            raise self._failure(error, route, request["model"]) from None
+            raise self._failure(error, url, model) from None
         try:
-            return _read(body)
+            return read(answer)
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise RequestFailed(self._one_line(f"a reply with no answer: {body}")) from None
+            raise RequestFailed(self._one_line(f"a reply with no answer: {answer}")) from None
 
-    def _failure(self, error: Exception, route: str, model: str) -> RequestFailed:
+    def _failure(self, error: Exception, url: str, model: str) -> RequestFailed:
         import openai
 
         if isinstance(error, openai.APIStatusError):
@@ -99,17 +108,16 @@ class Client:
             case openai.BadRequestError() | openai.UnprocessableEntityError():
                 return Refused(words)
             case openai.APIStatusError(status_code=402) | openai.RateLimitError(code="insufficient_quota"):
-                return QuotaSpent(words, f"the quota of your account at {self._url} is spent ({words}).")
+                return QuotaSpent(words, f"the quota of your account at {self.url} is spent ({words}).")
             case openai.AuthenticationError():
-                return Misconfigured(words, f"{self._url} {self._credentials.advice()}")
+                return Misconfigured(words, f"{self.url} {self._credentials.advice()}")
             case openai.PermissionDeniedError():
-                return Forbidden(words, f"{self._url} {self._credentials.advice()} It said: {words}")
+                return Forbidden(words, f"{self.url} {self._credentials.advice()} It said: {words}")
             case openai.APIStatusError(status_code=404 | 405 | 501):
-                problem = f"{self._url}{route} does not serve {model} ({words})"
-                return NotServed(words, f"{problem}. Check the URL and the model's name.")
+                return NotServed(words, f"{url} does not serve {model}. It said: {words}")
             case openai.APIConnectionError():
                 hint = "Raise --timeout." if isinstance(error, openai.APITimeoutError) else "Is the server running?"
-                return Misconfigured(words, f"no answer from the endpoint {self._url}. {hint}")
+                return Misconfigured(words, f"no answer from the endpoint {self.url}. {hint}")
         return RequestFailed(words)
 
     def _one_line(self, message: str) -> str:
@@ -134,7 +142,7 @@ def _read(body: Any) -> Reply:
         text=text,
         cut_short=reason in _AT_THE_LIMIT,
         thought=any(thinking),
-        logprobs=_logprobs(choice.get("logprobs") or {}),
+        logprobs=read_logprobs(choice.get("logprobs") or {}),
         prompt_tokens=usage.get("prompt_tokens"),
         cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
         completion_tokens=usage.get("completion_tokens"),
@@ -142,7 +150,7 @@ def _read(body: Any) -> Reply:
     )
 
 
-def _logprobs(given: dict[str, Any]) -> list[tuple[str, float]]:
+def read_logprobs(given: dict[str, Any]) -> list[tuple[str, float]]:
     """The chat route's form, which llama.cpp uses on both, or the older one."""
     pairs = [(each["token"], each["logprob"]) for each in given.get("content") or ()]
     pairs = pairs or list(zip(given.get("tokens") or (), given.get("token_logprobs") or (), strict=False))

@@ -23,6 +23,12 @@ from . import adapters
 _LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length")
 _WINDOWS = ("sliding_window", "window_size", "attention_window_size", "attention_chunk_size")
 
+# The settings of a generation config, other than penalties, that change the logits from which greedy decoding chooses.
+_CHANGE_LOGITS = (
+    *("sequence_bias", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id"),
+    *("guidance_scale", "watermarking_config"),
+)
+
 
 def load_config(source: str, options: Any) -> Any:
     with loading(source):
@@ -65,6 +71,19 @@ def rescales_by_length(config: Any) -> bool:
     """Whether its RoPE depends on a row's length, so that no part of a row can be computed apart."""
     rope = str(getattr(config.get_text_config(), "rope_parameters", "")) if config else ""
     return "'dynamic'" in rope or "'longrope'" in rope
+
+
+def changes_to_logits(generation_config: Any) -> dict[str, Any]:
+    settings = {name: getattr(generation_config, name, None) for name in _CHANGE_LOGITS}
+    return {name: value for name, value in settings.items() if value not in (None, [], {})}
+
+
+def generation_fingerprint(generation_config: Any) -> str | None:
+    """Hash the settings that change greedy answers. Most generation configs have none, and get None."""
+    settings = changes_to_logits(generation_config)
+    if getattr(generation_config, "cache_implementation", None) == "quantized":
+        settings["quantized_cache"] = sorted((generation_config.cache_config or {}).items())
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:16] if settings else None
 
 
 def stored_fingerprint(source: str, revision: str | None, config: str = "config.json") -> str:

@@ -37,8 +37,8 @@ def greedy_answers(
             branch = branches[index]
             guess = settled[index] + each[len(settled[index]) :].argmax(dim=-1).tolist()
             answer = settled[index] = up_to_first_difference(guess, tried.answer)
-            # Nobody reads a control's wrong answer, so it is decoded only while it may yet be another right one.
-            is_wanted = branch.distance is not None or any(ids[: len(answer)] == answer for ids in branch.other_answers)
+            # Nobody reads a control's wrong answer, so it is decoded only if it may yet hold the right one.
+            is_wanted = branch.distance is not None or branch.is_free_text
             is_whole = answer == branch.answer or len(answer) >= extent.length(branch)
             if is_wanted and not is_whole and not extent.has_ended(branch, answer):
                 drafts[index] = replace(branch, answer=_draft(answer, guess, context, branch, extent.length(branch)))
@@ -61,18 +61,18 @@ def completed(forward: Forward, branch: Branch, answer: Ids, candidates: Iterabl
 def continuations(
     forward: Forward, branches: Sequence[Branch], begun: Sequence[Ids], is_enough: Callable[[Branch, Ids], bool]
 ) -> list[Ids]:
-    """What greedy decoding writes after each branch's answer, from its `begun` tokens on, until that is enough."""
+    """Go on with each branch's `begun` answer by greedy decoding, until that is enough."""
     written = [list(ids) for ids in begun]
     while unsettled := [index for index, branch in enumerate(branches) if not is_enough(branch, written[index])]:
-        forced = [with_next_token(branches[index], written[index]) for index in unsettled]
+        forced = [with_next_token(replace(branches[index], answer=written[index])) for index in unsettled]
         for index, logits in zip(unsettled, forward(forced), strict=True):
             written[index].append(int(logits[-1].argmax()))
     return written
 
 
-def with_next_token(branch: Branch, after: Sequence[int] = ()) -> Branch:
-    """With a placeholder at the end of its answer, so that the last logits are those of the token that follows."""
-    return replace(branch, answer=[*branch.answer, *after, branch.answer[-1]])
+def with_next_token(branch: Branch) -> Branch:
+    """Put a placeholder at the end of its answer, so that the last logits are those of the token that follows."""
+    return replace(branch, answer=[*branch.answer, branch.answer[-1]])
 
 
 def up_to_first_difference(guess: Ids, forced: Ids) -> Ids:

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -17,15 +16,14 @@ from ..storage.manifests import ProbeManifest
 from ..text.rows import Branch, Context
 from . import configs
 from .backend import BACKENDS, Backend, Halted, Score, Scores, Work
-from .client import Client, Forbidden, Misconfigured, QuotaSpent, Refused, Reply, RequestFailed, require_openai
+from .client import Forbidden, Misconfigured, QuotaSpent, Refused, Reply, RequestFailed, require_openai
 from .credentials import Credentials, public_url
-from .grading import grade
+from .grading import grade_row
+from .lanes import score_in_lanes
+from .ollama import OllamaAwareClient
+from .room import ReplyRoom, is_in_a_loop
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
 from .thinking import after_thinking
-
-MAX_ERRORS_IN_A_ROW = 8
-OLLAMA_CONTEXT = 4096  # by default. Past its context, it drops the earliest tokens and says nothing
-Rows = Iterator[tuple[Context, int]]
 
 
 class Endpoint(Backend):
@@ -36,14 +34,15 @@ class Endpoint(Backend):
     spare_tokens: ClassVar[int]  # generated past the answer's length
     limit_names: ClassVar[tuple[str, ...]] = ("max_tokens",)  # what servers call the limit on new tokens
     trial_limits: ClassVar[tuple[int, ...]] = (TRIAL_TOKENS,)  # on new tokens. The first that is not refused is used
-    # Servers fall back on the model's own sampling settings. The last two are vLLM's and llama.cpp's names.
-    wishes: ClassVar[dict[str, Any]] = {
+    # Servers fall back on their own sampling parameters, or the model's, so each request gives them all.
+    greedy_parameters: ClassVar[dict[str, Any]] = {
         "temperature": 0,
         "top_p": 1,
         "frequency_penalty": 0,
         "presence_penalty": 0,
-        "repetition_penalty": 1.0,
-        "repeat_penalty": 1.0,
+        "repetition_penalty": 1.0,  # vLLM and SGLang
+        "repeat_penalty": 1.0,  # llama.cpp and Ollama
+        "samplers": ["temperature"],  # llama.cpp, which has more that penalize repeats
     }
 
     class Options(Backend.Options):
@@ -80,7 +79,8 @@ class Endpoint(Backend):
         if options.tokenizer in (None, source) and not self.stand_in:  # only then is its name a folder or Hub id too
             with contextlib.suppress(UsageError):
                 self.limit, self.window = configs.limit_and_window(configs.load_config(source, options))
-        self._spare, self._limit_name, self._parameters = self.spare_tokens, self.limit_names[0], dict(self.wishes)
+        self._limit_name, self._parameters = self.limit_names[0], dict(self.greedy_parameters)
+        self._room = ReplyRoom(may_grow=not options.max_new_tokens, remembers=not self.tokens.begins_reply)
 
     def wrap(self, prompt: Any) -> dict[str, Any]:
         """The part of a request that holds a prompt."""
@@ -90,6 +90,14 @@ class Endpoint(Backend):
         """Raise `Halted` if the server's count of a row's prompt shows that it read something else."""
         raise NotImplementedError
 
+    def lacked_room(self, reply: Reply, branch: Branch) -> bool:
+        """Whether the reply was stopped by a limit before it could give its answer."""
+        raise NotImplementedError
+
+    def is_verified(self, reply: Reply) -> bool:
+        """Whether the server is known to have read the whole prompt."""
+        return bool(reply.prompt_tokens)
+
     def check_rows(self, contexts: Sequence[Context]) -> None:
         allowed, needed = self.options.max_new_tokens, max(len(each.branches[0].answer) for each in contexts)
         if allowed and allowed < needed:
@@ -97,12 +105,11 @@ class Endpoint(Backend):
 
     def new_tokens(self, branch: Branch) -> int:
         longest = max(map(len, (branch.answer, *branch.other_answers)))
-        room = (self.limit or float("inf")) - branch.answer_start
-        return self.options.max_new_tokens or int(min(longest + self._spare, room))
+        return self.options.max_new_tokens or longest + self.spare_tokens
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        self._client = Client(self._url, self.options)
+        self._client = OllamaAwareClient(self._url, self.options)
         with contextlib.closing(self._client):
             yield
 
@@ -111,36 +118,63 @@ class Endpoint(Backend):
 
     def refused_parameters(self) -> list[str]:
         return [
-            *(name for name in self.wishes if name not in self._parameters),
+            *(name for name in self.greedy_parameters if name not in self._parameters),
             *self.limit_names[: self.limit_names.index(self._limit_name)],
         ]
 
+    def may_penalize_repeats(self) -> bool:
+        return self._client.lacks_own_routes
+
     def prepare(self, context: Context) -> str:
-        """One request, to fail early. If it is refused, a few tiny ones find out what this server accepts."""
-        branch = context.branches[0]
-        first_row = functools.partial(self.generate, context, branch)
-        if self._refusal(first_row):
+        """Send the longest row, to fail early. If it is refused, tiny requests find out what this server accepts."""
+        branch = max(context.branches, key=lambda branch: branch.answer_start)
+        longest_row = functools.partial(self.try_out, context, branch)
+        if self._refusal(longest_row):
             self._agree_on_parameters()
-            if self._refusal(first_row):
-                self._spare = 0  # the row may fill the server's context
-                if refusal := self._refusal(first_row):
-                    checked = "--max-new-tokens" if self.options.max_new_tokens else "the model's name"
-                    raise UsageError(
-                        f"{self._url} refused the request ({refusal}). Check {checked} and --context-length."
-                    )
-        return "generation at an endpoint" + ("" if self.tokens.begins_reply else ", on its chat route")
+            if refusal := self._refusal(longest_row):
+                self.on_refused_row(refusal, context, branch)
+        server = "Ollama's own API" if self._client.uses_own_routes else "an endpoint"
+        return f"generation at {server}" + ("" if self.tokens.begins_reply else ", on its chat route")
+
+    def try_out(self, context: Context, branch: Branch) -> Reply:
+        return self.generate(context, branch)
+
+    def on_refused_row(self, refusal: str, context: Context, branch: Branch) -> None:
+        """The server takes a short prompt with the same parameters, so the row or its reply is probably too long."""
+        problem = f"{self._url} takes a short prompt, but refused a row of {branch.answer_start} tokens ({refusal})."
+        if size := self._client.context_size:
+            advice = self.room_advice(size, context, branch)
+        elif self.options.max_new_tokens:
+            advice = "Check --max-new-tokens and --context-length"
+        elif self._refusal(functools.partial(self.send, self.prompt(context, branch), 1)):
+            advice = "If the row is too long for it, lower --context-length"
+        else:
+            shorter = context.row_length - self.new_tokens(branch)
+            advice = f"The row leaves its reply no room. --context-length {shorter} would"
+        raise UsageError(f"{problem} {advice}.")
+
+    def room_advice(self, size: int, context: Context, branch: Branch) -> str:
+        """Name a context length whose rows fit, with their replies, into a server's context of this many tokens."""
+        fitting = size - self.new_tokens(branch) - self.added_tokens()
+        shorter = f", or use --context-length {fitting} or less" if 0 < fitting < context.row_length else ""
+        return f"The server's context is {size} tokens, which must hold the reply too. Raise it{shorter}"
+
+    def added_tokens(self) -> int:
+        """Count the tokens that the server puts around a prompt."""
+        return 0
 
     def _agree_on_parameters(self) -> None:
         """By trial, since no two servers word a refusal alike."""
-        self._parameters = {}
+        self._parameters, refusals = {}, []
         for limit, name in itertools.product(self.trial_limits, self.limit_names):
             self._limit_name = name
             trial = functools.partial(self.send, TRIAL_TEXT, limit)
-            if not self._refusal(trial):
+            if not (refusal := self._refusal(trial)):
                 break
+            refusals.append(refusal)
         else:
-            return
-        for name, value in self.wishes.items():
+            raise UsageError(f"{self._url} refuses even the smallest request for {self.source}. It said: {refusals[0]}")
+        for name, value in self.greedy_parameters.items():
             self._parameters[name] = value
             if self._refusal(trial):
                 del self._parameters[name]
@@ -164,34 +198,11 @@ class Endpoint(Backend):
         return self._client.post(self.route, request)
 
     def generate(self, context: Context, branch: Branch) -> Reply:
-        return self.send(self.prompt(context, branch), self.new_tokens(branch))
+        send = functools.partial(self.send, self.prompt(context, branch))
+        return self._room.ask(send, self.new_tokens(branch), lambda reply: self.lacked_room(reply, branch))
 
     def score(self, work: Work) -> Scores:
-        """Rows that start alike follow each other on one connection, so that the server prefills their start once."""
-        lanes, errors_in_a_row = _lanes(work, self.options.concurrency), 0
-        running: dict[Future[Score], tuple[int, int, Rows]] = {}
-        pool = ThreadPoolExecutor(self.options.concurrency)
-
-        def send_next(lane: Rows) -> None:
-            for rows in itertools.chain([lane], lanes):
-                if row := next(rows, None):
-                    context, index = row
-                    running[pool.submit(self._score, context, context.branches[index])] = context.number, index, rows
-                    return
-
-        try:
-            for _ in range(self.options.concurrency):
-                send_next(iter(()))
-            while running:
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    score, (number, index, lane) = future.result(), running.pop(future)
-                    yield [(number, index, score)]
-                    errors_in_a_row = errors_in_a_row + 1 if score.status == "error" else 0
-                    if errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
-                        raise Halted(f"{errors_in_a_row} requests in a row failed, the last with: {score.error}")
-                    send_next(lane)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return score_in_lanes(self._score, work, self.options.concurrency)
 
     def _score(self, context: Context, branch: Branch) -> Score:
         try:
@@ -202,58 +213,35 @@ class Endpoint(Backend):
             return Score("error", error=str(error))
         if reply.prompt_tokens:
             self.check_count(reply.prompt_tokens, context, branch)
+        self._require_room(reply, context, branch)
         usage = {key: getattr(reply, key) for key in ("prompt_tokens", "cached_tokens", "completion_tokens")}
         usage = {"sent_tokens": branch.answer_start} | usage
         return replace(self._graded(reply, context, branch), output=reply.text, more=usage)
 
+    def _require_room(self, reply: Reply, context: Context, branch: Branch) -> None:
+        """A reply that is cut before the limit that we gave it has met the end of the server's context."""
+        read, written = reply.prompt_tokens, reply.completion_tokens
+        if read and written is not None and written < self.new_tokens(branch) and self.lacked_room(reply, branch):
+            advice = self.room_advice(read + written, context, branch)
+            raise Halted(f"the server stopped a reply after {written} tokens. {advice}")
+
     def _graded(self, reply: Reply, context: Context, branch: Branch) -> Score:
-        text_of, asked = self.tokens.answer_text, self.tokens.piece_text(branch.query)
-        answers = [text_of(ids) for ids in (branch.answer, *branch.other_answers)]
-        # A reply may repeat the words of the question.
-        others = [text for text in map(text_of, context.candidates) if text not in answers and text not in asked]
-        how: dict[str, Any] = {
-            "question": asked,
-            "prompt": "" if self.tokens.begins_reply else self.prompt(context, branch),
-            "cut_short": reply.cut_short,
-            "is_name": branch.is_name,
-            "is_reply": not self.tokens.begins_reply,
-        }
-        verdicts = {answer: grade(reply.text, answer, others, **how) for answer in answers}
-        status: Literal["ok", "unverified"] = "ok" if reply.prompt_tokens else "unverified"
-        if given := [answer for answer, is_right in verdicts.items() if is_right]:
-            return Score(status, True, _logprob(reply, given[0]), prediction=given[0])
-        if None in verdicts.values() or is_unfinished(reply):
-            return Score("unfinished", error="it was still thinking. Raise --max-new-tokens")
-        prediction = (after_thinking(reply.text) or "").strip()
-        if not prediction and (reply.thought or not self.tokens.begins_reply):
+        """A reply that had no room is never a miss, unless it is caught in a loop that no room would end."""
+        status: Literal["ok", "unverified"] = "ok" if self.is_verified(reply) else "unverified"
+        text = after_thinking(reply.text)
+        if text is None or (reply.cut_short and reply.thought and not text.strip()):
+            return Score("unfinished", error=f"it was still thinking. {self._how_to_make_room()}")
+        found = grade_row(text, context, branch, self.tokens)
+        if found.answer and found.is_right:
+            return Score(status, True, _logprob(reply, found.answer), prediction=found.answer)
+        if (reply.outgrew_context or self.lacked_room(reply, branch)) and not is_in_a_loop(text):
+            return Score("unfinished", error=f"its reply ran out of room. {self._how_to_make_room()}")
+        if not text.strip() and (reply.thought or not self.tokens.begins_reply):
             return Score("error", error="the reply ended with no answer in it")
-        return Score("unverified" if _may_have_shifted(reply) else status, False, prediction=prediction)
+        return Score(status, False, prediction=text.strip())
 
-
-def is_unfinished(reply: Reply) -> bool:
-    """Thinking that a server keeps to itself may show only in an empty reply."""
-    return reply.cut_short and (reply.thought or not after_thinking(reply.text))
-
-
-def _may_have_shifted(reply: Reply) -> bool:
-    """Whether the model's thinking may have pushed the source out of its context."""
-    length = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
-    return reply.from_ollama and reply.thought and length > OLLAMA_CONTEXT
-
-
-def _lanes(work: Work, connections: int) -> Iterator[Rows]:
-    """The rows of each context, nearest cut first. Contexts that start alike share a lane, if that leaves enough."""
-
-    def start_of(entry: tuple[Context, list[int]]) -> int:
-        context = entry[0]
-        if context.block is not None:
-            return context.block
-        return context.branches[0].example if context.shares_start else context.number
-
-    groups = [list(entries) for _, entries in itertools.groupby(work, start_of)]
-    for entries in groups if len(groups) >= connections else [[entry] for entry in work]:
-        rows = [(context, index) for context, indices in entries for index in indices]
-        yield iter(sorted(rows, key=lambda row: (row[0].number, row[0].branches[row[1]].cut)))
+    def _how_to_make_room(self) -> str:
+        return "Raise --max-new-tokens" + ("" if self.options.max_new_tokens else " or the server's context size")
 
 
 def _logprob(reply: Reply, answer: str) -> float | None:

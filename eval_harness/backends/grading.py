@@ -1,101 +1,85 @@
-"""Whether generated text gives the answer, and no other."""
+"""The one rule by which every back end grades a reply.
 
-import re
-from collections.abc import Collection
+A reply is right if it holds the answer as whole words, and no other candidate of its row. One that holds both is
+ambiguous. Letter case, punctuation and the Unicode form of a character do not matter.
+"""
 
-from .replies import SPACELESS, states, whole
-from .thinking import after_thinking
+import functools
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-SPARE_TOKENS = 4  # that are generated past an answer, to see that it ends
+import regex
 
-_END = re.compile(r"[.;!?)\n\u3002\uff01\uff1f\uff1b\u0964\u06d4]|<\|")
-_DECORATION = " \t\r\n\"'`*_\u201c\u201d\u300c\u300d"
-_WRAPPERS = re.compile(
-    r"```\w*\n|</?answer>|<\|(?:begin|end)_of_box\|>"
-    r"|(?:(?:\$+|\\[(\[])\s*)?\\(?:boxed|text\w*)\{|\}(?:\s*(?:\$+|\\[)\]]))?"  # LaTeX
-    r"|\A\s*(?:#+ [^\n]*\banswer\W*\n|[->] )",  # a heading, a bullet or a quote
-    re.IGNORECASE,
+from ..text.rows import Branch, Context
+from ..text.tokens import Tokens
+
+SPARE_TOKENS = 4  # that are generated past an answer, to see that its last word ends
+
+# These scripts put no space between words, or none before a word's endings. Each of their letters counts as a word.
+_SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(
+    rf"""
+    (?: (?<!\w) - (?=\d) )?                                          # a minus sign
+    (?: [[\p{{L}}\p{{M}}\p{{N}}]--[{_SPACELESS}]] | (?<=\d) [.,:] (?=\d) )+   # a word, or a number such as 4.5
+    | [{_SPACELESS}] \p{{M}}*
+    | [\p{{Sc}}\p{{So}}+%\#]                                          # a symbol that changes a meaning, as in C++
+    """,
+    regex.VERBOSE | regex.VERSION1,
 )
-_APOSTROPHES = str.maketrans("\u2018\u2019", "''")
-_LINKS = "is|are|was|were|be|holds|has|contains|equals|called|named|as|in|on|at|by|of|to|from|a|an|the"
-_LEADS_IN = re.compile(rf"(?:\b(?:{_LINKS})|[:=!{SPACELESS}])$", re.IGNORECASE)  # as in "The code is river stone"
-_GOES_ON = re.compile(rf",? ?(?:is|was|are|as|which|according)\b|[({SPACELESS}]")  # as in "river stone is the code"
-_DENIAL = re.compile(r"\b(?:not|never)\b|n't\b|\bor$", re.IGNORECASE)
-_PREAMBLE = re.compile(r"\A(?:\w+(?: \w+)?[!.]\s+)?(?:[^\n.]*:\s*\n\s*)?")  # as in "Sure! The code is:"
+_THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:[, ]\d{3})+(?!\d)")
+_DASH = regex.compile(r"[\p{Pd}\u2212]")
+_SPECIAL_TOKEN = regex.compile(r"<\|\w+\|>")
 
 
-def grade(
-    output: str,
-    answer: str,
-    candidates: Collection[str] = (),
-    *,
-    question: str = "",
-    prompt: str = "",
-    cut_short: bool = False,
-    is_reply: bool = False,
-    is_name: bool = False,
-) -> bool | None:
-    """Give None if thinking left no room for an answer.
+class Grade(NamedTuple):
+    answer: str | None  # the right answer that the reply holds
+    has_rival: bool  # whether it holds another candidate
 
-    The output is a chat's whole reply if `is_reply`, the rest of a name in code if `is_name`, and otherwise a text's
-    continuation. `candidates` are the decoys' answers.
+    @property
+    def is_right(self) -> bool:
+        return self.answer is not None and not self.has_rival
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return self.answer is not None and self.has_rival
+
+
+def grade(reply: str, answers: Sequence[str], candidates: Iterable[str] = (), question: str = "") -> Grade:
+    """Grade a reply from which any thinking has been removed. Each of the `answers` is right.
+
+    A candidate is no rival if it is a part of an answer or of the question, since a right reply may repeat those.
     """
-    if is_name:
-        return bool(re.match(rf" ?{re.escape(answer)}(?!\w)", output))
-    text, answer = after_thinking(output), _plain(answer.translate(_APOSTROPHES))
-    if text is None or (cut_short and text != output and answer.startswith(_plain(text)) and answer != _plain(text)):
-        return None
-    text = text.translate(_APOSTROPHES)
-    others = {_plain(each.translate(_APOSTROPHES)) for each in candidates} - {answer, ""}
-    if is_reply:
-        return bool(answer) and states(text, answer, others, question, prompt)
-    return _continues_with(text if _WRAPPERS.search(answer) else _WRAPPERS.sub("", text), answer, others, question)
+    said = (each for each in candidates if holds(reply, each))
+    has_rival = any(not any(holds(text, each) for text in (*answers, question)) for each in said)
+    return Grade(next((answer for answer in answers if holds(reply, answer)), None), has_rival)
 
 
-def is_over(answer: str, following: str) -> bool:
-    """Whether enough follows an answer to grade it. A full stop after a digit may yet be a decimal point."""
-    may_be_a_number = answer[-1:].isdigit() and following in (".", ",", ":")
-    return bool(_END.search(following)) and not may_be_a_number
+def grade_row(reply: str, context: Context, branch: Branch, tokens: Tokens) -> Grade:
+    """Grade the reply to one row. Code that is to be completed must go on with exactly the right name."""
+    answers = [tokens.answer_text(ids) for ids in (branch.answer, *branch.other_answers)]
+    if branch.is_name:
+        return Grade(next((name for name in answers if starts_with_name(reply, name)), None), has_rival=False)
+    candidates = map(tokens.answer_text, context.candidates[: context.visible(branch)])
+    return grade(reply, answers, candidates, tokens.piece_text(branch.query))
 
 
-def _continues_with(text: str, answer: str, others: set[str], question: str) -> bool:
-    """The first sentence must be the answer, or state it. After a bare answer, a text may go on to other facts."""
-    if not (found := _mention(answer, text)):
-        return False
-    before, after = text[: found.start()], text[found.end() :]
-    rest, *clauses = map(_plain, _END.split(after))
-    if answer.lower() in ("yes", "no") and rest.startswith(","):  # its reason follows
-        rest = ""
-    preceding = before.rstrip(_DECORATION).split(",")[-2:-1]
-    neighbours = {next(filter(None, clauses), ""), *map(_plain, preceding)} - {answer}
-    if neighbours & others or (re.search(r"\d", answer) and _shape(answer) in map(_shape, neighbours)):
-        return False  # a list
-    if not (_plain(before) or rest):
-        return True
-    ends_there = not rest or bool(_GOES_ON.match(rest) and not _DENIAL.search(rest))
-    hedges = any(_mention(other, f"{before}\n{after}") for other in others)
-    return _leads_in(before, after, question) and ends_there and not hedges
+def holds(text: str, phrase: str) -> bool:
+    """Whether the text has the words of the phrase, whole and in a row. A phrase without words must occur as it is."""
+    if not _words(phrase).strip():
+        return bool(phrase.strip()) and phrase.strip() in text
+    return _words(phrase) in _words(text)
 
 
-def _leads_in(before: str, after: str, question: str) -> bool:
-    """It ends in a linking word, or takes up the question's words. One that comes again is an echo of the prompt."""
-    if not (lead := _plain(before)):
-        return True
-    own_sentence = _PREAMBLE.sub("", before.lstrip(), count=1).lstrip(_DECORATION)
-    echoes = " " in lead and lead in after
-    if re.search(r"[.!?]\s|[\n\u3002]", own_sentence) or _DENIAL.search(lead) or echoes:
-        return False
-    asked = set(re.findall(r"\w{3,}", question.lower())) - set(_LINKS.split("|"))
-    return bool(_LEADS_IN.search(lead) or asked.intersection(re.findall(r"\w+", lead.lower())[-2:]))
+def starts_with_name(code: str, name: str) -> bool:
+    return bool(regex.match(rf" ?{regex.escape(name)}(?!\w)", code))
 
 
-def _mention(words: str, text: str) -> re.Match[str] | None:
-    return re.search(whole(words, r"[^\S\n]+".join(map(re.escape, words.split()))), text)
-
-
-def _shape(text: str) -> str:
-    return re.sub(r"\d", "0", text)
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.strip(_DECORATION).rstrip(",").split())
+@functools.lru_cache(2**14)
+def _words(text: str) -> str:
+    """Give the text's words in one spelling, with a space before and after each."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = _SPECIAL_TOKEN.sub(" ", text)
+    text = _DASH.sub("-", text)
+    text = _THOUSANDS.sub(lambda number: regex.sub(r"\D", "", number[0]), text)
+    return f" {' '.join(_WORD.findall(text))} "

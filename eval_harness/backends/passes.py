@@ -36,6 +36,12 @@ def attention_of(model: Any) -> str | None:
     return getattr(getattr(model, "config", None), "_attn_implementation", None)
 
 
+def input_device(model: Any) -> torch.device:
+    """Weights that are offloaded lie on the meta device, and hooks then move the inputs from the CPU."""
+    device = next(model.parameters(), torch.empty(0)).device
+    return torch.device("cpu") if device.type == "meta" else device
+
+
 def _prefill(model: Any, ids: Sequence[int], cache: Any = None, cached: int = 0) -> Any:
     """Extend a cache that holds the first `cached` of the tokens to all of them, a chunk at a time."""
     is_eager = attention_of(model) == "eager"
@@ -197,8 +203,7 @@ def _forward(
     model: Any, ids: Sequence[int], keep: Sequence[int], cache: Any = None, *, use_cache: bool = False, **inputs: Tensor
 ) -> tuple[Tensor, Any]:
     """The logits at `keep`, and the cache."""
-    device = next(model.parameters(), torch.empty(0)).device
-    device = torch.device("cpu") if device.type == "meta" else device  # offloaded weights; hooks move the inputs
+    device = input_device(model)
     arguments: dict[str, Any] = {name: tensor.to(device) for name, tensor in inputs.items()}
     old_name = "past_key_values" in inspect.signature(unwrapped(model).forward).parameters  # in remote code
     cache_name = "past_key_values" if old_name else "cache"

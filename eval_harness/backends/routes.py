@@ -5,46 +5,56 @@ from typing import Any
 
 from ..errors import UsageError
 from ..runtime.loading import load_tokenizer
-from .client import CHAT, COMPLETIONS, Client, Misconfigured, NotServed, Refused, RequestFailed
+from .client import CHAT, COMPLETIONS, Misconfigured, NotServed, Refused, RequestFailed
+from .ollama import OllamaAwareClient
 
 TRIAL_TEXT, TRIAL_TOKENS = "a b", 16
-_MOST_COUNTED = 5  # of TRIAL_TEXT. Ollama counts more, since it wraps a prompt in the chat template
+_MOST_COUNTED = 5  # of TRIAL_TEXT. A server that counts more has wrapped the prompt in a chat template
 
 
 def answering_route(url: str, model: str, options: Any, *, offline: bool) -> str:
-    """Choose `completions`, whose rows are the local ones, unless only `chat` answers."""
+    """Choose `completions`, whose rows are the local ones, if it answers and the model's tokenizer is known."""
+    likely = "completions" if options.tokenizer is not None or own_tokenizer(model, options) else "chat"
     if offline:
-        return _likely_route(model, options)
-    with contextlib.closing(Client(url, options)) as client:
+        return likely
+    with contextlib.closing(OllamaAwareClient(url, options)) as client:
         try:
-            reply = client.post(COMPLETIONS, {"model": model, "prompt": TRIAL_TEXT, "max_tokens": 1})
-            if (reply.prompt_tokens or 0) <= _MOST_COUNTED:
-                return "completions"
-            is_missing = False
-        except (NotServed, Refused) as error:
-            is_missing = isinstance(error, NotServed)
+            return _ask_both_routes(client, model, likely)
         except Misconfigured as error:
             raise UsageError(error.advice) from None
+
+
+def _ask_both_routes(client: OllamaAwareClient, model: str, likely: str) -> str:
+    failure: RequestFailed | None = None
+    try:
+        reply = client.post(COMPLETIONS, {"model": model, "prompt": TRIAL_TEXT, "max_tokens": 1})
+        continues = (reply.prompt_tokens or 0) <= _MOST_COUNTED
+    except (NotServed, Refused) as error:
+        continues, failure = False, error
+    except Misconfigured:
+        raise
+    except RequestFailed:
+        return likely  # a busy server; the items will say so
+    if continues and likely == "completions":
+        return "completions"
+
+    request = {"model": model, "messages": [{"role": "user", "content": TRIAL_TEXT}]}
+    for limit in ("max_tokens", "max_completion_tokens"):
+        try:
+            client.post(CHAT, request | {limit: TRIAL_TOKENS})
+        except NotServed as error:
+            if failure is None:
+                return "completions"
+            words = " and: ".join(dict.fromkeys([str(failure), str(error)]))
+            raise UsageError(f"{client.url} does not serve {model} on either route. It said: {words}") from None
+        except Misconfigured:
+            raise
         except RequestFailed:
-            return _likely_route(model, options)  # a busy server; the items will say so
-
-        request = {"model": model, "messages": [{"role": "user", "content": TRIAL_TEXT}]}
-        for limit in ("max_tokens", "max_completion_tokens"):
-            try:
-                client.post(CHAT, request | {limit: TRIAL_TOKENS})
-            except NotServed:
-                return "completions"  # whose first request then gives the server's own words
-            except Misconfigured as error:
-                raise UsageError(error.advice) from None
-            except RequestFailed:
-                continue
-            return "chat"
-    return "chat" if is_missing else _likely_route(model, options)
-
-
-def _likely_route(model: str, options: Any) -> str:
-    """A model without a public tokenizer is taken for a hosted one."""
-    return "completions" if options.tokenizer is not None or own_tokenizer(model, options) else "chat"
+            continue
+        return "chat"
+    if continues:
+        return "completions"
+    return "chat" if isinstance(failure, NotServed) else likely  # whose first request then gives the server's words
 
 
 def own_tokenizer(model: str, options: Any) -> Any:

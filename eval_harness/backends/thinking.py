@@ -2,12 +2,17 @@
 
 import re
 
-# Each kind of thinking, by what opens it and what closes it. A template may have opened it already.
+_NAME = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+# What opens each kind of thinking, and what closes it. A chat template may have opened it already.
 _THINKING = [
-    (r"<think(?:ing)?>", r"</think(?:ing)?>"),
-    (r"<(?:thought|reasoning|seed:think)>", r"</(?:thought|reasoning|seed:think)>"),
-    (r"\[THINK\]", r"\[/THINK\]"),
+    # Tags in angle, square or triangular brackets, such as <think>, [THINK] and <|START_THINKING|>.
+    (
+        rf"(?i)[<\[\u25c1]\|?(?:start_|begin_of_)?{_NAME}\|?[>\]\u25b7]",
+        rf"(?i)[<\[\u25c1]\|?(?:/|end_|end_of_){_NAME}\|?[>\]\u25b7]",
+    ),
+    # Gemma's channel.
     (r"<\|channel>thought", r"<channel\|>"),
+    # The channels of gpt-oss, with their special tokens and without them.
     (r"<\|channel\|>(?:analysis|commentary)|\Aanalysis(?=[A-Z])", r"<\|channel\|>final<\|message\|>|assistantfinal"),
 ]
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from ..errors import Damaged, UsageError
-from ..metrics.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, Condition, largest_cause, tabulate_ladder
+from ..metrics.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, Condition, named_cause, tabulate_ladder
 from ..metrics.summary import LEARNED
 from ..report import heads
 from ..report.budget import budget_figure, describe_budget, describe_order, title_of
 from ..report.content import Content, number, without_constant
-from ..report.servers import server_caveats
+from ..report.servers import server_caveats, server_warnings
 from ..report.style import Picture
 from ..report.verdict import describe_incomplete
 from ..report.wrong_answers import failed_rows, mistake_sentences
@@ -83,11 +83,13 @@ class Explanation(ProbeResults):
     @property
     def causes(self) -> dict[tuple[Any, ...], str]:
         """The largest detectable cause of each complete curve, by its model, probe and context length."""
-        return {key: largest_cause(losses) for key, losses in self.budget.groupby(LABELS, sort=False)}
+        unverified = self.summary.groupby(LABELS)["unverified"].sum()
+        curves = self.budget.groupby(LABELS, sort=False)
+        return {key: named_cause(losses, may_be_cut=unverified[key] > 0) for key, losses in curves}
 
     @property
     def cause(self) -> str:
-        """One of `task`, `competition`, `length`, `distance` and `none`."""
+        """One of `task`, `competition`, `length`, `distance` and `none`, or `unclear` if prompts may have been cut."""
         if self.failed:
             raise UsageError("this explanation is incomplete, so it names no cause. Repeat it.")
         if len(self.causes) > 1:
@@ -102,12 +104,11 @@ class Explanation(ProbeResults):
         return tables if self.heads.empty else tables | {HEADS: self.heads, ABLATION: self.ablation}
 
     def content(self, *others: Self) -> Content:
-        verdicts = [
-            (title_of(key), describe_budget(own, self._score(key, ALONE_FAR)))
-            for key, own in self.budget.groupby(LABELS, sort=False)
-        ]
+        verdicts, causes = server_warnings(self.summary, [self.meta]), self.causes
+        for key, own in self.budget.groupby(LABELS, sort=False):
+            verdicts.append((title_of(key), describe_budget(own, causes[key], self._score(key, ALONE_FAR))))
         for row in self.order.to_dict("records"):
-            if words := describe_order(row):
+            if causes[tuple(map(row.get, LABELS))] != "unclear" and (words := describe_order(row)):
                 verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, order", words))
         for row in self.summary[self.summary["status"] != "done"].to_dict("records"):
             verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, {row['condition']}", describe_incomplete(row)))
@@ -123,7 +124,7 @@ class Explanation(ProbeResults):
         return replace(content, mistakes=mistake_sentences(far), failures=failed_rows(far))
 
     def figures(self, *others: Self) -> list[Picture]:
-        pictures = [] if self.budget.empty else [budget_figure(self.budget)]
+        pictures = [] if self.budget.empty else [budget_figure(self.budget, self.causes)]
         return pictures if self.heads.empty else [*pictures, heads.heads_figure(self.heads)]
 
     def _score(self, key: tuple[Any, ...], condition: Condition) -> float:
@@ -179,6 +180,8 @@ def _advice(cause: str, near: ProbeCurve, manifest: ExplanationManifest, folder:
     model, length = manifest.invocations[near.model], near.context_length
     wording = [] if near.data else ["--probe", manifest.probe_files.get(near.probe, near.probe)]
     probe = ["probe", model.source, *model.flags, *wording, "--context-length"]
+    if cause == "unclear":
+        return "", []
     if cause == "competition" and model.can_be_tuned:
         return "To train it among decoys", ["tune", model.source, "--context-length", length]
     if cause in ("task", "competition"):

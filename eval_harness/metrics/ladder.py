@@ -75,6 +75,13 @@ def largest_cause(losses: pd.DataFrame) -> str:
     return next(iter(detectable(losses)["cause"]), "none")
 
 
+def named_cause(losses: pd.DataFrame, *, may_be_cut: bool) -> str:
+    """A server that cuts prompts takes the source from long rows, which would pass for any cause but competition."""
+    cause = largest_cause(losses)
+    loses_little = cause == "none" and losses["loss"].sum() <= TASK_TOLERANCE
+    return "unclear" if may_be_cut and cause != "competition" and not loses_little else cause
+
+
 def order_effect(rungs: Rungs) -> dict[str, Any]:
     """Set what decoys cost in a short row against what they cost far back. If those differ, the order matters."""
     far = _paired(rungs[FAR.name], rungs[ALONE_FAR.name], on=("example", "distance"))

@@ -5,7 +5,7 @@ import pandas as pd
 from .probes import SCORED
 
 CUT_SHORT = " \u2026"  # ends a prediction that was not decoded to its end
-KINDS = ["a nearer decoy", "a farther decoy", "partly right", "something else"]
+KINDS = ["a nearer decoy", "a farther decoy", "partly right", "something else", "ambiguous"]
 
 
 def wrong_items(items: pd.DataFrame) -> pd.DataFrame:
@@ -21,7 +21,7 @@ def decoy_columns(decoy_distance: int, distance: int | None) -> dict[str, object
 
 def kinds_of(wrong: pd.DataFrame) -> pd.Series:
     """One of `KINDS` for each wrong item; NaN where it has no record of its answer."""
-    names = dict(zip(("nearer", "farther", "partial", "other"), KINDS, strict=True))
+    names = dict(zip(("nearer", "farther", "partial", "other", "ambiguous"), KINDS, strict=True))
     return wrong["decoy"].where(wrong["decoy"].notna(), wrong["mistake"]).map(names)
 
 

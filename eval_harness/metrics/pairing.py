@@ -36,6 +36,11 @@ _UNVERIFIED = (
     "Some rows of {} are unverified: the server counted no tokens, or may have dropped some. A difference may come "
     "from prompts that it cut, however many examples there are."
 )
+_PENALIZED = "The near scores of {} may include a repeat penalty, which its server did not let us switch off."
+_OUTDATED = (
+    "An earlier release scored {} by other rules, which may be the cause of a difference. Repeat the command that made "
+    "it, and its rows are scored again."
+)
 _OTHER_BAND = "The bands differ, and with them the earlier episodes of a row. Items are paired by their source."
 
 
@@ -55,6 +60,8 @@ class Scored:
     of_records: bool = False  # its examples are numbered by their place in a file, which another may not share
     filler_sha256: str | None = None  # of a text file, where that is known
     has_unverified: bool = False  # its server may have cut some prompts
+    is_penalized: bool = False  # its server may have applied a repeat penalty
+    is_outdated: bool = False  # an earlier release graded or decoded it otherwise
 
     @property
     def subject(self) -> tuple[Any, ...]:
@@ -89,6 +96,8 @@ def probe_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[Scored]:
                 of_records=bool(curve.data),
                 filler_sha256=curve.filler_sha256,
                 has_unverified=bool((own["status"] == "unverified").any()),
+                is_penalized=curve.model in manifest.penalized,
+                is_outdated=curve.model in manifest.outdated_models,
             )
             found.append(scored)
     return found
@@ -188,6 +197,9 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
         raise UsageError(f"{both} were tested on no record that is known to be the same. Probe both with one file.")
     notes = [a.if_rows_differ] if a.rows != b.rows else []
     notes += [_UNVERIFIED.format(side.name) for side in (a, b) if side.has_unverified]
+    notes += [_PENALIZED.format(side.name) for side in (a, b) if side.is_penalized]
+    if a.is_outdated != b.is_outdated:
+        notes.append(_OUTDATED.format(a.name if a.is_outdated else b.name))
     if len(items.groupby([axis, "example"])) < max(len(side.items.groupby([axis, "example"])) for side in (a, b)):
         notes.append(f"Only the {axis}s and examples that both have are compared.")
     exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))

@@ -47,7 +47,10 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
         if band := manifest.band:
             rows = [row | {"in_band": band[0] <= row["distance"] <= band[1]} for row in rows]
         unfinished = usage.unfinished(own)
-        results += [labels | row | {"unfinished": unfinished.get(row["distance"], 0)} for row in rows]
+        ambiguous = sourced.loc[sourced["mistake"] == "ambiguous", "distance"].value_counts()
+        for row in rows:
+            counts = {"unfinished": unfinished.get(row["distance"], 0), "ambiguous": ambiguous.get(row["distance"], 0)}
+            results.append(labels | row | counts)
 
         decoys = curve.decoys + curve.look_alikes
         facts = {
@@ -74,7 +77,7 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
             }
         summary.append(labels | curve.model_dump(include=set(_SETTINGS)) | facts | usage.usage(own, curve))
     columns = [*manifest.label_names, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]
-    of_a_server = ["unfinished"] if any(curve.endpoint for curve in manifest.curves) else []
+    of_a_server = ["unfinished", "ambiguous"] if any(curve.endpoint for curve in manifest.curves) else []
     of_records = ["f1"] if "f1" in items else []
     return (
         pd.DataFrame(

@@ -16,8 +16,10 @@ def usage(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
     counts = items.reindex(columns=["sent_tokens", *TOKENS]).astype(float)
     surplus = counts["prompt_tokens"] - counts["sent_tokens"]
     error = surplus / counts["sent_tokens"]
+    has_template = curve.api == "chat"
+    splits_otherwise = surplus.max() - surplus.min() > _JOIN_TOKENS if has_template else surplus.abs().max() > 0
     return counts[TOKENS].sum(min_count=1).to_dict() | {
-        "approximate": bool(curve.stand_in or surplus.max() - surplus.min() > _JOIN_TOKENS),
+        "approximate": bool(curve.stand_in or splits_otherwise),
         "count_error": error.dropna().median(),
         "count_error_low": error.min(),
         "count_error_high": error.max(),

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..backends.grading import grade
+from ..backends.grading import grade_row, holds, starts_with_name
 from ..metrics.mistakes import decoy_columns
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
@@ -12,13 +12,13 @@ _ARTICLES = {"a", "an", "the"}
 
 
 def diagnose(prediction: str, context: Context, branch: Branch, tokens: Tokens) -> dict[str, Any]:
-    """An item's columns. A decoy's value counts only if it would have been graded right, had it been asked for."""
+    """Give the columns that say what is wrong with an item's answer."""
+    if grade_row(prediction, context, branch, tokens).is_ambiguous:
+        return {"mistake": "ambiguous"}
+    says = starts_with_name if branch.is_name else holds
     for index in reversed(range(context.visible(branch))):
-        span, value = context.spans[index], tokens.answer_text(context.candidates[index])
-        first_word = value.partition(" ")[0].rstrip(",").lower()  # grading thousands of values would be slow
-        if span == branch.source_span or first_word not in prediction.lower():
-            continue
-        if grade(prediction, value, is_reply=not tokens.begins_reply, is_name=branch.is_name):
+        span = context.spans[index]
+        if span != branch.source_span and says(prediction, tokens.answer_text(context.candidates[index])):
             return decoy_columns(branch.cut - span[1], branch.distance)
     return {"mistake": "partial" if is_partly_right(prediction, tokens.answer_text(branch.answer)) else "other"}
 

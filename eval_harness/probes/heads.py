@@ -14,7 +14,7 @@ from ..backends.heads import answer_attention, switched_off
 from ..backends.local import LocalModel
 from ..errors import UsageError
 from ..metrics.heads import Head, by_head, strongest
-from ..metrics.ladder import ALONE, DECOYS
+from ..metrics.ladder import ALONE, DECOYS, FAR
 from ..metrics.scores import totals
 from ..progress import Bars
 from ..storage.columns import LABELS
@@ -43,6 +43,11 @@ def study_heads(store: Store, bars: Bars) -> tuple[pd.DataFrame, pd.DataFrame]:
         if backend.needs_all_ranks:
             raise UsageError("--heads needs the model in one process. Repeat the command without a launcher.")
         with backend.opened():
+            method = backend.prepare(curves[FAR.name].farthest_context)
+            if not (backend.way and backend.way.scorer):
+                raise UsageError(
+                    f"--heads reads plain passes, but {backend.label} is scored by {method}. Leave it out."
+                )
             found = _study_ladder(backend, curves, store, bars)
         for collected, table in zip(tables, found, strict=False):
             collected.append(pd.DataFrame(dict(zip(LABELS, key, strict=True)), index=table.index).join(table))
@@ -106,7 +111,7 @@ def _score_without(backend: LocalModel, curve: Curve, heads: Sequence[Head]) -> 
     work = [(each, [i for i, branch in enumerate(each.branches) if branch.source_span]) for each in curve.contexts]
     items = []
     with switched_off(heads):
-        backend.prepare(curve.contexts[0])  # which also forgets any prefill that other heads made
+        backend.prepare(curve.farthest_context)  # which also forgets any prefill that other heads made
         for batch in backend.score([(context, indices) for context, indices in work if indices]):
             for number, index, score in batch:
                 context = curve.contexts[number]

@@ -46,12 +46,25 @@ class Curve:
         return self.settings.model_copy(update={"model": self.backend.label})
 
     @property
+    def farthest_context(self) -> Context:
+        """The one with the farthest source and then the longest prompt, in which a limit or a loss shows first."""
+
+        def reach(context: Context) -> tuple[int, int]:
+            return max((branch.distance or 0, branch.answer_start) for branch in context.branches)
+
+        return max(self.contexts, key=reach)
+
+    @property
     def labels(self) -> dict[str, Any]:
         return self.settings.labels | {"model": self.backend.label}
 
     @property
     def key(self) -> tuple[Any, ...]:
         return tuple(self.labels.values())
+
+    @property
+    def name(self) -> str:
+        return " ".join(map(str, self.key))
 
 
 def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:

@@ -54,8 +54,9 @@ def run_probe(
         backend.require_room()
     with ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(store.open)
-        ranks.on_rank_0(lambda: forget_stale_scores(store, bars))
-        ranks.on_rank_0(lambda: store.begin(rounds, band, save_inputs=settings.save_inputs))
+        uses_plugins = bool(options.get("plugin"))
+        forget_stale_scores(store, ranks, bars, uses_plugins=uses_plugins)
+        ranks.on_rank_0(lambda: store.begin(rounds, band, save_inputs=settings.save_inputs, uses_plugins=uses_plugins))
         for backend in backends:
             _score_model(backend, store, ranks, bars)
         ranks.on_rank_0(store.rewrite)
@@ -103,14 +104,12 @@ def _score_model(backend: Backend, store: Store, ranks: Ranks, bars: Bars) -> No
 
 def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
     """Each rank takes a context in turn, and rank 0 saves the scores of all."""
-    folder, label, started = store.folder, " ".join(map(str, curve.key)), time.perf_counter()
+    folder, label, started = store.folder, curve.name, time.perf_counter()
     total = curve.settings.rows
     done = total - sum(len(indices) for _, indices in work)
     bars.show(label, "scoring", done, total)
-    method = ranks.each(lambda: curve.backend.prepare(curve.contexts[0]))[0]
+    method = ranks.each(lambda: curve.backend.prepare(curve.farthest_context))[0]
     ranks.on_rank_0(lambda: folder.note(scoring=folder.manifest.scoring | {label: method}))
-    if refused := curve.backend.refused_parameters():
-        folder.note(refused_parameters=folder.manifest.refused_parameters | {curve.backend.label: refused})
 
     own = work if curve.backend.needs_all_ranks else work[ranks.rank :: ranks.size]
     own_work = [(curve.contexts[number], indices) for number, indices in own]

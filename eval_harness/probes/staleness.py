@@ -1,90 +1,149 @@
 """Which saved scores a command may not go on from.
 
 A server's name says nothing of its weights. So its finished probe is asked afresh, and a stopped one continues only if
-a sample of its saved rows still gets the same scores.
+a sample of its saved rows still gets the same scores. A model in memory may have been hooked or patched since, and so
+may any model by a plug-in. Its scores are kept only if it still gives them.
 """
 
+import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..backends.backend import Backend, Halted
+from ..backends.backend import Backend, Halted, Score
 from ..metrics.probes import SCORED
 from ..progress import Bars
+from ..runtime.ranks import Ranks
 from .plan import Curve
 from .store import Store
 
-FEWEST_CHECKED, MOST_CHECKED = 8, 64  # between those, a quarter of the saved rows
+FEWEST_CHECKED, MOST_CHECKED = 8, 64  # between those, a quarter of a server's saved rows
 TRIES = 3  # for a row to get its saved score again, since few servers are deterministic
 
 
 class SavedRow(NamedTuple):
-    curve: Curve
+    curve: int  # its place among the store's curves
     number: int  # of its context
     branch: int
     exact_match: bool
+    logprob: float | None
 
 
-def forget_stale_scores(store: Store, bars: Bars) -> None:
-    """The folder's earlier state is kept whole, in a folder inside it."""
+def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins: bool) -> None:
+    """All ranks call this, since a model may be sharded over them. The folder's earlier state is kept inside it."""
+    ranks.on_rank_0(lambda: _forget_outdated(store, bars))
     backends = dict.fromkeys(curve.backend for curve in store.curves)
     served = [backend for backend in backends if not backend.sees_weights]
-    if store.folder.manifest.finished and not any(map(store.missing, store.curves)):
-        stale, why = served, "A server's model may have changed, so its rows are asked afresh"
-    else:
-        stale = [backend for backend in served if not _still_agrees(backend, _sample(store, backend))]
-        why = "The server no longer gives the saved answers, so its rows are asked afresh"
-    labels = {backend.label for backend in stale}
-    if earlier := store.forget(lambda item: item["model"] in labels):
+    ranks.on_rank_0(lambda: _forget_changed_servers(store, served, bars))
+
+    had_plugins = ranks.on_rank_0(lambda: store.folder.manifest.uses_plugins)
+    patchable = [
+        each for each in backends if each.sees_weights and (each.may_be_patched or uses_plugins or had_plugins)
+    ]
+    changed = [backend for backend in patchable if not _gives_saved_scores(backend, store, ranks)]
+    why = "The model no longer gives the saved scores, so its rows are scored afresh"
+    ranks.on_rank_0(lambda: _forget(store, [backend.label for backend in changed], why, bars))
+
+
+def _forget(store: Store, models: Sequence[str], why: str, bars: Bars) -> None:
+    if earlier := store.forget(lambda item: item["model"] in models):
         bars.say(f"{why}. The earlier result is in {earlier}.")
 
-    unended = store.folder.manifest.unended_answers
-    if earlier := store.forget(lambda item: item["model"] in unended and item["exact_match"]):
+
+def _forget_outdated(store: Store, bars: Bars) -> None:
+    held = store.folder.manifest
+    _forget(store, held.outdated_models, "An earlier release scored these rows otherwise, so they are redone", bars)
+    if earlier := store.forget(lambda item: item["model"] in held.unended_answers and item["exact_match"]):
         bars.say(f"Right answers are scored again, to see that they end there. The earlier result is in {earlier}.")
 
 
-def _sample(store: Store, backend: Backend) -> list[SavedRow]:
-    """Spread evenly over the curves and their distances. A control is wrong for any model, and so says nothing."""
+def _forget_changed_servers(store: Store, served: Sequence[Backend], bars: Bars) -> None:
+    if store.folder.manifest.finished and not any(map(store.missing, store.curves)):
+        stale, why = served, "A server's model may have changed, so its rows are asked afresh"
+    else:
+        stale = [backend for backend in served if not _gives_saved_answers(backend, store)]
+        why = "The server no longer gives the saved answers, so its rows are asked afresh"
+    _forget(store, [backend.label for backend in stale], why, bars)
+
+
+def _saved_rows(store: Store, backend: Backend) -> list[SavedRow]:
+    """List them by curve and then by distance. A control is wrong for any model, and so says little."""
     rows = []
-    for curve in (curve for curve in store.curves if curve.backend is backend):
+    for place, curve in enumerate(store.curves):
         by_distance = defaultdict(list)
-        for context in curve.contexts:
+        for context in curve.contexts if curve.backend is backend else ():
             for index, branch in enumerate(context.branches):
                 if branch.distance is not None and (item := store.scored(curve, branch)):
-                    by_distance[branch.distance].append(SavedRow(curve, context.number, index, item["exact_match"]))
+                    saved = SavedRow(place, context.number, index, item["exact_match"], item.get("logprob"))
+                    by_distance[branch.distance].append(saved)
         rows += [row for distance in sorted(by_distance) for row in by_distance[distance]]
-    count = min(max(math.ceil(len(rows) / 4), FEWEST_CHECKED), MOST_CHECKED, len(rows))
+    return rows
+
+
+def _spread(rows: Sequence[SavedRow], count: int) -> list[SavedRow]:
+    """Take rows at even steps, from the first to the last."""
+    count = min(count, len(rows))
     return [rows[turn * (len(rows) - 1) // max(count - 1, 1)] for turn in range(count)]
 
 
-def _still_agrees(backend: Backend, rows: Sequence[SavedRow]) -> bool:
+def _by_curve(store: Store, rows: Sequence[SavedRow]) -> Iterator[tuple[Curve, list[SavedRow]]]:
+    for place in dict.fromkeys(row.curve for row in rows):
+        yield store.curves[place], [row for row in rows if row.curve == place]
+
+
+def _score_again(curve: Curve, rows: Sequence[SavedRow]) -> list[tuple[SavedRow, Score]]:
+    saved = {(row.number, row.branch): row for row in rows}
+    work = [(curve.contexts[number], [branch]) for number, branch in sorted(saved)]
+    return [(saved[number, branch], score) for batch in curve.backend.score(work) for number, branch, score in batch]
+
+
+def _gives_saved_scores(backend: Backend, store: Store, ranks: Ranks) -> bool:
+    """A local model is deterministic, so the log-probabilities of a few rows of each curve show any change."""
+    rows, methods = ranks.on_rank_0(lambda: (_saved_rows(store, backend), store.folder.manifest.scoring))
+
+    def is_same(row: SavedRow, score: Score) -> bool:
+        if row.logprob is None or score.logprob is None:
+            return score.exact_match == row.exact_match
+        return abs(score.logprob - row.logprob) <= backend.logprob_tolerance()
+
+    def agrees(curve: Curve, saved: list[SavedRow]) -> bool:
+        method = backend.prepare(curve.farthest_context)
+        again = _score_again(curve, _spread(saved, FEWEST_CHECKED))
+        return method == methods.get(curve.name, method) and all(is_same(*pair) for pair in again)
+
+    def check() -> bool:
+        with backend.opened(), contextlib.suppress(Halted):
+            return all(agrees(curve, saved) for curve, saved in _by_curve(store, rows))
+        return False
+
+    return not rows or all(ranks.each(check))
+
+
+def _gives_saved_answers(backend: Backend, store: Store) -> bool:
     """Raises a `ConnectionError` if the server does not answer enough to tell."""
-    if not rows:
+    if not (rows := _saved_rows(store, backend)):
         return True
+    sample = _spread(rows, min(max(math.ceil(len(rows) / 4), FEWEST_CHECKED), MOST_CHECKED))
     with backend.opened():
         try:
-            curves = {row.curve.key: row.curve for row in rows}.values()
-            return all(_agree(curve, [row for row in rows if row.curve is curve]) for curve in curves)
+            return all(_answers_agree(curve, saved) for curve, saved in _by_curve(store, sample))
         except Halted as halt:
             problem = f"cannot check that {backend.label} still gives the saved answers ({halt})"
             raise ConnectionError(f"{problem}. Nothing was changed, and the same command tries again.") from None
 
 
-def _agree(curve: Curve, rows: Sequence[SavedRow]) -> bool:
-    curve.backend.prepare(curve.contexts[0])
-    saved = {(row.number, row.branch): row.exact_match for row in rows}
-    unconfirmed, answered, error = set(saved), set(), None
+def _answers_agree(curve: Curve, rows: Sequence[SavedRow]) -> bool:
+    curve.backend.prepare(curve.farthest_context)
+    unconfirmed, answered, error = set(rows), set(), None
     for _ in range(TRIES):
-        work = [(curve.contexts[number], [branch]) for number, branch in sorted(unconfirmed)]
-        for batch in curve.backend.score(work):
-            for number, branch, score in batch:
-                if score.status not in SCORED:
-                    error = score.error
-                    continue
-                answered.add((number, branch))
-                if score.exact_match == saved[number, branch]:
-                    unconfirmed.remove((number, branch))
-    if 2 * len(answered) < len(saved):
+        for row, score in _score_again(curve, list(unconfirmed)):
+            if score.status not in SCORED:
+                error = score.error
+                continue
+            answered.add(row)
+            if score.exact_match == row.exact_match:
+                unconfirmed.remove(row)
+    if 2 * len(answered) < len(rows):
         raise Halted(error)
     return not unconfirmed & answered

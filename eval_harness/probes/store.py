@@ -61,7 +61,7 @@ class Store:
         self._items = {key: item for key, item in self._items.items() if not is_stale(item)}
         return self.folder.keep_copy([ITEMS, CONTEXTS])
 
-    def begin(self, rounds: list[int], band: list[int] | None, *, save_inputs: bool) -> None:
+    def begin(self, rounds: list[int], band: list[int] | None, *, save_inputs: bool, uses_plugins: bool) -> None:
         """Record this command, and put the items that still count in order."""
         held = self.folder.manifest
         if self._was_changed or not holds_only_items(self._path):
@@ -73,9 +73,16 @@ class Store:
             band=band,
             seconds=held.seconds if self._items else 0.0,
             save_inputs=save_inputs or held.save_inputs,
+            uses_plugins=uses_plugins or held.uses_plugins,
         )
         self.rewrite()
-        self.folder.note(unended_answers=[])
+        scored = {item["model"] for item in self._items.values()}
+        self.folder.note(
+            unended_answers=[],
+            outdated_models=[],
+            penalized=[model for model in held.penalized if model in scored],
+            refused_parameters={model: names for model, names in held.refused_parameters.items() if model in scored},
+        )
         distinct = {curve.settings.inputs_sha256: curve for curve in self.curves}.values()
         texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
         self.folder.write(CONTEXTS, context_lines(texts))
@@ -93,6 +100,7 @@ class Store:
         return found
 
     def add(self, curve: Curve, scores: Iterable[tuple[int, int, Score]]) -> None:
+        self._note_sampling(curve.backend)
         lines = []
         for number, index, score in scores:
             context = curve.contexts[number]
@@ -108,6 +116,14 @@ class Store:
     def rewrite(self) -> None:
         """Put the file in order, with each item once and no line cut short."""
         write_items(self._path, self._lines())
+
+    def _note_sampling(self, backend: Backend) -> None:
+        """Record how a server's decoding may differ from the greedy one, before any score that it bears on."""
+        held = self.folder.manifest
+        if (refused := backend.refused_parameters()) and refused != held.refused_parameters.get(backend.label):
+            self.folder.note(refused_parameters=held.refused_parameters | {backend.label: refused})
+        if backend.may_penalize_repeats() and backend.label not in held.penalized:
+            self.folder.note(penalized=[*held.penalized, backend.label])
 
     def _forget_unscored(self, curves: list[ProbeCurve]) -> list[ProbeCurve]:
         """A curve without a single score holds nothing worth keeping, so its settings may be mended or dropped."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Patch
 
-from ..metrics.ladder import detectable, largest_cause
+from ..metrics.ladder import detectable
 from ..metrics.summary import LEARNED
 from ..storage.columns import LABELS
 from .content import Grid, number
@@ -20,6 +20,10 @@ _WHAT_COSTS = {
     "length": "the longer context costs",
     "distance": "moving the source back costs",
 }
+_MAY_BE_CUT = (
+    "The server gave no token counts to check, so it may have cut the prompts, and that would look the same. Have it "
+    "report its usage, or explain the model locally"
+)
 _CHANGES = "A loss of B minus the same loss of A, on the same examples, with its 95% interval."
 _NAMED, _OTHER, _KEPT = COLOURS[1], "#BBBBBB", COLOURS[0]
 
@@ -32,9 +36,11 @@ def with_interval(row: Row, column: str, sign: str = "") -> str:
     return f"{row[column]:{sign}.2f} ({row['ci_low']:{sign}.2f} to {row['ci_high']:{sign}.2f})"
 
 
-def describe_budget(losses: pd.DataFrame, alone_and_far: float) -> str:
+def describe_budget(losses: pd.DataFrame, cause: str, alone_and_far: float) -> str:
     """`losses` are one curve's rows of the budget, and `alone_and_far` is its score under that condition."""
     score = f"it scores {max(1 - losses['loss'].sum(), 0):.2f} with the source far"
+    if cause == "unclear":
+        return f"{score}, but no cause can be named. {_MAY_BE_CUT}"
     if not (found := detectable(losses).to_dict("records")):
         too_few = " with so few examples" if losses["loss"].sum() > 1 - LEARNED else ""
         return f"{score}, and no cause of misses is detectable{too_few}"
@@ -58,13 +64,13 @@ def describe_order(row: Row) -> str | None:
 
 
 @house_style()
-def budget_figure(budget: pd.DataFrame) -> Picture:
+def budget_figure(budget: pd.DataFrame, causes: dict[tuple[Any, ...], str]) -> Picture:
     curves = list(budget.groupby(LABELS, sort=False))
     figure, grid = panels([title_of(key) for key, _ in curves], "", "exact match", columns=min(len(curves), 2))
-    for axes, (_, losses) in zip(grid, curves, strict=True):
+    for axes, (key, losses) in zip(grid, curves, strict=True):
         loss, places = losses["loss"].to_numpy(), np.arange(len(losses))
         left = 1 - loss.cumsum()  # after each step
-        colours = np.where(losses["cause"] == largest_cause(losses), _NAMED, _OTHER)
+        colours = np.where(losses["cause"] == causes[key], _NAMED, _OTHER)
         axes.bar(places, loss, 0.6, bottom=left, color=colours)
         axes.bar(len(loss), left[-1], 0.6, color=_KEPT)
         axes.hlines(left, places - 0.3, places + 1.3, color=GREY, linewidth=0.6)

@@ -95,6 +95,8 @@ def _outcome(item: Item) -> str:
         return f"not scored: {item['status']}" + ("" if pd.isna(item.get("error")) else f" ({item['error']})")
     if item["exact_match"]:
         return "right"
+    if item["mistake"] == "ambiguous":
+        return "ambiguous: it holds both the answer and another candidate, so it is not right"
     if item["mistake"] == "decoy":
         return f"wrong: the value of a {item['decoy']} decoy, at distance {item['decoy_distance']}"
     return "wrong: partly right" if item["mistake"] == "partial" else "wrong"

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..metrics.probes import items_of_curve
 from ..results import OfProbe
 from ..storage.manifests import ProbeCurve
 from . import slots, verdict
@@ -12,8 +13,8 @@ from .budget import title_of
 from .comparison import comparison_verdicts, within_probe
 from .content import Content, number, without_constant
 from .series import folder_prefixes
-from .servers import server_caveats
-from .wrong_answers import failed_rows, mistake_sentences
+from .servers import server_caveats, server_warnings
+from .wrong_answers import describe_ambiguous, failed_rows, mistake_sentences
 
 _ANCHORS = {
     "query": "The query is anchored: it keeps its position, so the tokens attended to are equally many at every "
@@ -26,8 +27,8 @@ _TRY_THE_OTHER_ANCHOR = (
 )
 _NOTES = [
     "The distance is the number of tokens between the end of the source and the start of the query. Exact match is "
-    "the share of answers that are right in every token. Intervals are 95% Wilson intervals, which allow for items "
-    "that share an example or a context.",
+    "the share of replies that hold the answer as whole words, and no other candidate of the row. Intervals are 95% "
+    "Wilson intervals, which allow for items that share an example or a context.",
     "The floor is the score when the source is not in the context. Decoys are the other sources that a query faces, "
     "and chance is the score of picking any source's value. A signal is a score above both, with 95% confidence.",
     verdict.NOTE,
@@ -46,14 +47,21 @@ def probe_tables(folders: Sequence[OfProbe]) -> tuple[pd.DataFrame, pd.DataFrame
 def probe_content(folders: Sequence[OfProbe]) -> Content:
     results, summary = probe_tables(folders)
     tested = results.groupby(["model", "probe", "context_length"])["distance"].agg(list)
-    named = zip(folders, folder_prefixes(folders), strict=True)
-    curves = {(prefix + curve.model, *curve.key[1:]): curve for each, prefix in named for curve in each.meta.curves}
+    curves, items = {}, {}
+    for each, prefix in zip(folders, folder_prefixes(folders), strict=True):
+        for curve in each.meta.curves:
+            key = prefix + curve.model, *curve.key[1:]
+            curves[key], items[key] = curve, items_of_curve(each.items, curve)
     by_slot = slots.slot_curves(folders)
-    verdicts, slot_findings, hints, table, notes = [], [], [], [], list(_NOTES)
+    verdicts = server_warnings(summary, [each.meta for each in folders])
+    slot_findings, hints, table, notes = [], [], [], list(_NOTES)
+    own_paths: list[str] = []
     for row in summary.to_dict("records"):
         key = row["model"], row["probe"], row["context_length"]
         title = title_of(key)
         verdicts.append((title, verdict.describe_verdict(row, tested.get(key, []), curves[key])))
+        if both_ways := describe_ambiguous(items[key], curves[key].exposed):
+            verdicts.append((title, both_ways))
         if row["shape"] in ("falls", "dips", "rises") and row["anchor"] == "query":
             hints.append(_TRY_THE_OTHER_ANCHOR)
         if of_slots := slots.describe_slots(row, by_slot.get(key)):
@@ -80,10 +88,11 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
         for method in dict.fromkeys(manifest.scoring.values()):
             labels = [label for label, used in manifest.scoring.items() if used == method]
             which = "" if len(labels) == len(manifest.scoring) else f": {'; '.join(labels)}"
-            notes.append(f"Scored by {method}{which}.")
+            is_notable = method.startswith("the model's own generate")
+            (own_paths if is_notable else notes).append(f"Scored by {method}{which}.")
     moves = (slots.describe_what_moves(curve) for each in folders for curve in each.meta.curves)
     caveats = [
-        *dict.fromkeys(filter(None, [*moves, *hints])),
+        *dict.fromkeys(filter(None, [*own_paths, *moves, *hints])),
         *dict.fromkeys(_sample_of(curve) for each in folders for curve in each.meta.curves if curve.data),
         *server_caveats(summary, [each.meta for each in folders]),
     ]

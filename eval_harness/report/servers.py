@@ -4,6 +4,26 @@ import pandas as pd
 
 from ..storage.manifests import ProbeManifest
 
+_PENALTY = (
+    "its near scores may include a repeat penalty, which could not be switched off. Ollama applies one to the last 64 "
+    "tokens, by default before version 0.32.10, and only its own routes under /api take a request to stop. Let those "
+    "be reached, or put `PARAMETER repeat_penalty 1` into the Modelfile"
+)
+_OTHER_TOKENS = (
+    "its server splits the rows into other tokens than the tokenizer does, so its answers may differ from the local "
+    "model's. Check --tokenizer. Ollama may lose a model's own way to split text when it imports safetensors, and "
+    "keeps it when it imports a GGUF file"
+)
+
+
+def server_warnings(summary: pd.DataFrame, manifests: list[ProbeManifest]) -> list[tuple[str, str]]:
+    """Give the reasons why a server's scores may not be the local model's. A report opens with them."""
+    warnings = [(model, _PENALTY) for manifest in manifests for model in manifest.penalized]
+    if "approximate" in summary:
+        split_otherwise = summary[summary["approximate"].eq(True) & (summary["prompt"] != "message")]
+        warnings += [(model, _OTHER_TOKENS) for model in split_otherwise["model"].unique()]
+    return warnings
+
 
 def server_caveats(summary: pd.DataFrame, manifests: list[ProbeManifest]) -> list[str]:
     caveats = []

@@ -1,11 +1,11 @@
 """Why a probe's answers were wrong: the kinds of mistakes, and some of the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 
 from ..metrics.mistakes import KINDS, count_kinds, wrong_items
-from ..metrics.probes import SCORED
+from ..metrics.probes import SCORED, without_exposed
 from ..results import OfProbe
 from ..storage.columns import LABELS
 from .budget import title_of
@@ -17,6 +17,7 @@ from .servers import distance_label
 from .style import Picture
 
 ROWS_ON_A_PAGE, ROWS_OF_A_CURVE = 120, 12
+COMMON_SHARE = 0.05  # of the replies at one distance
 MARGIN = 400  # characters that a long stretch of a row keeps at each end
 
 
@@ -30,12 +31,31 @@ def mistake_sentences(folders: Sequence[OfProbe]) -> list[tuple[str, str]]:
     return found
 
 
+def describe_ambiguous(items: pd.DataFrame, exposed: Collection[int]) -> str | None:
+    """Give a curve's score both ways, if ambiguous replies are common at any of its distances."""
+    scored = without_exposed(items[items["status"].isin(SCORED) & ~items["control"]], exposed)
+    is_ambiguous = scored["mistake"] == "ambiguous"
+    if not (is_ambiguous.groupby(scored["distance"]).mean() >= COMMON_SHARE).any() or is_ambiguous.sum() < 2:
+        return None
+    strict = scored["exact_match"].astype(float)
+    lenient = strict + is_ambiguous
+    worst = is_ambiguous.groupby(scored["distance"]).mean().idxmax()
+    there = scored["distance"] == worst
+    return (
+        f"{is_ambiguous.sum():,} of {len(scored):,} replies are ambiguous: they hold both the answer and another "
+        f"candidate. The level is {strict.mean():.2f} with those counted as wrong, and {lenient.mean():.2f} with them "
+        f"counted as right. They are commonest at distance {worst}, where the scores are {strict[there].mean():.2f} "
+        f"and {lenient[there].mean():.2f}"
+    )
+
+
 def mistake_figures(folders: Sequence[OfProbe]) -> list[Picture]:
     panels = []
     for title, _, items in _curves(folders):
         if len(counts := count_kinds(items)):
             shares = counts.div(items[items["status"].isin(SCORED)].groupby("distance").size(), axis=0)
-            panels.append(Panel(title, [Line(kind, shares[kind].astype(float)) for kind in KINDS]))
+            kinds = [kind for kind in KINDS if kind != "ambiguous" or counts[kind].any()]
+            panels.append(Panel(title, [Line(kind, shares[kind].astype(float)) for kind in kinds]))
     if not panels:
         return []
     png = plot(

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import Damaged, UsageError
 from .atomic import write_file
 
-FORMAT_VERSION = 3  # of manifest.json, and of every other JSON record in an output folder
+FORMAT_VERSION = 4  # of manifest.json, and of every other JSON record in an output folder
 START_AGAIN = "Restore it from a copy, or start again with another --out."
 _TEXT_SUFFIXES = (".csv", ".json", ".jsonl", ".yaml", ".html", ".md", ".py")
 

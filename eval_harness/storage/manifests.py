@@ -94,6 +94,7 @@ class ProbeCurve(Stored):
     window: Public[int | None] = None
     weights: Public[Any] = None
     dtype: Public[Any] = None
+    generation: Public[Any] = None  # a hash of the settings of its generation config that change answers
     attn_implementation: Public[Any] = None
     api: Public[Any] = None
     stand_in: Public[Any] = None
@@ -118,10 +119,13 @@ class ProbeManifest(Manifest):
     rounds: Public[list[int]] = []  # the examples that each raise of --examples added
     band: Public[list[int] | None] = None  # the first and last distance of an audit's
     save_inputs: bool = False
+    uses_plugins: bool = False  # which may have patched its models
     scoring: Public[dict[str, str]] = {}  # the method, for each curve
     refused_parameters: Public[dict[str, list[str]]] = {}  # by model
+    penalized: Public[list[str]] = []  # the models whose server may have applied a repeat penalty
     halted: dict[str, str] = {}  # the reason, by model
     unended_answers: Public[list[str]] = []  # the models whose answers counted as right without ending there
+    outdated_models: Public[list[str]] = []  # those that were graded or decoded otherwise than they would be now
 
     @property
     def label_names(self) -> list[str]:

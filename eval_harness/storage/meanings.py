@@ -12,7 +12,8 @@ _CURVE = {
 }
 _SCORES = {
     "distance length": "Where it was tested. Only a length task has a length.",
-    "exact_match": "The share of answers that are right in every token.",
+    "exact_match": "The share of answers that are right: in every token for a task, and as whole words with no other "
+    "candidate for a probe.",
     "token_accuracy": "The share of answer tokens that are right, when the earlier ones are given.",
     "logprob": "The answer's summed log-probability. A server gives it only for right answers.",
     "f1": "For your own records, the token F1 of SQuAD against the best listed answer.",
@@ -24,7 +25,8 @@ _RESULTS = {
     "in_band held_out": "Whether training had this distance, and whether neither it nor `eval.tuned_on` did.",
     "n ci_low ci_high": "The number of answers, and the 95% interval of their exact match.",
     "blind_exact_match blind_token_accuracy": "In a length task, the scores of a predictor that ignores its input.",
-    "unfinished": "How many replies were still thinking at the limit, and so were not scored.",
+    "unfinished": "How many replies ran out of room before they gave the answer, and so were not scored.",
+    "ambiguous": "How many replies hold both the answer and another candidate. They count as not right.",
 }
 _STUDY = {
     "status error": "`done`, `failed` or `pending`, and why it failed.",
@@ -77,10 +79,11 @@ _ITEMS = {
     "slot": "The source's place among its decoys, from 1 for the earliest.",
     "control exposed": "Whether its source was removed, and whether its place gives it away.",
     "status error": "`ok`; `unverified`, which is scored though the server may have cut the prompt; `unfinished`, "
-    "which was still thinking; or `error`, which the next command tries again.",
+    "whose reply ran out of room; or `error`, which the next command tries again.",
     "answer answer_tokens prediction output": "The right answer, its length, the model's, and a server's reply. A "
     "prediction that ends in an ellipsis was not decoded to its end, since that takes more passes.",
     "mistake decoy decoy_distance": "`decoy` is the whole answer to another source, which is `nearer` or `farther`. "
+    "`ambiguous` holds both the right answer and another candidate. "
     "`partial` has a word of the right answer or its first half, and in a study its first token. The rest are `other`.",
     "record_sha256": "The content of your record, by which `compare` pairs it.",
     "sent_tokens prompt_tokens cached_tokens completion_tokens": "Our count of a prompt's tokens, and the server's.",

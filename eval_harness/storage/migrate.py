@@ -17,8 +17,29 @@ _TABLES = ("results", "summary", "training", "distances", "against", "problems",
 
 def migrate(manifest: Json, folder: Path) -> Json:
     """Bring the manifest up to date, in place."""
-    if manifest["format_version"] >= 3 or "kind" not in manifest:
+    if "kind" not in manifest:
         return manifest
+    if manifest["format_version"] < 3:
+        _to_format_3(manifest, folder)
+    if manifest["format_version"] < 4:
+        _to_format_4(manifest)
+    return manifest
+
+
+def _to_format_4(manifest: Json) -> None:
+    """Until then, replies and free text were graded by rules about English, and plain passes could go unchecked."""
+    unchecked = [name for name, method in manifest.get("scoring", {}).items() if method.startswith("plain passes")]
+
+    def is_outdated(curve: Json) -> bool:
+        is_free_text = curve.get("data") and curve["prompt"] != "code"
+        is_unchecked = any(name.startswith(f"{curve['model']} {curve['probe']} ") for name in unchecked)
+        return bool(not curve.get("weights") or is_free_text or is_unchecked)
+
+    if curves := manifest.get("curves"):
+        manifest["outdated_models"] = list(dict.fromkeys(curve["model"] for curve in curves if is_outdated(curve)))
+
+
+def _to_format_3(manifest: Json, folder: Path) -> None:
     runs = manifest.get("runs", {})
     settings = runs if isinstance(runs, list) else [run["settings"] for run in runs.values()]
     manifest["axis"] = _axis(settings[0]) if settings else "distance"
@@ -38,7 +59,6 @@ def migrate(manifest: Json, folder: Path) -> Json:
         tables = [path for name in _TABLES if (path := folder / f"{name}.csv").is_file()]
         manifest.setdefault("finished", bool(tables))
         manifest["adopted"] = {path.name: "" if _is_cut(path, manifest) else checksum(path) for path in tables}
-    return manifest
 
 
 def _axis(settings: Json) -> str:

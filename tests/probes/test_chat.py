@@ -101,7 +101,8 @@ def test_a_hosted_model_needs_only_its_url_and_name(distgen, no_hub, tmp_path):
 
     results = load_results(next((tmp_path / "results").iterdir()))
     items, (summary,) = results.items, results.summary.to_dict("records")
-    asked = {each["messages"][0]["content"] for each in requests if "messages" in each} - {routes.TRIAL_TEXT}
+    asked = {each["messages"][0]["content"] for each in requests if "messages" in each}
+    asked = {text for text in asked if text.startswith("Remember")}  # the others find out what the server does
     assert sorted(items["prompt_tokens"]) == sorted(7 + len(text) // 4 for text in asked)
     assert (summary["floor"], summary["cached_tokens"]) == (0, 2 * len(items))
     assert summary["count_error"] == pytest.approx((items["prompt_tokens"] / items["sent_tokens"]).median() - 1)

@@ -13,7 +13,6 @@ from support import Started, free_port, serving, wait_for
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe
-from eval_harness.backends.grading import grade
 
 
 def solved(prompt):
@@ -147,7 +146,6 @@ def test_unfinished_thinking_is_not_a_wrong_answer():
 
 
 def test_too_few_new_tokens_are_not_a_wrong_answer():
-    assert grade("<think>Hmm</think> 48", "4821", cut_short=True) is None
     with server(lambda prompt, n: solved(prompt)) as (url, _), pytest.raises(UsageError, match="answer alone takes 2"):
         run(url, max_new_tokens=1)
 

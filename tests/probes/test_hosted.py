@@ -51,7 +51,7 @@ def test_a_spent_quota_is_named_while_the_route_is_chosen(has_completions):
 
 
 def test_a_quota_that_runs_out_stops_the_probe_and_keeps_its_scores():
-    with api(lambda *request: QUOTA if len(requests) > 4 else open_weights(*request)) as (url, requests):
+    with api(lambda *request: QUOTA if len(requests) > 7 else open_weights(*request)) as (url, requests):
         results = run(url, api="chat", retries=0, concurrency=1)
     assert (results.items["status"].tolist(), "is spent" in results.summary["error"][0]) == (["ok"] * 3, True)
 
@@ -90,15 +90,6 @@ def test_requests_switch_penalties_off_and_leave_a_prefix_cache_usable():
     assert all(each["presence_penalty"] == 0 and not {"prompt_logprobs", "echo"} & each.keys() for each in requests)
 
 
-@pytest.mark.parametrize(("thought", "status"), [(100, "ok"), (5000, "unverified")])
-def test_a_miss_after_thinking_past_ollamas_context_is_unverified(thought, status):
-    def ollama(path, request):
-        code, body = completion("No idea.", open_weights(path, request)[1]["usage"]["prompt_tokens"], thought=thought)
-        return code, body | {"system_fingerprint": "fp_ollama"}
-
-    assert set(scores(ollama).items["status"]) == {status}
-
-
 def test_a_server_that_leaves_cached_tokens_out_of_its_count_is_not_taken_to_truncate():
     starts = set()
 
@@ -112,17 +103,20 @@ def test_a_server_that_leaves_cached_tokens_out_of_its_count_is_not_taken_to_tru
     assert scores(older_ollama).results["exact_match"].tolist() == [1, 1]
 
 
+def _words_without_articles(text):
+    return len(re.sub(r"\b(the|an?)\b", "", text.lower()).split())
+
+
 def test_records_get_token_f1():
     records = [json.loads(line) for line in (ROOT / "examples/records.jsonl").read_text().splitlines()]
 
-    def adds_words(path, request):
-        text = request["messages"][0]["content"]
-        (answer,) = (each["answer"] for each in records if f"{each['question']}\nReply" in text)
-        return completion(f"Not {answer}", None)
+    def lists_all_answers(path, request):
+        return completion(" ".join(each["answer"] for each in records), None)
 
-    results = scores(adds_words, data=ROOT / "examples/records.jsonl", context_length=400)
+    results = scores(lists_all_answers, data=ROOT / "examples/records.jsonl", context_length=400)
     items = results.items[~results.items["control"]]
-    words = items["answer"].map(lambda answer: len(re.sub(r"\b(the|an?)\b", "", answer.lower()).split()))
-    assert items["f1"].tolist() == pytest.approx((2 * words / (2 * words + 1)).tolist())
+    wanted, said = (items[name].map(_words_without_articles) for name in ("answer", "prediction"))
+    assert items["f1"].tolist() == pytest.approx((2 * wanted / (wanted + said)).tolist())
+    assert set(items["mistake"]) == {"ambiguous"}
     assert results.results["f1"].tolist() == pytest.approx(items.groupby("distance")["f1"].mean().tolist())
     assert "token F1" in results.content().table[0]

@@ -37,9 +37,10 @@ def test_a_prediction_is_what_generate_writes(tmp_path, kind):
     for item in read_items(tmp_path):
         start, end = item["answer_span"]
         ids = torch.tensor([item["input_ids"][:start]])
+        model = language_model(kind)  # dynamic RoPE remembers the rows that it has seen
         written = model.generate(ids, max_new_tokens=end - start, do_sample=False, eos_token_id=None)[0, start:]
         text = tokenizer().decode(written).removeprefix(" ")
-        if kind == "dynamic" or item["control"]:  # whose wrong answers are not decoded to their end
+        if item["control"]:  # whose wrong answers are not decoded to their end
             assert text.startswith(item["prediction"].removesuffix(CUT_SHORT))
         else:
             assert text == item["prediction"]
@@ -113,7 +114,8 @@ def test_a_push_keeps_the_kinds_and_leaves_out_all_text(failed, tmp_path):
 
 
 OPEN_A_ROW = """<script>
-const row = document.querySelector("details"), seen = () => row.querySelector("mark.source").checkVisibility();
+const row = document.querySelector(".fold details"), seen = () => row.querySelector("mark.source").checkVisibility();
+row.closest(".fold").querySelector("summary").click();
 const before = seen();
 row.querySelector("summary").click();
 addEventListener("load", () => document.body.textContent = JSON.stringify({

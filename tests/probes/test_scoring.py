@@ -4,7 +4,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 import torch
-from language import ARCHITECTURES, Scripted, language_model, plain_logprob, read_items, tokenizer
+from language import Scripted, language_model, plain_logprob, read_items, tokenizer
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe
@@ -17,7 +17,6 @@ WAYS = {
     "local": "one prefill, queries in turn",
     "alibi": "one prefill, queries in turn",
     "recurrent": "one prefill, queries token by token",
-    "dynamic": "plain passes, since this model's RoPE depends on the row's length",
 }
 
 
@@ -27,7 +26,7 @@ def run(model, **options):
 
 
 @pytest.mark.parametrize("anchor", ["query", "source"])
-@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize("kind", WAYS)
 def test_shared_scores_equal_plain_passes(tmp_path, kind, anchor):
     model = language_model(kind)
     results = run(model, anchor=anchor, save_inputs=True, out=tmp_path)
@@ -40,20 +39,6 @@ def test_shared_scores_equal_plain_passes(tmp_path, kind, anchor):
     assert method.partition("'")[0] in page
     assert ("see only the last 24 tokens" in page) == (kind == "windowed")
     assert f"The {anchor} is anchored" in page
-
-
-def test_a_cache_that_branches_wrongly_is_noticed(tmp_path):
-    model = language_model()
-
-    def forget(module, args, kwargs):
-        return args, {key: value for key, value in kwargs.items() if key not in ("cache", "attention_mask")}
-
-    model.register_forward_pre_hook(forget, with_kwargs=True)
-    results = run(model, save_inputs=True, out=tmp_path)
-    assert list(results.manifest["scoring"].values()) == [
-        "plain passes, since this model's cache does not branch exactly"
-    ]
-    assert all(item["logprob"] == pytest.approx(plain_logprob(model, item), abs=1e-3) for item in read_items(tmp_path))
 
 
 def test_at_4096_tokens_one_prefill_serves_all_and_the_head_sees_only_answers():
@@ -171,12 +156,14 @@ def test_nan_stops_the_probe_and_is_never_a_score():
     assert "NaN" in results.summary["error"][0]
 
 
-def test_a_model_that_sees_ahead_is_refused_and_left_as_it_was():
-    model = language_model().train()
-    model.model.embed_tokens.register_forward_hook(lambda module, args, output: output + output.roll(-1, dims=1))
+def test_a_module_that_sees_ahead_is_refused_and_left_as_it_was():
+    model = torch.nn.Module()
+    model.inner = inner = language_model()
+    model.forward = inner.forward
+    inner.model.embed_tokens.register_forward_hook(lambda module, args, output: output + output.roll(-1, dims=1))
     with pytest.raises(UsageError, match="not a causal"):
-        run(model)
-    assert model.training
+        run(model.train())
+    assert inner.training
 
 
 def test_items_that_share_a_context_count_for_less():

@@ -9,7 +9,6 @@ from support import ROOT
 from test_shapes import read
 
 from eval_harness import UsageError
-from eval_harness.backends.grading import grade
 from eval_harness.records.columns import Columns
 from eval_harness.records.sources import Data
 
@@ -109,17 +108,3 @@ def test_the_advice_of_a_refusal_works():
         records("prompt_other_answer.jsonl")
     part, column = re.search(r"--(\w+)-column.* (\w+)\.$", str(refusal.value)).groups()
     assert sources(records("prompt_other_answer.jsonl", **{part: column})) == ["4100", "4137", "4174"]
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        *json.loads((FAULTS / "replies.json").read_text()),
-        {"answer": "42", "reply": "The answer is \\boxed{42}.", "right": True},
-        {"answer": "1", "reply": "1. It says so.", "right": True},
-        *({"answer": "1718", "reply": reply, "right": False} for reply in ("1718 million", "Not 1718.", "1,718,000")),
-    ],
-    ids=lambda case: case["reply"],
-)
-def test_replies_are_graded(case):
-    assert grade(case["reply"], case["answer"], ["oak tree", "1817"], is_reply=True) is case["right"]

@@ -113,7 +113,7 @@ def test_bad_input(options, message, tmp_path):
     ],
 )
 def test_a_generated_answer_may_hold_full_stops(output, answer, right):
-    assert grade(output, answer) is right
+    assert grade(output, [answer]).is_right is right
 
 
 SCRIPTS = {  # letters, the space between words, and a sentence's end

@@ -1,7 +1,8 @@
-"""A real llama.cpp server on loopback, for SmolLM2. Packaged builds have no converter, so this has a small one."""
+"""A real llama.cpp and a real Ollama on loopback, for SmolLM2, with a small converter, which packaged builds lack."""
 
 import contextlib
 import json
+import os
 import subprocess
 import urllib.request
 
@@ -56,19 +57,40 @@ def write_gguf(name, path):
 
 
 @contextlib.contextmanager
-def llama_server(path):
-    """Its URL."""
-    port = free_port()
-    command = ["llama-server", "-m", path, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-t", "2"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+def _running(command, ready_url, **options):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
 
         def is_ready():
-            assert process.poll() is None, "llama-server stopped"
-            with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+            assert process.poll() is None, f"{command[0]} stopped"
+            with contextlib.suppress(OSError), urllib.request.urlopen(ready_url):
                 return True
 
         try:
             wait_for(is_ready)
-            yield f"http://127.0.0.1:{port}/v1"
+            yield
         finally:
-            process.kill()
+            process.terminate()  # so that Ollama stops the process that holds its model
+
+
+@contextlib.contextmanager
+def llama_server(path, *flags):
+    """Its URL."""
+    port = free_port()
+    command = ["llama-server", "-m", path, "--host", "127.0.0.1", "--port", str(port), "-t", "1", *flags]
+    with _running(command, f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+@contextlib.contextmanager
+def ollama_server(weights, home, **context_sizes):
+    """Its URL. Each keyword names a model of these weights, and gives its `num_ctx`."""
+    host = f"127.0.0.1:{free_port()}"
+    env = os.environ | {"HOME": str(home), "OLLAMA_MODELS": str(home / "models")}
+    env |= {"OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    with _running(["ollama", "serve"], f"http://{host}/api/version", env=env):
+        for name, size in context_sizes.items():
+            (home / "Modelfile").write_text(f"FROM {weights}\nPARAMETER num_thread 1\nPARAMETER num_ctx {size}\n")
+            subprocess.run(
+                ["ollama", "create", name, "-f", home / "Modelfile"], env=env, check=True, capture_output=True
+            )
+        yield f"http://{host}/v1"

@@ -1,0 +1,76 @@
+"""A real llama.cpp and a real Ollama give the local model's answers, or the report says first why they cannot."""
+
+import re
+import shutil
+
+import pytest
+from huggingface_hub import snapshot_download
+from real_servers import llama_server, ollama_server, write_gguf
+
+from eval_harness import UsageError, compare, probe
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PENALTIES = ("--repeat-penalty", "1.5", "--dry-multiplier", "2", "--dry-allowed-length", "1")  # Ollama has its own
+FEW = {"probe": "full_copy", "context_length": 128, "distances": [16, 72], "examples": 4, "shots": 0, "decoys": 1}
+MANY = {"probe": ["key_value", "full_copy"], "context_length": 384, "distances": [16, 72, 200], "examples": 24}
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("llama-server") and shutil.which("ollama")), reason="needs llama.cpp and Ollama"
+)
+
+
+@pytest.fixture(scope="module")
+def f16(tmp_path_factory):
+    return write_gguf(MODEL, tmp_path_factory.mktemp("gguf") / "f16.gguf")
+
+
+def run(name, **options):
+    return probe(name, tokenizer=MODEL, progress=False, **options)
+
+
+@pytest.mark.parametrize("rows", [FEW, pytest.param(MANY, marks=pytest.mark.slow)], ids=["few", "many"])
+def test_both_give_the_local_answers_near_and_far_whatever_their_penalties(rows, f16, tmp_path):
+    local = run(MODEL, **rows)
+    assert local.results["exact_match"].min() > 0.3
+    servers = [llama_server(f16, "-c", "2048", *PENALTIES), ollama_server(f16, tmp_path, smol=rows["context_length"])]
+    for server in servers:
+        with server as url:
+            served = run("smol", endpoint=url, **rows)
+            if server is servers[1]:
+                with pytest.raises(UsageError, match=rf"The server's context is {rows['context_length']} tokens"):
+                    run("smol", endpoint=url, **rows | {"context_length": rows["context_length"] + 16})
+        assert set(served.items["status"]) == {"ok"}
+        agrees = (served.items["exact_match"] == local.items["exact_match"]).groupby(local.items["distance"]).mean()
+        print(f"Agreement by distance: {agrees.round(3).to_dict()}")
+        assert agrees.min() >= 0.95
+        assert (served.items["logprob"] - local.items["logprob"]).abs().dropna().quantile(0.9) < 0.2
+        assert compare(local, served).summary["n"].sum() == (~local.items["control"]).sum()
+
+
+@pytest.mark.slow
+def test_llama_cpp_replies_on_its_chat_route_and_reuses_its_prefix_cache(f16):
+    with llama_server(f16, "-c", "1024") as url:
+        replied = run("smol", endpoint=url, api="chat", context_length=256, distances=[64], examples=3)
+    assert not replied.failed
+    assert replied.items["prompt_tokens"].tolist() == replied.items["sent_tokens"].tolist()
+    assert replied.summary["cached_tokens"][0] > 0.5 * replied.summary["prompt_tokens"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("server", ["llama.cpp", "Ollama"])
+def test_a_chat_that_fills_the_servers_context_is_stopped_with_the_limit(server, f16, tmp_path):
+    rows = {"api": "chat", "context_length": 256, "distances": [64], "examples": 4}
+    with llama_server(f16, "-c", "256") if server == "llama.cpp" else ollama_server(f16, tmp_path, smol=256) as url:
+        results = run("smol", endpoint=url, **rows)
+    assert results.failed
+    assert re.search(r"The server's context is 25\d tokens.*use --context-length 1\d\d", results.summary["error"][0])
+
+
+@pytest.mark.slow
+def test_an_import_into_ollama_that_splits_text_otherwise_is_said_first(tmp_path):
+    snapshot = snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+    with ollama_server(shutil.copytree(snapshot, tmp_path / "weights"), tmp_path, smol=512) as url:
+        results = run("smol", endpoint=url, **FEW | {"probe": "key_value"})
+    is_split_alike = results.items["prompt_tokens"].tolist() == results.items["sent_tokens"].tolist()
+    assert not results.failed
+    assert ("splits the rows into other tokens" in results.content().conclusion[0][1]) != is_split_alike
