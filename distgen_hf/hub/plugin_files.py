@@ -79,11 +79,11 @@ def _with_helpers(name: str, read: Callable[[str], bytes | None]) -> Files:
         name = waiting.pop()
         if name not in files and (source := read(name)) is not None:
             files[name] = source
-            waiting += filter(None, (helper_name(module, name) for module in _imported_modules(source)))
+            waiting += filter(None, (helper_name(module, name) for module in imported_modules(source)))
     return files
 
 
-def _imported_modules(source: bytes) -> Iterator[str]:
+def imported_modules(source: bytes) -> Iterator[str]:
     try:
         module = as_imported(source)
     except (SyntaxError, ValueError):  # Running the file reports this, with its line.

@@ -1,8 +1,11 @@
 """What must hold before a plug-in's code is published: it has no secret, and it is the model that was trained."""
 
+import ast
+import importlib.metadata
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,13 +19,16 @@ from transformers.utils import logging
 
 from ..model.shipping import NotPortable, plugged_in
 from . import stranger
-from .plugin_files import Files, files_as_run, files_on_disk, plugins_of
+from .plugin_files import Files, as_imported, files_as_run, files_on_disk, imported_modules, plugins_of
 from .remote_code import remote_code
 
 Logits = list[list[float]]
 TOLERANCE = 1e-4  # The share of the largest logit by which two processors may differ.
 # A stranger has no other variable of this environment, and the code has no business with its keys.
 _SYSTEM_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "HOME", "USERPROFILE", "SYSTEMROOT")
+_READS_OUTSIDE = re.compile(r"__file__|open|environ|getenv|load(txt|_file)?|read_\w+|fromfile")
+_DRAWS_AT_RANDOM = re.compile(r"rand(n|int|perm|om)?(_like)?|(normal|uniform)_?")
+_ONLY_HELPERS = "Only the plug-in and the .py files that it imports from its own folder go with a model"
 
 logger = logging.get_logger("transformers.distgen")
 
@@ -54,6 +60,24 @@ def refuse_secrets(files: Mapping[str, bytes]) -> None:
         if lines := secret_lines(importlib.util.decode_source(source), name):
             problem = f"line {lines[0]} of {name} looks like a secret, and the whole file would become public"
             raise NotPortable(f"{problem}. Remove it there. If it is no secret, end the line with `# {ALLOWED}`.")
+
+
+def require_self_contained(plugin: Files) -> None:
+    """Refuse code that may give other logits elsewhere, as far as that shows without running it."""
+    libraries = {*sys.stdlib_module_names, *importlib.metadata.packages_distributions(), "distgen_hf"}
+    for name, source in plugin.items():
+        for module in imported_modules(source):
+            if module.partition(".")[0] not in libraries and f"{module}.py" not in plugin:
+                raise NotPortable(f"{name} imports {module}, which is not an installed library. {_ONLY_HELPERS}.")
+        for statement in as_imported(source).body:
+            runs_at_import = not isinstance(statement, ast.FunctionDef | ast.ClassDef)
+            for node in ast.walk(statement):
+                if not isinstance(node, ast.Name | ast.Attribute):
+                    continue
+                used = node.id if isinstance(node, ast.Name) else node.attr
+                if _READS_OUTSIDE.fullmatch(used) or (runs_at_import and _DRAWS_AT_RANDOM.fullmatch(used)):
+                    problem = f"line {node.lineno} of {name} uses `{used}`, so it may give other logits elsewhere"
+                    raise NotPortable(f"{problem}. If you trust the code, add --run-code to have that checked.")
 
 
 def require_same_elsewhere(files: Mapping[str, Path], expected: Logits | None) -> None:
@@ -93,6 +117,5 @@ def _logits_elsewhere(files: Mapping[str, Path]) -> Logits:
         found: Any = json.loads(report.read_bytes()) if report.is_file() else ended_early
     if "error" in found:
         reason = " ".join(found["error"].split()).partition(". Run `pip")[0][:300]
-        advice = "Only the plug-in and the .py files that it imports from its own folder go with a model"
-        raise NotPortable(f"its code fails in a new process without distgen ({reason}). {advice}.")
+        raise NotPortable(f"its code fails in a new process without distgen ({reason}). {_ONLY_HELPERS}.")
     return found["logits"]

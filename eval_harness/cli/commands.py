@@ -120,9 +120,13 @@ def push(
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="Such as owner/name.")],
     private: Annotated[bool, Option("--private", help="Create the repository as private.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list the files, but upload nothing.")] = False,
+    run_code: Annotated[
+        bool,
+        Option("--run-code", help="Run a model's plug-in in a new process, to check that it gives the same logits."),
+    ] = False,
 ) -> None:
-    """Publish a model, dataset, metric or results folder as one commit. A model's own encoding is run to check it."""
-    pushed = eval_harness.push(folder, repo_id, private=private, dry_run=dry_run)
+    """Publish a model, dataset, metric or results folder as one commit."""
+    pushed = eval_harness.push(folder, repo_id, private=private, dry_run=dry_run, run_code=run_code)
     print_list(pushed.kind, ((name, f"{size:,} bytes") for name, size in pushed.files.items()))
     say(f"Published: {pushed.url}" if pushed.url else f"Dry run: it loads, and these files would go to {repo_id}.")
 

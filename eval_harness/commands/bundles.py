@@ -4,8 +4,9 @@ Each kind names its files, so nothing else that lies in the folder can leave the
 """
 
 import contextlib
+import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from transformers.dynamic_module_utils import custom_object_save
 from distgen_hf.hub.cards import CURVE_FILE, REPO_PLACEHOLDER, render
 from distgen_hf.hub.export import FORMAT_VERSION, RECORD_FILE, holds_its_rows, parquet_files
 from distgen_hf.hub.plugin_files import plugins_among
-from distgen_hf.hub.plugin_upload import refuse_secrets, require_same_elsewhere
+from distgen_hf.hub.plugin_upload import refuse_secrets, require_same_elsewhere, require_self_contained
 from distgen_hf.hub.publish import Bundle, Repository
 from distgen_hf.hub.remote_code import remote_code
 from distgen_hf.model.hybrid import encoding_names
@@ -53,16 +54,21 @@ _STOCK_FILES = (
 _EARLIER_PLUGINS = rf"({KEPT}/|plugin_|tasks_)[^/]+\.py|own_encodings\.py"
 
 
-def bundle(folder: Path, repo_id: str, scratch: Path) -> Bundle:
-    """`scratch` takes the files that are made for the occasion."""
+def bundle(folder: Path, repo_id: str, scratch: Path, *, run_code: bool = False) -> Bundle:
+    """`scratch` takes the files that are made for the occasion. A model's plug-in is run only with `run_code`."""
     if not folder.is_dir():
         raise UsageError(f"there is no folder {folder}.")
     inside = [folder / name for name in ("adapter", "model") if any(folder.glob(f"{name}/*config.json"))]
     if len(inside) > 1:
         raise UsageError(f"{folder} holds an adapter and a whole model. Push {inside[0]} or {inside[1]}.")
     folder = inside[0] if inside else folder
-    markers = {RECORD_FILE: _dataset, MANIFEST: _results, STOCK_RECORD: _stock_model, "config.json": _model}
-    markers[METRIC_SCRIPT] = _metric
+    markers: dict[str, Callable[[Path, str, Path], Bundle]] = {
+        RECORD_FILE: _dataset,
+        MANIFEST: _results,
+        STOCK_RECORD: _stock_model,
+        "config.json": functools.partial(_model, run_code=run_code),
+        METRIC_SCRIPT: _metric,
+    }
     for marker, make in markers.items():
         if (folder / marker).is_file():
             try:
@@ -103,11 +109,11 @@ def _must_load(what: str) -> Iterator[None]:
         raise UsageError(f"{what} does not load, so nothing was pushed: {reason}") from None
 
 
-def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
+def _model(folder: Path, repo_id: str, scratch: Path, *, run_code: bool) -> Bundle:
     with _must_load(f"the config of {folder}"):
         config = json.loads((folder / "config.json").read_text("utf-8-sig"))
     if config.get("model_type") == "distgen" and (names := plugged_in(encoding_names(config.get("encoding", "rope")))):
-        return _model_with_plugins(folder, names, scratch)
+        return _model_with_plugins(folder, names, scratch, run_code=run_code)
     model = load_model(str(folder), dtype="auto")
     if not model(torch.zeros(1, 1, dtype=torch.long)).logits.isfinite().all():
         raise UsageError(f"the logits of {folder} are not finite, so nothing was pushed.")
@@ -121,8 +127,8 @@ def _model(folder: Path, repo_id: str, scratch: Path) -> Bundle:
     return Bundle("model", "model", files, _earlier_model)
 
 
-def _model_with_plugins(folder: Path, encodings: list[str], scratch: Path) -> Bundle:
-    """Its code is made afresh from the plug-ins that the folder keeps, and is run only in a process of its own."""
+def _model_with_plugins(folder: Path, encodings: list[str], scratch: Path, *, run_code: bool) -> Bundle:
+    """Its code is made afresh from the plug-ins that the folder keeps, which may be a stranger's."""
     copies = _plugin_copies(folder)
     plugins = [each for each in plugins_among(kept_files(folder)) if b"register_encoding" in b"".join(each.values())]
     if not plugins:
@@ -139,7 +145,11 @@ def _model_with_plugins(folder: Path, encodings: list[str], scratch: Path) -> Bu
     own = ["README.md", CURVE_FILE, "model.safetensors", "generation_config.json", "tokenizer*.json"]
     files = _files(scratch, ["*"]) | _files(folder, own) | copies
     try:
-        require_same_elsewhere(files, recorded_logits(folder))
+        if run_code:
+            require_same_elsewhere(files, recorded_logits(folder))
+        else:
+            for plugin in plugins:
+                require_self_contained(plugin)
     except NotPortable as error:
         raise NotPortable(f"{error} The code was taken from {folder / KEPT}.") from None
     return Bundle("model", "model", files, _earlier_model)

@@ -25,13 +25,15 @@ class Pushed:
     url: str | None  # None after a dry run
 
 
-def push(folder: StrPath, repo_id: str, *, private: bool = False, dry_run: bool = False) -> Pushed:
+def push(
+    folder: StrPath, repo_id: str, *, private: bool = False, dry_run: bool = False, run_code: bool = False
+) -> Pushed:
     """Check that a model, dataset or results folder loads, and publish it as one commit.
 
     The word `metric` in place of a folder publishes the `evaluate` module as a Space. A dry run needs no login
     and no network. Results hold no code. A model takes its plug-in's whole files along, which are named on standard
-    error before the upload. An encoding of your own is run once in a new process, in a dry run too, to check that it
-    gives the trained model's logits without distgen.
+    error before the upload. That code is read and never run, unless you give `run_code`. It is then run once in a new
+    process, in a dry run too, to check that it gives the trained model's logits without distgen.
     """
     try:
         validate_repo_id(repo_id)
@@ -44,7 +46,7 @@ def push(folder: StrPath, repo_id: str, *, private: bool = False, dry_run: bool 
     if str(folder) == "metric" and not source.is_dir():
         source = Path(metric_path()).parent
     with tempfile.TemporaryDirectory() as scratch, as_usage_error(HubError):
-        made = bundle(source, repo_id, Path(scratch))
+        made = bundle(source, repo_id, Path(scratch), run_code=run_code)
         sizes = {
             name: len(file) if isinstance(file, bytes) else file.stat().st_size for name, file in made.files.items()
         }

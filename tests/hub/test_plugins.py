@@ -85,7 +85,7 @@ def test_the_code_that_is_saved_with_a_model_gives_its_logits(idea, train, tmp_p
 @pytest.mark.slow
 def test_a_pushed_model_gives_the_trained_logits_without_distgen(train, hub, tmp_path):
     model = train()
-    push(model, "lab/tabled")
+    push(model, "lab/tabled", run_code=True)
     found = logits_of_a_stranger(hub, tmp_path, ["lab/tabled"])["lab/tabled"]
     assert torch.equal(found, DistGenForCausalLM.from_pretrained(model)(random_ids()).logits)
 
@@ -148,10 +148,27 @@ def test_what_would_be_another_model_elsewhere_is_not_pushed(helper, reason, tra
     (train.home / "lab" / "numbers.py").write_text("STEEPNESS = 0.5")
     model = train(helper=helper.replace("HOME", train.home.as_posix()))
     with pytest.raises(UsageError, match=f"cannot be pushed: .*{reason}"):
-        push(model, "lab/tabled")
+        push(model, "lab/tabled", run_code=True)
     with pytest.raises(ValueError, match=f"cannot be pushed: .*{reason}"):
         DistGenForCausalLM.from_pretrained(model).push_to_hub("lab/tabled")
     assert not hub.repos
+
+
+def test_a_push_runs_no_code_and_refuses_what_may_be_another_model_elsewhere(train, tmp_path):
+    model = shutil.copytree(train(), tmp_path / "downloaded" / "model")
+    helper, marker = model / "plugins" / "slopes.py", tmp_path / "was run"
+    helper.write_text(f"import os\nos.mkdir({str(marker)!r})\nSTEEPNESS = 0.5\n")
+    assert "plugin_slopes.py" in push(model, "lab/tabled", dry_run=True).files
+    assert not marker.exists()
+    for code, reason in {
+        "STEEPNESS = float(open('steepness.txt').read())": "line 1 of slopes.py uses `open`",
+        "import os\nSTEEPNESS = float(os.environ['STEEPNESS'])": "uses `environ`",
+        "import torch\nSTEEPNESS = torch.rand(())": "uses `rand`",
+        "from lab.numbers import STEEPNESS": "imports lab.numbers, which is not an installed library",
+    }.items():
+        helper.write_text(code)
+        with pytest.raises(UsageError, match=reason):
+            push(model, "lab/tabled", dry_run=True)
 
 
 @pytest.mark.slow
@@ -202,7 +219,6 @@ def test_a_stored_study_is_not_redone_until_its_helper_is_edited(stored):
     assert (home / "study" / "earlier" / "1" / "runs" / "stored_decay_seed0" / "result.json").read_bytes() == result
 
 
-@pytest.mark.slow
 def test_a_stored_model_is_pushed_once_its_helper_is_beside_it(stored, hub):
     with pytest.raises(UsageError, match=r"stored_helper.* was taken from \S+plugins"):
         push(stored, "lab/stored")
