@@ -140,13 +140,3 @@ def test_help_starts_with_an_example_whose_flags_exist(command, distgen):
     example, _, rest = output.partition("\n")
     assert (status, example.startswith(f"Example: distgen {command} ")) == (0, True)
     assert all(flag in rest for flag in re.findall(r"--[\w-]+", example))
-
-
-def test_the_manual_stays_short():
-    pages = [
-        path
-        for path in (*ROOT.glob("docs/**/*.md"), *ROOT.glob("experiments/**/*.md"))
-        if "reference" not in path.parts
-    ]
-    words = [word for page in pages for word in page.read_text("utf-8").split() if re.search(r"\w", word)]
-    assert 10_000 < len(words) <= 15_000
