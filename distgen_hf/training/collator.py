@@ -25,7 +25,8 @@ class SkipCollator:
         tokenizer: The model's own.
         context_length: Every position is below this.
         skips: The number of jumps in a row.
-        model: If given, one that would ignore the positions is refused.
+        model: The model that is trained. It is refused if it would ignore the positions. In evaluation mode it then
+            reads a labelled batch without its jumps, so that `Trainer.evaluate` scores it as it will be served.
     """
 
     def __init__(self, tokenizer: Any, context_length: int, *, skips: int = 3, model: Any = None) -> None:
@@ -33,6 +34,7 @@ class SkipCollator:
             raise ValueError(f"context_length and skips must be at least 1, not {context_length} and {skips}")
         if model is not None:
             _check_model(model, context_length)
+            model.register_forward_pre_hook(_without_skips_in_evaluation, with_kwargs=True)
         self.tokenizer, self.context_length, self.skips = tokenizer, context_length, skips
 
     def __call__(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
@@ -73,6 +75,14 @@ class SkipCollator:
             chosen = places[torch.randperm(len(places))[: self.skips]].sort().values
             shifts[chosen] = torch.randint(self.context_length - len(ids) + 1, chosen.shape).sort().values
         return torch.arange(len(ids)) + shifts.cummax(dim=0).values
+
+
+def _without_skips_in_evaluation(model: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A collator cannot tell a batch for training from one for evaluation, but the model can."""
+    positions = keywords.get("position_ids")
+    if model.training or positions is None or "labels" not in keywords or not (positions.diff() > 1).any():
+        return arguments, keywords
+    return arguments, keywords | {"position_ids": None}
 
 
 def _check_model(model: Any, context_length: int) -> None:

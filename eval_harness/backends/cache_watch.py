@@ -24,10 +24,12 @@ class CacheWatch:
 
     @contextlib.contextmanager
     def watching(self, model: Any) -> Iterator[None]:
-        with unwrapped(model).register_forward_pre_hook(self._find_cache, with_kwargs=True):
-            yield
-        if self._cache is not None:
-            del self._cache.update
+        try:
+            with unwrapped(model).register_forward_pre_hook(self._find_cache, with_kwargs=True):
+                yield
+        finally:
+            if self._cache is not None:
+                del self._cache.update
 
     def has_lost_something(self, tokens: int) -> bool:
         """`tokens` is how many the model was fed. A layer with a sliding window need keep only its window of them."""

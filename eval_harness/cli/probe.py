@@ -49,7 +49,10 @@ def probe(
     api_key_env: Annotated[
         Text, Option(metavar="NAME", help="The variable that holds its key. OPENAI_API_KEY goes only to OpenAI.")
     ] = None,
-    api: Annotated[Text, Option(help="Its route: completions or chat. By default the first that answers.")] = None,
+    api: Annotated[
+        Text,
+        Option(help="The route, completions or chat. The default is completions, if that answers and has a tokenizer."),
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the rows, tokens, memory and a prompt. Send nothing.")
     ] = False,
@@ -57,7 +60,9 @@ def probe(
     concurrency: Annotated[Number, Option(help="Requests at once (default 4).")] = None,
     retries: Annotated[Number, Option(help="Of a failed request (default 4).")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for a request (default 120).")] = None,
-    max_new_tokens: Annotated[Number, Option(help="For a request; by default just past the answer.")] = None,
+    max_new_tokens: Annotated[
+        Number, Option(help="The most tokens in a reply. By default a reply that needs more gets up to 8,192.")
+    ] = None,
     quiet: Quiet = False,
     **reading: Any,
 ) -> None:

@@ -24,6 +24,7 @@ from ..runs.run import identify_test
 from ..runs.saved import fingerprint
 from ..runs.soundness import require_sound_plugins
 from ..runs.tasks.choice import task_of
+from ..runs.tasks.scoring import gives_saved_scores
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath, make_folder
 from ..storage.folder import MANIFEST, OutputFolder, output_folder
@@ -68,7 +69,8 @@ def evaluate_model(
         output_folder(out, EvalManifest) as folder,
         ranks.held_by_rank_0(folder.locked(bars.say)),
     ):
-        for run, (loaded, _) in zip(ranks.on_rank_0(lambda: _begin(folder, name, tests)), tests, strict=True):
+        runs = ranks.on_rank_0(lambda: _begin(folder, name, tests, is_in_memory=isinstance(model, nn.Module)))
+        for run, (loaded, _) in zip(runs, tests, strict=True):
             run_folder = RunFolder.of(folder.path, run.name)
             if ranks.on_rank_0(run_folder.is_finished):
                 continue
@@ -107,7 +109,7 @@ def _open(
     yield study.meta.name, tests
 
 
-def _begin(folder: OutputFolder[EvalManifest], name: str, tests: list[Test]) -> list[Run]:
+def _begin(folder: OutputFolder[EvalManifest], name: str, tests: list[Test], *, is_in_memory: bool) -> list[Run]:
     """Record the tests, and return them under the names that they have in the folder."""
     require_sound_plugins([run for _, run in tests])  # The rows may be longer than any that the study had.
     models = list(dict.fromkeys(model for model, _ in tests))
@@ -119,6 +121,10 @@ def _begin(folder: OutputFolder[EvalManifest], name: str, tests: list[Test]) -> 
 
     folder.refuse_changes({"weights": folder.manifest.weights}, {"weights": weights})
     runs = adopt_runs(folder, [run for _, run in tests], describe, without_recipe)
+    for run in runs if is_in_memory else ():  # A hook or a patch changes no weight.
+        with _with_room_for(models[0], run):
+            if not gives_saved_scores(models[0], run, RunFolder.of(folder.path, run.name)):
+                raise folder.holds_another("the model no longer gives its saved scores")
     records = {run.name: describe(run) for run in runs}
     settings = [record.settings for record in records.values()]
     refuse_edited_plugins(folder.path, folder.manifest.plugins, settings)
@@ -128,16 +134,26 @@ def _begin(folder: OutputFolder[EvalManifest], name: str, tests: list[Test]) -> 
     return runs
 
 
-def _test(model: TrainableModel, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:
-    started, trained_context = time.perf_counter(), model.config.max_position_embeddings
-    ranks.on_rank_0(lambda: make_folder(folder.path))
-    ranks.on_rank_0(folder.clear_failure)
+@contextlib.contextmanager
+def _with_room_for(model: TrainableModel, run: Run) -> Iterator[None]:
+    """Let the model draw positions for the test's longest row."""
+    trained_context = model.config.max_position_embeddings
     longest = run.settings.build_task().row_length(run.settings.tested[-1])
     model.config.max_position_embeddings = max(trained_context, longest)
     try:
-        result = task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, bars)
+        yield
     finally:
         model.config.max_position_embeddings = trained_context
+
+
+def _test(model: TrainableModel, run: Run, folder: RunFolder, ranks: Ranks, bars: Bars) -> None:
+    started = time.perf_counter()
+    ranks.on_rank_0(lambda: make_folder(folder.path))
+    ranks.on_rank_0(folder.clear_failure)
+    try:
+        with _with_room_for(model, run):
+            result = task_of(run.settings).test(model, run, identify_test(model, run), folder, ranks, bars)
+    finally:
         bars.drop(run.name)
     result |= {"seconds": time.perf_counter() - started, "device": describe_device(model.device), "dtype": "fp32"}
     ranks.on_rank_0(lambda: folder.finish(result))

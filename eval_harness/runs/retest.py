@@ -17,7 +17,9 @@ from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 from distgen_hf.training.stock import PlainModel, StockConfig, StockModel, TrainableModel
 
-from ..backends.configs import limit_and_window
+from ..backends.cache_watch import CacheWatch
+from ..backends.configs import changes_to_logits, limit_and_window
+from ..backends.generating import can_generate, generate
 from ..errors import UsageError
 from ..folders.kind import row_settings_of
 from ..storage.atomic import StrPath
@@ -65,24 +67,46 @@ def open_test(
             name, loaded = model_name(str(model)), load_trained(str(model)).to(device).eval()
         if is_text((loaded.config.trained_on or {}).get("task", {})):
             raise UsageError(f"{name} was trained on text. Use `distgen probe` for it.")
-        yield Tested(name, loaded, plan_tests(loaded.config, changes, out, keep_distances=keep_distances))
+        runs = plan_tests(loaded.config, changes, out, keep_distances=keep_distances)
+        own = loaded.model if isinstance(loaded, StockModel) else loaded
+        if can_generate(own) and (isinstance(model, nn.Module) or isinstance(loaded, StockModel)):
+            longest = max(run.settings.build_task().row_length(run.settings.tested[-1]) for run in runs)
+            _refuse_other_decoding(name, own, longest)
+        yield Tested(name, loaded, runs)
 
 
 @contextlib.contextmanager
 def ready_for_tests(model: Any) -> Iterator[TrainableModel]:
-    """Give a distgen model as a copy in fp32. Any other may be large, so it is only left in the mode that it was in."""
-    if isinstance(model, DistGenLanguageModel):
-        with torch.random.fork_rng([]):  # a deep copy would take along what a trainer has wrapped `forward` in
-            copied = type(model)(copy.deepcopy(model.config))
-        copied.load_state_dict(model.state_dict())
-        yield copied.to(model.device).eval()
-        return
-    modes = {module: module.training for module in model.modules()}
+    """Give the model itself, with its hooks and patches, and leave it in the mode that it was in.
+
+    A distgen model is tested in fp32. So a trainer's autocast is taken off meanwhile, and other weights are copied.
+    """
+    is_ours = isinstance(model, DistGenLanguageModel)
+    with contextlib.ExitStack() as stack:
+        if is_ours and hasattr(model, "_original_forward"):  # which Accelerate has wrapped
+            stack.callback(setattr, model, "forward", model.forward)
+            model.forward = model._original_forward
+        if is_ours and model.dtype != torch.float32:
+            model = copy.deepcopy(model).float()
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+        yield model.eval() if is_ours else _wrapped(model.eval())
+
+
+@torch.no_grad()
+def _refuse_other_decoding(name: str, model: Any, length: int) -> None:
+    """A task of symbols is scored by plain passes, which would hide what only the model's `generate` does."""
+    watch, prompt = CacheWatch(), [place % 2 for place in range(length - 2)]
     try:
-        yield _wrapped(model.eval())
-    finally:
-        for module, training in modes.items():
-            module.training = training
+        with watch.watching(model):
+            generate(model, prompt, steps=2)
+    except UsageError:  # it cannot generate, so plain passes are all that its user can run
+        return
+    changes = list(changes_to_logits(getattr(model, "generation_config", None)))
+    if changes or watch.has_lost_something(len(prompt) + 1):
+        cause = f"its generation config sets {changes[0]}" if changes else "its cache loses something"
+        problem = f"{name} would answer otherwise in `generate` than in the plain passes of a test, since {cause}"
+        raise UsageError(f"{problem}. Remove that, or use `probe` if the model reads text.")
 
 
 @torch.no_grad()

@@ -63,6 +63,14 @@ def test_a_model_that_would_ignore_the_skips_is_refused(make, message):
         SkipCollator(tokenizer(), context_length=1000, model=make())
 
 
+def test_trainer_evaluates_without_skips(tmp_path):
+    model, ids = language_model(), torch.tensor([IDS])
+    settings = TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True)
+    trainer = Trainer(model, settings, SkipCollator(tokenizer(), context_length=4000, model=model))
+    plain = model(ids, labels=torch.tensor([ROW["labels"]])).loss.item()
+    assert trainer.evaluate([ROW])["eval_loss"] == pytest.approx(plain)
+
+
 def test_a_row_longer_than_the_context_is_refused():
     with pytest.raises(ValueError, match=f"has {len(IDS)} tokens"):
         SkipCollator(tokenizer(), context_length=5)([ROW])

@@ -64,6 +64,20 @@ def score_model(
     return ranks.on_rank_0(lambda: {"scores": _totals(folder, task, run.settings.band), **task.run_facts(), **control})
 
 
+@torch.no_grad()
+def gives_saved_scores(model: TrainableModel, run: Run, folder: RunFolder) -> bool:
+    """Whether the farthest items that the folder holds get the same log-probabilities again."""
+    task = run.settings.build_task()
+    saved = {(item[task.axis], item["example"]): item["logprob"] for item in read_items(folder.items)}
+    batches = plan_batches(model, task, run.settings.tested, run.settings.eval.examples)
+    held = [batch for batch in batches if all((batch[0], example) in saved for example in batch[1])]
+    if not held:
+        return True
+    with fast_cpu():
+        items = score_batch(model, task, run.name, held[-1], rows_to_test(run.settings)(*held[-1]))
+    return all(math.isclose(item["logprob"], saved[item[task.axis], item["example"]], abs_tol=1e-3) for item in items)
+
+
 def score_curve(model: TrainableModel, settings: RunSettings) -> list[dict[str, Any]]:
     task, make_rows = settings.build_task(), rows_to_test(settings)
     return [
