@@ -107,7 +107,7 @@ class DistGenModel(DistGenPreTrainedModel):
         self.table_size = config.position_limit if config.has_table else None
         # `from_pretrained` builds on the meta device. Fresh weights under a trained model's config need a warm-up.
         self._had_warm_up = bool(config.trained_on) and self.embed_tokens.weight.is_meta
-        self._missed_warm_up = False  # a backward pass has gone through an encoding that awaits its onset
+        self._sums_at_backward: list[float] | None = None  # of each weight, kept while an encoding awaits its onset
         for encoding in self.encodings.values():
             if lost := {name for name, _ in encoding.named_buffers()} - set(encoding.state_dict()):
                 raise ValueError(
@@ -225,12 +225,13 @@ class DistGenModel(DistGenPreTrainedModel):
         )
 
     def _refuse_training_without_warm_up(self, hidden: Tensor) -> None:
-        """One backward pass may be a trial of the gradients, so only a pass that follows it is refused."""
-        for name, encoding in self.encodings.items():
-            if encoding.awaits_onset:
-                if self._missed_warm_up:
-                    raise RuntimeError(NOT_TOLD.format(name))
-                hidden.register_hook(lambda _: setattr(self, "_missed_warm_up", True))
+        """A backward pass alone may be a look at the gradients. It is training if the weights have changed since."""
+        if not (waiting := [name for name, encoding in self.encodings.items() if encoding.awaits_onset]):
+            return
+        sums = [float(weight.detach().float().sum()) for weight in self.parameters()]
+        if self._sums_at_backward not in (None, sums):
+            raise RuntimeError(NOT_TOLD.format(waiting[0]))
+        hidden.register_hook(lambda _: setattr(self, "_sums_at_backward", sums))
 
     def _forward_packed(
         self, packing: Packing, embeddings: Tensor, position_ids: Tensor, keep: Tensor | None, want_states: bool
