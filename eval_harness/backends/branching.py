@@ -1,13 +1,12 @@
 """Choosing the fastest way to score a model's rows that gives what its own `generate` would."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from distgen_hf.training.sharding import unwrapped
 
@@ -18,6 +17,7 @@ from . import configs, passes
 from .cache_watch import CacheWatch
 from .decoding import with_next_token
 from .generating import can_generate, generate
+from .stock_code import runs_only_stock_code
 
 Scorer = Callable[[Any, Context, Sequence[Branch]], passes.Groups]
 # How far a scorer's logits may lie from the model's own, as a share of all that the context does to them.
@@ -25,7 +25,6 @@ TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.03, torc
 
 CHECKED_TOKENS = 2560  # of an unchanged model's context: more than one chunk, and few enough for one pass of any model
 _TAKE_ANY_MASK = ("sdpa", "eager", None)  # flash attention would read ours as one of padding
-_LIBRARIES = ("torch", "transformers", "peft", "accelerate")
 _NO_CONTEXT = Context(0, [], [], [], [])
 
 
@@ -47,7 +46,7 @@ _THROUGH_CACHE = Way(
 def choose_way(model: Any, context: Context, window: int | None) -> Way:
     """Known hazards rule a fast way out. Then it must give the model's own logits, on rows of this context."""
     candidates = _candidates(model, context, window)
-    if _runs_only_library_code(model):  # other code may change its behaviour at any length
+    if runs_only_stock_code(model):
         context = _shortened(context)
     # A fault shows most in the branch that lies farthest from its own place: the last, or the earliest cut.
     in_order = sorted(context.branches, key=lambda branch: (branch.cut, branch.distance is not None))
@@ -149,19 +148,3 @@ def _obeys_positions(model: Any) -> bool:
     """ALiBi, like a window, counts places in the cache, which branches side by side push apart."""
     takes_positions = "position_ids" in inspect.signature(unwrapped(model).forward).parameters
     return takes_positions and not getattr(getattr(model, "config", None), "alibi", False)
-
-
-def _runs_only_library_code(model: Any) -> bool:
-    """Whether it has no hook, patch, attention function or class from anywhere else."""
-    functions = [getattr(model, "generate", None), ALL_ATTENTION_FUNCTIONS.get(passes.attention_of(model))]
-    for module in model.modules():
-        functions += [module.forward, *module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    return all(package in _LIBRARIES for function in functions for package in _packages_of(function))
-
-
-def _packages_of(function: Any) -> Iterator[str]:
-    """Name the package in which the function was written, and that of each function that it wraps."""
-    while function is not None:
-        written = getattr(function, "func", function)  # of a partial
-        yield getattr(written, "__globals__", {}).get("__name__", "").partition(".")[0]
-        function = getattr(function, "__wrapped__", None)

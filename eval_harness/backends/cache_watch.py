@@ -36,12 +36,13 @@ class CacheWatch:
         for index, given in self._given.items():
             assert self._cache is not None
             layer = self._cache.layers[index]
-            if isinstance(layer, StaticLayer):  # it has a fixed size, and so is left to the check of logits
-                continue
+            seen = torch.cat(given)
             fewest = min(tokens, getattr(layer, "sliding_window", tokens + 1) - 1)
             if layer.keys is None or layer.keys.ndim < 3 or layer.keys.shape[-2] < fewest:
                 return True
-            held, seen = _checksums(layer.keys, layer.values), torch.cat(given)
+            held = _checksums(layer.keys, layer.values)
+            if isinstance(layer, StaticLayer):  # whose end may be unused
+                held = held[: len(seen)]
             common = min(len(held), len(seen))
             if not torch.equal(held[-common:], seen[-common:]):
                 return True

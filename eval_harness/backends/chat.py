@@ -22,6 +22,8 @@ from .thinking import after_thinking
 STAND_IN = "openai-community/gpt2"  # small, public, and close to hosted models' counts of English
 _NO_THINKING = "chat_template_kwargs"
 _JOIN_TOKENS = 2  # that a message may lose where it meets the template
+_HALVING_TOKENS = 8  # by which the counts of a message's halves may exceed that of the whole
+_CHECK_THE_SIZE = "Check the server's context size, which must hold a row and its reply"
 _LEAST_SHARE = 0.6  # of a stand-in's count of plain English. A server that counts less has cut the prompt
 
 
@@ -33,10 +35,11 @@ class Chat(Endpoint):
     spare_tokens = 64  # for a sentence around the answer
     limit_names = ("max_tokens", "max_completion_tokens")
     trial_limits = (TRIAL_TOKENS, *LONGER_LIMITS)
-    greedy_parameters = Endpoint.greedy_parameters | {
-        "logprobs": True,
+    greedy_parameters = {
+        "reasoning_effort": "none",  # first, since some hosted models take a temperature only with this
         _NO_THINKING: {"enable_thinking": False},  # vLLM, SGLang and llama.cpp
-        "reasoning_effort": "none",  # Ollama and hosted models
+        **Endpoint.greedy_parameters,
+        "logprobs": True,
     }
 
     def __init__(self, label: str, source: Any, options: Endpoint.Options, device: torch.device) -> None:
@@ -107,15 +110,20 @@ class Chat(Endpoint):
     def _require_whole(self, counted: int, context: Context, branch: Branch) -> None:
         """Our counts cannot show a small cut, since the server's template and tokenizer may differ from ours.
 
-        So the row is sent again with as many more words as a reply may take. The server must count them all.
+        So the row is sent again with as many more words as a reply may take, and the server must count them all.
+        Some servers drop whole blocks. Without the model's tokenizer, that shows only against the row's two halves.
         """
-        padding = "a " * self.spare_tokens
-        padded = self._uncached_count(padding + self.prompt(context, branch))
-        added = self._uncached_count(padding + TRIAL_TEXT) - self._short_count(TRIAL_TEXT)
-        if padded < counted + added - 2 * _JOIN_TOKENS:
-            counts = f"{counted} prompt tokens in a row, and {padded} with {added} more added"
-            advice = self.room_advice(max(counted, padded), context, branch)
-            raise Halted(f"the server counted {counts}, so it truncates. {advice}")
+        message, padding = self.prompt(context, branch), "a " * self.spare_tokens
+        template = self._short_count(TRIAL_TEXT)
+        expected, middle = counted, len(message) // 2
+        if self.stand_in:
+            halves = self._uncached_count(message[:middle]) + self._uncached_count(message[middle:])
+            expected = max(counted, halves - template - _HALVING_TOKENS)
+        expected += self._uncached_count(padding + TRIAL_TEXT) - template
+        if (padded := self._uncached_count(padding + message)) < expected - 2 * _JOIN_TOKENS:
+            is_at_a_limit = 0 <= padded - counted < self.spare_tokens
+            advice = self.room_advice(max(counted, padded), context, branch) if is_at_a_limit else _CHECK_THE_SIZE
+            raise Halted(f"the server counted {padded} tokens in a prompt of {expected}, so it truncates. {advice}")
 
     def added_tokens(self) -> int:
         try:

@@ -21,7 +21,7 @@ from .credentials import Credentials, public_url
 from .grading import grade_row
 from .lanes import score_in_lanes
 from .ollama import OllamaAwareClient
-from .room import ReplyRoom, is_in_a_loop
+from .room import ReplyRoom
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
 from .thinking import after_thinking
 
@@ -234,7 +234,7 @@ class Endpoint(Backend):
         found = grade_row(text, context, branch, self.tokens)
         if found.answer and found.is_right:
             return Score(status, True, _logprob(reply, found.answer), prediction=found.answer)
-        if (reply.outgrew_context or self.lacked_room(reply, branch)) and not is_in_a_loop(text):
+        if (reply.outgrew_context or self.lacked_room(reply, branch)) and not self._room.is_endless(text):
             return Score("unfinished", error=f"its reply ran out of room. {self._how_to_make_room()}")
         if not text.strip() and (reply.thought or not self.tokens.begins_reply):
             return Score("error", error="the reply ended with no answer in it")

@@ -27,8 +27,9 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
-_THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:[, ]\d{3})+(?!\d)")
-_DASH = regex.compile(r"[\p{Pd}\u2212]")
+_THOUSANDS = r"(?<![\d.,])\d{{1,3}}(?:(?:{separator})\d{{3}})+(?!\d)"
+_SEPARATOR = r"[,\u00a0\u2009\u202f]|\{,\}"  # of thousands: a comma, a space that does not break, or LaTeX's comma
+_DASH = regex.compile(r"[\u2010-\u2013\u2212]")  # which may be a minus sign
 _SPECIAL_TOKEN = regex.compile(r"<\|\w+\|>")
 
 
@@ -66,9 +67,10 @@ def grade_row(reply: str, context: Context, branch: Branch, tokens: Tokens) -> G
 
 def holds(text: str, phrase: str) -> bool:
     """Whether the text has the words of the phrase, whole and in a row. A phrase without words must occur as it is."""
-    if not _words(phrase).strip():
+    if not _words(phrase, _SEPARATOR).strip():
         return bool(phrase.strip()) and phrase.strip() in text
-    return _words(phrase) in _words(text)
+    # A plain space between digits may separate thousands, or two numbers.
+    return any(_words(phrase, each) in _words(text, each) for each in (_SEPARATOR, f"{_SEPARATOR}| "))
 
 
 def starts_with_name(code: str, name: str) -> bool:
@@ -76,10 +78,10 @@ def starts_with_name(code: str, name: str) -> bool:
 
 
 @functools.lru_cache(2**14)
-def _words(text: str) -> str:
+def _words(text: str, separator: str) -> str:
     """Give the text's words in one spelling, with a space before and after each."""
+    text = regex.sub(_THOUSANDS.format(separator=separator), lambda number: regex.sub(r"\D", "", number[0]), text)
     text = unicodedata.normalize("NFKC", text).casefold()
     text = _SPECIAL_TOKEN.sub(" ", text)
     text = _DASH.sub("-", text)
-    text = _THOUSANDS.sub(lambda number: regex.sub(r"\D", "", number[0]), text)
     return f" {' '.join(_WORD.findall(text))} "

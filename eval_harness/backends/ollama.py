@@ -72,8 +72,8 @@ class OllamaAwareClient(Client):
 
     def _marked(self, reply: Reply) -> Reply:
         """Older versions know no `shift`, and drop the earliest tokens to go on."""
-        read_tokens = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0) - 1
-        return replace(reply, outgrew_context=read_tokens > (self.context_size or DEFAULT_CONTEXT))
+        size, prompt = self.context_size or DEFAULT_CONTEXT, reply.prompt_tokens or 0
+        return replace(reply, outgrew_context=prompt <= size < prompt + (reply.completion_tokens or 0) - 1)
 
 
 def _read(body: Any) -> Reply:

@@ -37,15 +37,18 @@ class ReplyRoom:
             if not lacked_room(reply):
                 self.needed = max(self.needed, limit if limit > new_tokens else 0)
                 break
-            if is_in_a_loop(reply.text) and (self._loops_forever or limit >= ENDLESS_FROM):
-                self._loops_forever = True
+            self._loops_forever |= limit >= ENDLESS_FROM and _is_in_a_loop(reply.text)
+            if self.is_endless(reply.text):
                 break
         if not replies:
             raise refusals[0]
         return replies[-1]
 
+    def is_endless(self, text: str) -> bool:
+        return self._loops_forever and _is_in_a_loop(text)
 
-def is_in_a_loop(text: str) -> bool:
+
+def _is_in_a_loop(text: str) -> bool:
     """Whether its end has stood in it before, word for word. Numbers may differ, as in a list that counts on."""
     text = re.sub(r"\d+", "0", text)
     return text.count(text[-_LOOP_CHARACTERS:]) >= 2

@@ -54,6 +54,14 @@ def test_a_prompt_that_loses_five_tokens_stops_the_probe_with_the_limit(words):
     assert f"so it truncates. The server's context is {sizes[0]} tokens" in results.summary["error"][0]
 
 
+def test_a_server_that_drops_whole_blocks_stops_the_probe():
+    def dropping(path, request):
+        return reply(sentence(request), request, 64, counted(request) - 300 * (counted(request) > 800))
+
+    results = scores(dropping, tokenizer=None, context_length=960)
+    assert "so it truncates" in results.summary["error"][0]
+
+
 def stops_at(size):
     return lambda path, request: reply(sentence(request), request, min(request["max_tokens"], size - counted(request)))
 
@@ -111,7 +119,7 @@ def thinks(opening, closing, steps=100):
 )
 def test_thinking_gets_room_and_is_unfinished_without_it(tags):
     assert scores(thinks(*tags, steps=200)).results["exact_match"].tolist() == [1, 1]
-    assert set(scores(thinks(*tags), max_new_tokens=80).items["status"]) == {"unfinished"}
+    assert set(scores(thinks(*tags), max_new_tokens=300).items["status"]) == {"unfinished"}
 
 
 def test_a_model_that_loops_gets_the_long_room_once_and_misses():
@@ -141,6 +149,15 @@ def test_a_penalty_that_cannot_be_switched_off_is_said_first_and_thinking_is_swi
 
 def test_a_miss_after_thinking_past_ollamas_context_is_not_scored():
     assert set(scores(ollama_behind_a_proxy(thought=5000)).items["status"]) == {"unfinished"}
+    assert set(scores(ollama_behind_a_proxy(thought=0), context_length=4200).items["status"]) == {"ok"}
+
+
+def test_a_temperature_that_is_taken_only_without_thinking_is_kept():
+    def hosted(path, request):
+        is_refused = "samplers" in request or ("temperature" in request and "reasoning_effort" not in request)
+        return error(400, "Unsupported parameter.") if is_refused else open_weights(path, request)
+
+    assert scores(hosted).meta.refused_parameters == {"served": ["samplers"]}
 
 
 def test_ollama_is_asked_on_its_own_routes_where_the_penalty_is_off():

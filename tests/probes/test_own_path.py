@@ -7,8 +7,10 @@ import pytest
 import torch
 from language import language_model, read_items, save_language_model, tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, QuantizedCache
+from transformers.cache_utils import DynamicLayer
 
 from eval_harness import UsageError, explain, load_results, probe
+from eval_harness.backends.stock_code import runs_only_stock_code
 
 TWO_BITS = {"backend": "hqq", "nbits": 2, "q_group_size": 16}
 THROUGH_THE_CACHE, GENERATE = "fed through that cache", "the model's own generate"
@@ -122,6 +124,26 @@ def test_a_change_that_shows_only_in_long_rows_is_noticed(change):
     assert GENERATE in method(run(change(language_model(), 2650), **rows))
 
 
+def test_a_patch_of_a_library_that_shows_only_in_long_rows_is_noticed(monkeypatch):
+    assert runs_only_stock_code(language_model())
+    update = DynamicLayer.update
+
+    def evicting(layer, *arguments, **keywords):
+        keys, values = update(layer, *arguments, **keywords)
+        layer.keys, layer.values = (each[:, :, -128:] if each.shape[2] > 2650 else each for each in (keys, values))
+        return keys, values
+
+    monkeypatch.setattr(DynamicLayer, "update", evicting)
+    assert THROUGH_THE_CACHE in method(run(language_model(), context_length=2800, distances=[2700], examples=1))
+
+
+def test_a_static_cache_keeps_the_fast_way_unless_a_hook_writes_into_it():
+    model = language_model()
+    model.generation_config.cache_implementation = "static"
+    assert "side by side" in method(run(model))
+    assert THROUGH_THE_CACHE in method(run(after_a_prefill(lambda states: states.mul_(0.5), model)))
+
+
 def test_a_hook_that_changes_nothing_and_a_penalty_keep_the_fast_way():
     model = after_a_prefill(lambda states: states, language_model())
     model.generation_config.update(do_sample=True, temperature=2.0, repetition_penalty=3.0, no_repeat_ngram_size=1)
@@ -228,7 +250,7 @@ def test_smollm2_gets_the_scores_of_its_own_path(change, prefill_up_to, tmp_path
     logprobs, are_right = zip(*(step_by_step(model, item, prefill_up_to) for item in items), strict=True)
     assert [item["logprob"] for item in items] == pytest.approx(logprobs, abs=0.02)
     assert [item["exact_match"] for item in items] == list(are_right)
-    print(results.results[["distance", "exact_match"]], results.content().verdicts[0])
+    print(results.results[["distance", "exact_match"]], results.content().verdicts[0], sep="\n")
     if change is not quantize:
         assert results.summary[["verdict", "holds_to", "drop_from", "in_drop"]].values.tolist() == [
             ["drop", 112, 128, 0]
