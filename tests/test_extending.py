@@ -9,7 +9,7 @@ from support import ROOT, TINY
 
 from eval_harness import UsageError, audit, compare, load_results, probe, run_study, tune, write_report
 from eval_harness.backends.backend import Score
-from eval_harness.backends.local import LocalModel
+from eval_harness.backends.local_scores import RowScorer
 from eval_harness.commands.bundles import bundle
 from eval_harness.folders.kind import FOLDERS, ResultFolder, register_folder, whole_table
 from eval_harness.records import sources
@@ -35,7 +35,7 @@ def _forget_additions():
 def test_a_new_column_is_stored_typed_and_pushed_only_if_it_is_public(monkeypatch, tmp_path):
     declare(Column("passes", "Int64", public=True), Column("scratchpad"))
     score = Score("ok", True, more={"passes": 3, "scratchpad": "private"})
-    monkeypatch.setattr(LocalModel, "_score", lambda *_: score)
+    monkeypatch.setattr(RowScorer, "_score", lambda *_: score)
     probe(Scripted(lambda ids: 1), tokenizer=tokenizer(), out=tmp_path / "out", **SMALL)
     items = load_results(tmp_path / "out").items
     assert (items["passes"].dtype, set(items["scratchpad"])) == ("Int64", {"private"})

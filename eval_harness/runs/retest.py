@@ -23,7 +23,8 @@ from ..backends.generating import can_generate, generate
 from ..errors import UsageError
 from ..folders.kind import row_settings_of
 from ..storage.atomic import StrPath
-from ..storage.manifests import RunRecord
+from ..storage.folder import MANIFEST, OutputFolder
+from ..storage.manifests import EvalManifest, RunRecord
 from ..storage.yaml_text import COMMAND_LINE
 from ..study.document import located
 from ..study.plugins import find_plugins, load_plugin
@@ -177,7 +178,8 @@ def plan_tests(
     if keep_distances and "eval" in trained and "dataset" not in keys:  # a dataset has its own
         unnamed = [key for key in _MUST_FIT if f"eval.{key}" not in keys]
         kept = {key: trained["eval"].get(key) for key in unnamed}
-        settings = [_keeping(each, kept) for each in settings]
+        held = _tests_in(out)
+        settings = [each if _rows_of(each.model_dump()) in held else _keeping(each, kept) for each in settings]
     runs = [name_run("", each, run.swept) for each, run in zip(settings, checked, strict=True)]
     for run in runs:
         task = run.settings.build_task()
@@ -188,6 +190,17 @@ def plan_tests(
             if isinstance(config, DistGenConfig):
                 check_rows_fit(config, run.settings, training=False)
     return runs
+
+
+def _tests_in(out: StrPath | None) -> list[Any]:
+    """List the rows of the tests that an output folder holds, on which it continues."""
+    if out is None or not ((folder := Path(out).expanduser()) / MANIFEST).is_file():
+        return []
+    return [_rows_of(run.settings) for run in OutputFolder(folder, EvalManifest).read().runs.values()]
+
+
+def _rows_of(settings: dict[str, Any]) -> list[Any]:
+    return [settings["task"], *(settings["eval"].get(key) for key in _MUST_FIT)]
 
 
 def _keeping(settings: RunSettings, kept: dict[str, Any]) -> RunSettings:

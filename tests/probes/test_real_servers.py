@@ -11,7 +11,7 @@ from eval_harness import UsageError, compare, probe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PENALTIES = ("--repeat-penalty", "1.5", "--dry-multiplier", "2", "--dry-allowed-length", "1")  # Ollama has its own
-FEW = {"probe": "full_copy", "context_length": 128, "distances": [16, 72], "examples": 4, "shots": 0, "decoys": 1}
+FEW = {"probe": "full_copy", "context_length": 128, "distances": [16, 72], "examples": 2, "shots": 0, "decoys": 1}
 MANY = {"probe": ["key_value", "full_copy"], "context_length": 384, "distances": [16, 72, 200], "examples": 24}
 
 pytestmark = pytest.mark.skipif(

@@ -93,12 +93,13 @@ def test_every_prefill_goes_in_chunks_and_changes_no_score(kind, monkeypatch):
     model, lengths = language_model(kind), []
     expected = plain_scores(model)
     monkeypatch.setattr(passes, "PREFILL_TOKENS", 16)
-    model.register_forward_pre_hook(
-        lambda _, __, given: lengths.append(
-            given["input_ids"].shape[1] * given["use_cache"] * ("attention_mask" not in given)
-        ),
-        with_kwargs=True,
-    )
+    forward = passes._forward
+
+    def watched(model, ids, keep, *more, **options):
+        lengths.append(0 if keep else len(ids))  # a prefill keeps no logits
+        return forward(model, ids, keep, *more, **options)
+
+    monkeypatch.setattr(passes, "_forward", watched)
     assert run(model).items["logprob"].tolist() == pytest.approx(expected, abs=1e-4)
     assert max(lengths) == 16
 
