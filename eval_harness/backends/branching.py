@@ -108,8 +108,13 @@ def _first_that_agrees(
                 allowed = _tolerance(model) * effect.mean()
             if isinstance(way.scorer, passes.Together) and way.scorer.shares_starts:  # give it something to crop
                 way.scorer.prefill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
-            found = [each for group, forward in way.scorer(model, context, branches) for each in forward(group)]
-            if _gaps([found[place] for place in expected], own_logits).max() <= allowed:
+            found, decoded = list[Tensor](), list[Tensor]()
+            for group, forward in way.scorer(model, context, branches):
+                found += forward(group)
+                # Queries side by side make a cache longer than any row's, and wrong answers are decoded through that.
+                decoded += forward(group) if isinstance(way.scorer, passes.Together) else found[-len(group) :]
+            gaps = [_gaps([logits[place] for place in expected], own_logits).max() for logits in (found, decoded)]
+            if all(gap <= allowed for gap in gaps):
                 return way
         except Exception as error:  # a model that cannot branch fails in ways of its own
             if is_out_of_memory(error):

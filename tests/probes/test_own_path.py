@@ -137,6 +137,14 @@ def test_a_patch_of_a_library_that_shows_only_in_long_rows_is_noticed(monkeypatc
     assert THROUGH_THE_CACHE in method(run(language_model(), context_length=2800, distances=[2700], examples=1))
 
 
+def test_a_window_that_only_queries_side_by_side_would_fill_changes_no_answer():
+    evicting, plain = (
+        run(evict(language_model(), window=96), decoys=3, examples=4),
+        run(language_model(), decoys=3, examples=4),
+    )
+    assert evicting.items["prediction"].tolist() == plain.items["prediction"].tolist()
+
+
 def test_a_static_cache_keeps_the_fast_way_unless_a_hook_writes_into_it():
     model = language_model()
     model.generation_config.cache_implementation = "static"
