@@ -13,6 +13,7 @@ COMPLETIONS, CHAT = "/completions", "/chat/completions"
 # The values of finish_reason that an answer comes with. Any other, such as content_filter, means that there is none.
 _ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
 _AT_THE_LIMIT = ("length", "max_tokens")
+_TOKENS_PER_TIMEOUT = 256  # A reply that may be longer gets as much more time.
 
 
 class RequestFailed(Exception):
@@ -56,6 +57,10 @@ class Reply:
     outgrew_context: bool = False  # so the server may have dropped the prompt's start while it wrote this
 
 
+def new_tokens_of(request: dict[str, Any]) -> int:
+    return request.get("max_tokens") or request["max_completion_tokens"]
+
+
 def require_openai() -> None:
     if importlib.util.find_spec("openai") is None:
         raise UsageError("--endpoint needs the openai package. Run: pip install openai")
@@ -67,6 +72,7 @@ class Client:
         import openai
 
         self.url, self._credentials = url, Credentials(url, options.api_key_env)
+        self._timeout = options.timeout
         self._openai = openai.OpenAI(
             base_url=url,
             api_key=self._credentials.key or "none",
@@ -79,9 +85,11 @@ class Client:
         self._openai.close()
 
     def post(self, route: str, request: dict[str, Any]) -> Reply:
-        return self.request(f"{self.url}{route}", request["model"], request, _read)
+        return self.request(f"{self.url}{route}", request["model"], request, _read, new_tokens_of(request))
 
-    def request(self, url: str, model: str, body: dict[str, Any] | None, read: Callable[[Any], T]) -> T:
+    def request(
+        self, url: str, model: str, body: dict[str, Any] | None, read: Callable[[Any], T], new_tokens: int = 0
+    ) -> T:
         """Post the body, or get the URL if there is none. The library retries, and honours a `Retry-After`."""
         import openai
 
@@ -89,7 +97,8 @@ class Client:
             if body is None:
                 answer = self._openai.get(url, cast_to=object)
             else:
-                answer = self._openai.post(url, body=body, cast_to=object)
+                timeout = self._timeout * max(new_tokens / _TOKENS_PER_TIMEOUT, 1)
+                answer = self._openai.post(url, body=body, cast_to=object, options={"timeout": timeout})
         except (openai.OpenAIError, ValueError) as error:
             raise self._failure(error, url, model) from None
         try:

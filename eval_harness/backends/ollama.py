@@ -7,7 +7,7 @@ is to be continued in the chat template.
 from dataclasses import replace
 from typing import Any
 
-from .client import CHAT, Client, Reply, RequestFailed, read_logprobs
+from .client import CHAT, Client, Reply, RequestFailed, new_tokens_of, read_logprobs
 
 DEFAULT_CONTEXT = 4096  # tokens, where Ollama does not say
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "repeat_penalty")
@@ -57,7 +57,7 @@ class OllamaAwareClient(Client):
         sampling = {name: request[name] for name in _SAMPLING if name in request}
         body = {
             "model": request["model"],
-            "options": sampling | {"num_predict": request.get("max_tokens") or request["max_completion_tokens"]},
+            "options": sampling | {"num_predict": new_tokens_of(request)},
             "logprobs": bool(request.get("logprobs")),
             "stream": False,
             "think": False,
@@ -68,7 +68,7 @@ class OllamaAwareClient(Client):
             path, body["messages"] = "chat", request["messages"]
         else:
             path, body["prompt"], body["raw"] = "generate", request["prompt"], True
-        return self.request(f"{self._root}/api/{path}", request["model"], body, _read)
+        return self.request(f"{self._root}/api/{path}", request["model"], body, _read, new_tokens_of(request))
 
     def _marked(self, reply: Reply) -> Reply:
         """Older versions know no `shift`, and drop the earliest tokens to go on."""

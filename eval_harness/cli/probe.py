@@ -59,7 +59,7 @@ def probe(
     price: Annotated[Text, Option(metavar="IN/OUT", help="Of a million tokens, for --dry-run.")] = None,
     concurrency: Annotated[Number, Option(help="Requests at once (default 4).")] = None,
     retries: Annotated[Number, Option(help="Of a failed request (default 4).")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds for a request (default 120).")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for each 256 tokens of a reply (default 120).")] = None,
     max_new_tokens: Annotated[
         Number, Option(help="The most tokens in a reply. By default a reply that needs more gets up to 8,192.")
     ] = None,

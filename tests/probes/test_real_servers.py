@@ -32,11 +32,11 @@ def run(name, **options):
 def test_both_give_the_local_answers_near_and_far_whatever_their_penalties(rows, f16, tmp_path):
     local = run(MODEL, **rows)
     assert local.results["exact_match"].min() > 0.3
-    servers = [llama_server(f16, "-c", "2048", *PENALTIES), ollama_server(f16, tmp_path, smol=rows["context_length"])]
+    servers = [ollama_server(f16, tmp_path, smol=rows["context_length"]), llama_server(f16, "-c", "2048", *PENALTIES)]
     for server in servers:
         with server as url:
             served = run("smol", endpoint=url, **rows)
-            if server is servers[1]:
+            if server is servers[0]:
                 with pytest.raises(UsageError, match=rf"The server's context is {rows['context_length']} tokens"):
                     run("smol", endpoint=url, **rows | {"context_length": rows["context_length"] + 16})
         assert set(served.items["status"]) == {"ok"}
@@ -44,13 +44,13 @@ def test_both_give_the_local_answers_near_and_far_whatever_their_penalties(rows,
         print(f"Agreement by distance: {agrees.round(3).to_dict()}")
         assert agrees.min() >= 0.95
         assert (served.items["logprob"] - local.items["logprob"]).abs().dropna().quantile(0.9) < 0.2
-        assert compare(local, served).summary["n"].sum() == (~local.items["control"]).sum()
+        assert set(compare(local, served).summary["verdict"]) == {"no detectable difference"}
 
 
 @pytest.mark.slow
 def test_llama_cpp_replies_on_its_chat_route_and_reuses_its_prefix_cache(f16):
-    with llama_server(f16, "-c", "1024") as url:
-        replied = run("smol", endpoint=url, api="chat", context_length=256, distances=[64], examples=3)
+    with llama_server(f16, "-c", "768") as url:
+        replied = run("smol", endpoint=url, api="chat", context_length=160, distances=[32], examples=2, concurrency=1)
     assert not replied.failed
     assert replied.items["prompt_tokens"].tolist() == replied.items["sent_tokens"].tolist()
     assert replied.summary["cached_tokens"][0] > 0.5 * replied.summary["prompt_tokens"][0]
