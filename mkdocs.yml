@@ -15,6 +15,7 @@ nav:
   - Start: index.md
   - For an LLM:
       - guides/probe.md
+      - guides/variants.md
       - guides/servers.md
       - guides/repository.md
       - guides/records.md

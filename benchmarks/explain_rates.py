@@ -15,10 +15,11 @@ import torch
 from scipy.special import ndtri
 
 from eval_harness.backends.backend import Backend
+from eval_harness.commands.explain import explanation_variants
 from eval_harness.metrics.ladder import CONDITIONS, budget, largest_cause, order_effect
 from eval_harness.probes.layouts.arrangement import sourced_rows
-from eval_harness.probes.options import parse_options
 from eval_harness.probes.plan import plan_curves
+from eval_harness.probes.variants import Arm
 
 CAUSES, CONTEXT = ("task", "competition", "length", "distance"), 1024
 LEVELS = (1.0, 0.98)  # without any fault
@@ -26,14 +27,14 @@ MIXTURE = {"task": 0.9, "competition": 0.7, "distance": 0.6}
 
 
 def rows_of(tokenizer: Any, examples: int) -> pd.DataFrame:
-    options = parse_options({"context_length": CONTEXT, "examples": examples})
+    variants = explanation_variants({"context_length": CONTEXT, "examples": examples}, heads=False)
     reader = Backend("scripted", "", Backend.Options(tokenizer=tokenizer), torch.device("cpu"))
     return pd.DataFrame(
         {"condition": curve.settings.condition, "example": branch.example, "context_id": branch.example}
         | {"block": context.block, "distance": branch.distance, "logprob": 0.0, "token_accuracy": 0.0}
         | {"context": f"{curve.settings.condition} {context.number}"}
         | {"decoys": context.visible(branch) - 1, "tokens": branch.cut}
-        for curve in plan_curves([reader], options, [examples], None, CONDITIONS)
+        for curve in plan_curves([Arm(variant, reader, reader) for variant in variants], [examples], None)
         for context, branch in sourced_rows(curve.contexts)
     )
 

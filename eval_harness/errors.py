@@ -20,10 +20,12 @@ class Damaged(UsageError):
 
 @contextlib.contextmanager
 def at_place(place: str) -> Iterator[None]:
-    """Put the place before the message of a `UsageError`."""
+    """Put the place, if there is one, before the message of a `UsageError`."""
     try:
         yield
     except UsageError as error:
+        if not place:
+            raise
         raise UsageError(f"{place}: {error}") from None
 
 

@@ -1,7 +1,7 @@
 """Standing in for the sdpa attention of transformers' own models."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -16,11 +16,24 @@ _SPECIAL = ("position_bias", "softcap", "s_aux")
 
 @contextlib.contextmanager
 def in_place_of_sdpa(attend: Any) -> Iterator[None]:
+    outer = ALL_ATTENTION_FUNCTIONS["sdpa"]
     ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
     try:
         yield
     finally:
-        del ALL_ATTENTION_FUNCTIONS["sdpa"]  # which uncovers transformers' own
+        ALL_ATTENTION_FUNCTIONS["sdpa"] = outer
+
+
+def with_heads_off(heads: Collection[tuple[int, int]]) -> contextlib.AbstractContextManager[None]:
+    """Make the output of these heads zero, at every place of a row. Each is given by its layer and its place there."""
+    sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+    def attend(module: Any, *arguments: Any, **options: Any) -> tuple[Tensor, None]:
+        output, _ = sdpa(module, *arguments, **options)  # (rows, queries, heads, width)
+        output[:, :, [head for layer, head in heads if layer == module.layer_idx]] = 0
+        return output, None
+
+    return in_place_of_sdpa(attend)
 
 
 def training_by_products() -> contextlib.AbstractContextManager[None]:

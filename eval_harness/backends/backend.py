@@ -6,14 +6,15 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 
 from distgen_hf.model.options import Component, Registry
 
+from ..changes.change import ModelChange
 from ..errors import UsageError
-from ..flags import Flags
+from ..flags import Flags, flag
 from ..metrics.probes import SCORED
 from ..runtime.loading import load_tokenizer
 from ..storage.manifests import ProbeManifest
@@ -84,6 +85,7 @@ class Backend(Component):
         self.identity: dict[str, Any] = {"source_sha256": hashlib.sha256(str(source).encode()).hexdigest()[:16]}
         self.identity["backend_options"] = own
         self.may_be_patched = False  # True if hooks or patches, which `identity` cannot show, may change its scores
+        self.weights: object = object()  # the same object for back ends that share what they load
         self.stand_in: str | None = None  # the tokenizer that counts for the model's own, if that is unknown
         self.tokens = self.load_tokens()
 
@@ -116,6 +118,20 @@ class Backend(Component):
             hint = "" if options.tokenizer else " Rows are built in the model's tokens: name them with --tokenizer."
             raise UsageError(f"{error}{hint}") from None
         return Tokens(loaded, chat=options.chat, name=self.label)
+
+    def with_changes(self, changes: Sequence[ModelChange]) -> Self:
+        """Give the same model with these changes made to it. The two share their weights."""
+        if changes:
+            raise UsageError(f"{flag(changes[0].key)} changes a model in this process, which {self.label} is not.")
+        return self
+
+    def share_weights(self, others: Iterable["Backend"]) -> None:
+        """Use the weights of any of these that loads the same."""
+
+    @contextlib.contextmanager
+    def kept_loaded(self) -> Iterator[None]:
+        """Once weights are loaded, keep them for the back ends that share them, until the block ends."""
+        yield
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
         """Raise a `UsageError` if these could not be scored."""

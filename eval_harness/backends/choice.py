@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..changes.change import CHANGES, ModelChange
 from ..errors import UsageError
 from ..flags import flag
 from ..runtime.ranks import Ranks
@@ -16,6 +17,18 @@ from .backend import BACKENDS, Backend
 def backend_options() -> list[str]:
     """Those of every back end."""
     return list(dict.fromkeys(key for kind in BACKENDS.values() for key in kind.Options.model_fields))
+
+
+def inherited_options(options: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Give those of a probe's options that a variant takes over. One on another back end leaves the first one's."""
+    selectors = {kind.chosen_by for kind in BACKENDS.values()}
+    chosen = _choose({key: value for key, value in {**options, **own}.items() if key in selectors})
+    foreign = set(backend_options()) - chosen.Options.model_fields.keys()
+    if chosen.chosen_by:
+        foreign |= {key for key, kind in CHANGES.items() if issubclass(kind, ModelChange)}
+    if "endpoint" in own:  # a key is for the server that it was named for
+        foreign.add("api_key_env")
+    return {key: value for key, value in options.items() if key not in foreign}
 
 
 def make_backends(

@@ -1,8 +1,7 @@
-"""Reading the attention of a transformers model's heads, and switching some off, by standing in for its sdpa."""
+"""Reading the attention of a transformers model's heads, by standing in for its sdpa."""
 
-import contextlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,8 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from distgen_hf.training.stock_attention import in_place_of_sdpa
 
 from ..errors import UsageError
-from ..metrics.heads import Head
 from ..text.rows import Branch, Context
 from . import passes
-
-
-def switched_off(heads: Collection[Head]) -> contextlib.AbstractContextManager[None]:
-    """Make the output of these heads zero, at every place of a row."""
-    sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
-
-    def attend(module: Any, *arguments: Any, **options: Any) -> tuple[Tensor, None]:
-        output, _ = sdpa(module, *arguments, **options)  # (1, queries, heads, width)
-        output[:, :, [head for layer, head in heads if layer == module.layer_idx]] = 0
-        return output, None
-
-    return in_place_of_sdpa(attend)
 
 
 @torch.inference_mode()

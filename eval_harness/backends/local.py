@@ -1,20 +1,24 @@
 """A transformers model in this process: what identifies it, and how it is loaded and scored."""
 
 import contextlib
+import copy
 import functools
 import gc
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import field_validator
 from torch import Tensor
 
 from distgen_hf.training.cpu import fast_products
-from distgen_hf.training.sharding import is_sharded
+from distgen_hf.training.sharding import is_sharded, unwrapped
 
+from ..changes.change import ModelChange
 from ..errors import UsageError, at_place
+from ..flags import flag
 from ..runtime.hardware import gigabytes, hardware, naming_lack_of_memory
 from ..runtime.ranks import describe_device
 from ..text.rows import Context
@@ -31,11 +35,21 @@ _AS_STORED = "as stored"
 _SMALLER = "Try a shorter --context-length, --dtype bfloat16, or more GPUs."
 
 
+@dataclass
+class _Weights:
+    """What the back ends of several variants share."""
+
+    model: Any = None
+    users: int = 0  # the blocks that keep it loaded
+    longest_row: int = 0
+
+
 @register_backend("local")
 class LocalModel(Backend):
     """A transformers model in this process."""
 
     gives_logprobs = True
+    weights: _Weights
 
     class Options(Backend.Options):
         dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -69,8 +83,8 @@ class LocalModel(Backend):
             kind = type(source).__name__
             raise UsageError(f"cannot probe a {kind}. Give a Hub id, a folder or a transformers model.")
         super().__init__(label, source, options, device)
-        self.limit, self.window = configs.limit_and_window(config)
-        self.limit = self.limit and self.limit - virtual
+        self._virtual_tokens, self._changes = virtual, list[ModelChange]()
+        self._configure(config)
         self.identity = {"weights": weights, "dtype": dtype}
         if generation := configs.generation_fingerprint(generation_config):
             self.identity["generation"] = generation
@@ -80,8 +94,28 @@ class LocalModel(Backend):
         self._vocabulary = getattr(config.get_text_config(), "vocab_size", None) if config else None
         self._vocabulary = self._checkpoint.vocabulary_size if self._checkpoint else self._vocabulary
         self.way: Way | None = None  # how its rows are scored, once it is prepared
-        self._model: Any = None
-        self._longest_row = 0
+        self.weights = _Weights()
+
+    def with_changes(self, changes: Sequence[ModelChange]) -> Self:
+        changed = copy.copy(self)
+        changed._changes = list(changes)
+        changed.may_be_patched |= any(change.runs_users_code for change in changes)
+        for change in changes:
+            with _blamed_on(change):
+                changed._configure(change.configured(changed._config))
+        return changed
+
+    def share_weights(self, others: Iterable[Backend]) -> None:
+        def how_loaded(backend: Backend) -> tuple[Any, ...]:
+            return backend.source, backend.options.model_dump(exclude={"tokenizer", "chat"})
+
+        same = (each for each in others if isinstance(each, LocalModel) and how_loaded(each) == how_loaded(self))
+        self.weights = next(same, self).weights
+
+    def _configure(self, config: Any) -> None:
+        self._config = config
+        limit, self.window = configs.limit_and_window(config)
+        self.limit = limit and limit - self._virtual_tokens
 
     @classmethod
     def needs_one_process(cls, options: Options) -> str | None:
@@ -96,13 +130,13 @@ class LocalModel(Backend):
         if self._vocabulary and highest >= self._vocabulary:
             problem = f"{self.label} knows {self._vocabulary} tokens, but its rows need token {highest}"
             raise UsageError(f"{problem}. Name the model's own tokenizer with --tokenizer.")
-        self._longest_row = max(self._longest_row, *(context.row_length for context in contexts))
+        self.weights.longest_row = max(self.weights.longest_row, *(context.row_length for context in contexts))
 
     def require_room(self) -> None:
         """Whoever gives a device map has placed the model themselves, perhaps partly on a disk."""
         if (checkpoint := self._checkpoint) and not self.options.device_map and not self._place(checkpoint).fits:
             dtype = self._dtype(checkpoint)
-            raise refusal_to_probe(self.label, checkpoint.footprint, self._longest_row, dtype, hardware())
+            raise refusal_to_probe(self.label, checkpoint.footprint, self.weights.longest_row, dtype, hardware())
 
     def describe_memory(self) -> str | None:
         if not self._checkpoint:
@@ -118,26 +152,39 @@ class LocalModel(Backend):
         return not self.options.device_map and "distributed_config" in self._place(self._checkpoint).options
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        """A model that was already in memory is left in the mode that it was in."""
-        with naming_lack_of_memory(f"loading {self.label}", _SMALLER):
-            self._model = self._load(self._checkpoint) if self._checkpoint else self.source
-        modes = {module: module.training for module in self._model.modules()} if self._checkpoint is None else {}
-        self._model.eval()
+    def kept_loaded(self) -> Iterator[None]:
+        self.weights.users += 1
         try:
+            yield
+        finally:
+            self.weights.users -= 1
+            if not self.weights.users and self.weights.model is not None:
+                self.weights.model = None
+                if self._checkpoint:
+                    gc.collect()  # hooks form cycles, in which a model would outlive the loading of the next
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """The model is left as it was found, in its mode too."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.kept_loaded())
+            stack.callback(setattr, self, "way", None)
+            if self.weights.model is None:
+                with naming_lack_of_memory(f"loading {self.label}", _SMALLER):
+                    self.weights.model = self._load(self._checkpoint) if self._checkpoint else self.source
+            for module in () if self._checkpoint else self.model.modules():
+                stack.callback(setattr, module, "training", module.training)
+            self.model.eval()
+            for change in self._changes:
+                with _blamed_on(change):
+                    stack.enter_context(change.applied(unwrapped(self.model)))
             with fast_products(), naming_lack_of_memory(f"scoring {self.label}", _SMALLER):
                 yield
-        finally:
-            self._model, self.way = None, None
-            for module, training in modes.items():
-                module.training = training
-            if self._checkpoint:
-                gc.collect()  # hooks form cycles, in which a model would outlive the loading of the next
 
     @property
     def model(self) -> Any:
         """The weights, while the back end is opened."""
-        return self._model
+        return self.weights.model
 
     @property
     def has_adapter(self) -> bool:
@@ -145,7 +192,7 @@ class LocalModel(Backend):
 
     @property
     def _weight(self) -> Tensor:
-        return next(self._model.parameters(), torch.empty(0))
+        return next(self.model.parameters(), torch.empty(0))
 
     def facts(self) -> dict[str, str]:
         return {"device": describe_device(self._weight.device), "dtype": str(self._weight.dtype).removeprefix("torch.")}
@@ -154,12 +201,12 @@ class LocalModel(Backend):
     def prepare(self, context: Context) -> str:
         self.way = None  # which lets go of its cache
         with at_place(self.label):
-            self.way = choose_way(self._model, context, self.window)
+            self.way = choose_way(self.model, context, self.window)
         return self.way.description
 
     def score(self, work: Work) -> Scores:
         assert self.way
-        score_rows = RowScorer(self._model, self.way, self.tokens, self.limit)
+        score_rows = RowScorer(self.model, self.way, self.tokens, self.limit)
         for context, indices in work:
             indices = sorted(indices, key=lambda index: context.branches[index].cut)
             scores = score_rows(context, [context.branches[index] for index in indices])
@@ -172,7 +219,7 @@ class LocalModel(Backend):
         return checkpoint.stored_dtype if self.identity["dtype"] == _AS_STORED else self.identity["dtype"]
 
     def _place(self, checkpoint: Checkpoint) -> Placement:
-        given = checkpoint.footprint, self._longest_row, self._dtype(checkpoint), hardware(), self.device
+        given = checkpoint.footprint, self.weights.longest_row, self._dtype(checkpoint), hardware(), self.device
         return place_for_probing(*given, can_shard=checkpoint.can_shard)
 
     def _load(self, checkpoint: Checkpoint) -> Any:
@@ -183,3 +230,11 @@ class LocalModel(Backend):
         kept_on_cpu = "WORLD_SIZE" in os.environ or "ACCELERATE_USE_CPU" in os.environ
         on_apple_gpu = self.device.type == "cpu" and not kept_on_cpu and torch.backends.mps.is_available()
         return model.to("mps") if on_apple_gpu else model
+
+
+@contextlib.contextmanager
+def _blamed_on(change: ModelChange) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{flag(change.key)} {change.identity()}: {error}") from None

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ..changes.change import CHANGES
+
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A YAML file, or the name of a shipped study.")]
 Trained = Annotated[str, Argument(metavar="MODEL", help="A folder or Hub id of a model that distgen trained.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as eval.distances=0-40:5.")]
@@ -34,5 +36,15 @@ def reads_records(command: Any) -> Any:
     for name, annotation in _READING.items():
         default = False if name == "question_first" else None
         own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+    command.__signature__ = inspect.Signature(own)
+    return command
+
+
+def makes_changes(command: Any) -> Any:
+    """Give a command a flag for each change to a model or to its rows."""
+    own = list(inspect.signature(command).parameters.values())
+    for key, kind in CHANGES.items():
+        annotation = Annotated[str | None, Option(metavar=kind.values, help=kind.__doc__)]
+        own.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     command.__signature__ = inspect.Signature(own)
     return command

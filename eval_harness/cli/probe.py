@@ -9,7 +9,7 @@ from typer import Argument, Option
 import eval_harness
 
 from ..errors import UsageError
-from .options import Out, Quiet, reads_records
+from .options import Out, Quiet, makes_changes, reads_records
 from .output import print_probe_cost, print_results, say
 
 Text = str | None
@@ -17,6 +17,7 @@ Number = int | None
 Texts = list[str] | None
 
 
+@makes_changes
 @reads_records
 def probe(
     context: typer.Context,
@@ -27,6 +28,20 @@ def probe(
     distances: Annotated[Texts, Option(help="Such as 0,64,512 or 0-900:100. By default a grid that fits.")] = None,
     examples: Annotated[Number, Option(help="At each distance (default 64; 32 with --data or --repo).")] = None,
     out: Out = None,
+    variant: Annotated[
+        Texts,
+        Option(
+            metavar="[NAME:]KEY=VALUE,...",
+            help="Also score the same examples with these settings changed, as in kv4:cache=int4. A key is the name of "
+            "a flag, or model. Give it once for each variant.",
+        ),
+    ] = None,
+    max_drop: Annotated[
+        float | None,
+        Option(
+            metavar="X", help="Exit 1 unless a drop of more than X is ruled out at every distance of every variant."
+        ),
+    ] = None,
     fail_under: Annotated[float | None, Option(metavar="SCORE", help="Exit 1 if any distance scores less.")] = None,
     data: Annotated[Text, Option(help="Your own records, in place of a built-in probe.")] = None,
     audit: Annotated[Text, Option(metavar="DIR", help="An audit's folder, whose band is shaded.")] = None,
@@ -71,20 +86,25 @@ def probe(
         raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
     from ..commands.probe import folder_for
     from ..metrics.summary import reaches
+    from ..storage.manifests import line_of
 
     options = _options(context)
     if dry_run:
         from ..commands.probe_cost import estimate_probe
+        from ..probes.variants import parse_variants
+        from ..study.plugins import load_plugins
 
-        print_probe_cost(estimate_probe(models, options, price, progress=not quiet))
+        load_plugins(plugin or ())
+        print_probe_cost(estimate_probe(models, parse_variants(options, variant), price, progress=not quiet))
         return
-    folder = out or folder_for("probe", models, options)
-    results = eval_harness.probe(models, out=folder, progress=not quiet, **options)
+    folder = out or folder_for("probe", models, options | ({"variant": variant} if variant else {}))
+    results = eval_harness.probe(models, variants=variant, max_drop=max_drop, out=folder, progress=not quiet, **options)
     print_results(results)
     short = [row for row in results.results.itertuples() if not reaches(row.exact_match, fail_under or 0)]
     if short:
         worst = min(short, key=lambda row: row.exact_match)
-        where = f"{worst.model}, {worst.probe}, context {worst.context_length}, distance {worst.distance}"
+        line = line_of(str(worst.model), str(worst.variant))
+        where = f"{line}, {worst.probe}, context {worst.context_length}, distance {worst.distance}"
         lowest = f"the lowest is {worst.exact_match:.2f} ({where})"
         say(f"Below --fail-under {fail_under:g} at {len(short)} distance(s); {lowest}.")
     raise typer.Exit(int(results.failed or bool(short)))
@@ -94,14 +114,14 @@ def _options(context: typer.Context) -> dict[str, Any]:
     """Give the flags that are keywords of the library's function."""
     if context.params["price"] is not None and not context.params["dry_run"]:
         raise UsageError("--price does nothing without --dry-run. Add that, or remove it.")
-    own = ("models", "out", "fail_under", "heads", "dry_run", "price", "quiet")
+    own = ("models", "out", "variant", "max_drop", "fail_under", "heads", "dry_run", "price", "quiet")
     return {key: value for key, value in context.params.items() if key not in own and value not in (None, ())}
 
 
 def _with_the_flags_of_probe(command: Any) -> Any:
     """Those that the conditions of an explanation set are left out."""
     own, shared = (dict(inspect.signature(each).parameters) for each in (command, probe))
-    left_out = ("flags", "fail_under", "audit", "layout", "anchor", "isolated")
+    left_out = ("flags", "variant", "max_drop", "fail_under", "audit", "layout", "anchor", "isolated")
     kept = [each for name, each in (shared | own).items() if name not in left_out]
     command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in kept])
     return command
@@ -116,15 +136,16 @@ def explain(
     **flags: Any,
 ) -> None:
     """Tell why a model misses: the task, competition, length or distance. Repeat it to continue."""
-    from ..commands.explain import check_options
+    from ..commands.explain import explanation_variants
     from ..commands.probe import folder_for
     from ..commands.probe_cost import estimate_probe
-    from ..metrics.ladder import CONDITIONS
+    from ..study.plugins import load_plugins
 
     models, options, progress = flags["models"], _options(context), not flags["quiet"]
     if flags["dry_run"]:
-        check_options(options, heads=heads)
-        print_probe_cost(estimate_probe(models, options, flags["price"], progress=progress, conditions=CONDITIONS))
+        load_plugins(flags["plugin"] or ())
+        variants = explanation_variants(options, heads=heads)
+        print_probe_cost(estimate_probe(models, variants, flags["price"], progress=progress))
         return
     folder = flags["out"] or folder_for("explain", models, options)
     found = eval_harness.explain(models, heads=heads, out=folder, progress=progress, **options)

@@ -8,8 +8,8 @@ import torch
 from transformers import TrainerCallback
 
 from ..errors import UsageError
-from ..probes.options import parse_options
 from ..probes.runner import run_probe
+from ..probes.variants import parse_variants
 from ..progress import RelayedBars
 from ..runs.retest import plan_tests, ready_for_tests
 from ..runs.tasks.scoring import score_curve
@@ -38,7 +38,7 @@ class DistanceCallback(TrainerCallback):
             raise UsageError(f"every must be at least 1, not {every}.")
         if task is not None and options:
             raise UsageError(f"{min(options)} is an option of a probe. Give those or a task, and not both.")
-        parse_options(options)
+        parse_variants(options)
         self._trainer, self._every, self._task, self._options = trainer, every, task, options
         self.results = pd.DataFrame()
 
@@ -72,7 +72,7 @@ class DistanceCallback(TrainerCallback):
         processor = self._trainer.processing_class
         options = {"tokenizer": getattr(processor, "tokenizer", processor)} | self._options
         with output_folder(None, ProbeManifest) as folder:
-            results = run_probe(model, options, folder, Ranks.alone(device), RelayedBars()).results
+            results = run_probe(model, parse_variants(options), folder, Ranks.alone(device), RelayedBars()).results
         return results.assign(curve=results["probe"] + "_" + results["context_length"].astype(str))
 
     def _test(self, model: Any) -> pd.DataFrame:

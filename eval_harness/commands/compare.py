@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
 from ..folders.comparison import Comparison, ComparisonManifest
 from ..folders.kind import ResultFolder, load_results
 from ..folders.scores import run_in_study
 from ..metrics.comparison import comparison_table, overall
+from ..metrics.gate import check_max_drop
 from ..metrics.ladder import loss_changes
 from ..metrics.pairing import pair_curves, pool_seeds
 from ..progress import progress_bars
@@ -23,18 +23,17 @@ Folder = StrPath | ResultFolder[Any]
 
 
 def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath | None = None) -> Comparison:
-    """Pair the items of any two folders with the same rows, and give B's exact match minus A's.
+    """Pair the items of any two folders with the same examples, and give B's exact match minus A's.
 
     Args:
         a: A results folder, one run's folder (`OUT/runs/RUN`), one variant or model of a folder (`OUT:NAME`), or
             `Results`. The seeds of a variant are pooled.
-        b: The same, on the same rows.
+        b: The same. A probe may differ from A in its wording, filler, prompt or server, and the `notes` say in what.
         max_drop: `failed` is then true unless a larger drop is ruled out at every distance of every curve of A.
         out: Where to write the table and the report. By default nothing is written. A comparison replaces only an
             earlier one of the same folders.
     """
-    if max_drop is not None and not 0 <= max_drop < 1:
-        raise UsageError(f"--max-drop {max_drop:g}: must be at least 0 and below 1, such as 0.05.")
+    check_max_drop(max_drop)
     first, second = _Side(a, "A"), _Side(b, "B")
     pairs = pair_curves(pool_seeds(first.curves), pool_seeds(second.curves))
     failures = []
@@ -46,7 +45,7 @@ def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath
         for pair in pairs
     ]
     table, notes = comparison_table(pairs), list(dict.fromkeys(note for pair in pairs for note in pair.notes))
-    compared = [tuple(pair.labels.values()) for pair in pairs]
+    compared = [subject for pair in pairs for subject in (tuple(pair.labels.values()), pair.b_subject)]
     for side in (first, second):
         if left_out := [curve.subject for curve in side.curves if curve.subject not in compared]:
             notes.append(f"Only {side.letter} has {', '.join(map(str, left_out[0]))}, so that is left out.")

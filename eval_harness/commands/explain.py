@@ -1,6 +1,7 @@
 """Telling apart the reasons why a model misses: the task, competition, the context's length, and the distance."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 from ..backends.local import LocalModel
@@ -12,6 +13,7 @@ from ..probes.heads import study_heads
 from ..probes.options import parse_options
 from ..probes.runner import run_probe
 from ..probes.store import Store
+from ..probes.variants import Variant, parse_variants
 from ..probes.wording import find_probes
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
@@ -39,7 +41,7 @@ def explain(
         options: As in `probe`. Of several `distances` the first is near, and the others are far. One alone is far.
     """
     load_plugins(options.get("plugin") or ())
-    check_options(options, heads=heads)
+    variants = explanation_variants(options, heads=heads)
     ranks = Ranks()
     with progress_bars(progress and ranks.is_rank_0) as bars, output_folder(out, ExplanationManifest) as folder:
 
@@ -51,17 +53,20 @@ def explain(
                     return
                 folder.write(name, as_csv(table))
 
-        return cast(Explanation, run_probe(models, options, folder, ranks, bars, CONDITIONS, add_findings))
+        return cast(Explanation, run_probe(models, variants, folder, ranks, bars, add_findings))
 
 
-def check_options(options: Mapping[str, Any], *, heads: bool) -> None:
-    settings = parse_options(options)
+def explanation_variants(options: Mapping[str, Any], *, heads: bool) -> list[Variant]:
+    """Give the probe's settings under each condition."""
+    (base,) = parse_variants(options)
+    settings = base.rows
     if fixed := [key for key, default in _OF_THE_CONDITIONS.items() if getattr(settings, key) != default]:
         raise UsageError(f"{flag(fixed[0])} does not apply to explain, whose conditions set the rows. Remove it.")
     if settings.decoys == 0:
         raise UsageError("--decoys 0 would leave no competition to measure. Give at least 1.")
     if heads and options.get("endpoint"):
         raise UsageError("--heads looks inside a model, which a server does not allow. Remove it, or --endpoint.")
+    return [replace(base, condition=condition) for condition in CONDITIONS]
 
 
 def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
@@ -72,10 +77,11 @@ def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
             if key not in _NOT_REPEATED and value is not None and value is not False:
                 flags += [flag(key)] if value is True else [flag(key), str(getattr(value, "name_or_path", value))]
     invocations, settings = {}, parse_options(options)
-    for backend in (curve.backend for curve in store.curves):
+    for backend, variant in ((curve.backend, curve.arm.variant) for curve in store.curves):
         source = backend.source if isinstance(backend.source, str) else "MODEL"
         # Tuning is measured only on generated rows, and starts from a whole model.
-        can_be_tuned = isinstance(backend, LocalModel) and not backend.has_adapter and not settings.of_records
+        is_whole = isinstance(backend, LocalModel) and not backend.has_adapter and not variant.changes
+        can_be_tuned = is_whole and not settings.of_records
         invocations[backend.label] = Invocation(source=source, flags=flags, can_be_tuned=can_be_tuned)
     names = [kind.name for kind in find_probes(settings.probe)]
     store.folder.note(invocations=invocations, probe_files=dict(zip(names, settings.probe, strict=True)))

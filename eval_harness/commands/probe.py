@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.backend import BACKENDS
+from ..errors import UsageError
 from ..folders.scores import ProbeResults
+from ..metrics.gate import check_max_drop
 from ..probes.runner import run_probe
+from ..probes.variants import Variants, parse_variants
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath, default_folder
@@ -16,11 +19,22 @@ from ..storage.manifests import ProbeManifest
 from ..study.plugins import load_plugins
 
 
-def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **options: Any) -> ProbeResults:
+def probe(
+    models: Any,
+    *,
+    variants: Variants | None = None,
+    max_drop: float | None = None,
+    out: StrPath | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> ProbeResults:
     """Measure how far back pretrained models still recall, at a fixed context length.
 
     Args:
         models: A Hub id, a folder or a model in memory, or a list of those; with `endpoint`, the server's names.
+        variants: Changes to try on the same examples, by name, such as `{"kv4": {"cache": "int4"}}`. Each sets any of
+            the `options`, or `model`. The result's `differences` then has each variant minus `base`.
+        max_drop: With this, `failed` is true unless a larger drop is ruled out at every distance of every variant.
         out: Where to save items as they finish, and then the tables and the report. The same call continues there.
             By default nothing is written.
         progress: Whether to show progress on standard error.
@@ -31,13 +45,16 @@ def probe(models: Any, *, out: StrPath | None = None, progress: bool = True, **o
         UsageError: For bad input, as early as it can be known. For an incomplete probe, see `Results.failed`.
     """
     load_plugins(options.get("plugin") or ())
-    ranks = Ranks()
+    parsed, ranks = parse_variants(options, variants), Ranks()
+    check_max_drop(max_drop)
+    if max_drop is not None and len(parsed) == 1 and not (isinstance(models, list | tuple) and models[1:]):
+        raise UsageError("--max-drop compares variants with base. Add a --variant, or use --fail-under.")
     with progress_bars(progress and ranks.is_rank_0) as bars, output_folder(out, ProbeManifest) as folder:
-        return run_probe(models, options, folder, ranks, bars)
+        return run_probe(models, parsed, folder, ranks, bars, lambda store: folder.note(max_drop=max_drop))
 
 
 def folder_for(command: str, models: Sequence[str], options: dict[str, Any]) -> Path:
     """Name the default folder by all that decides the scores."""
-    pace = ["save_inputs", "audit", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
+    pace = ["save_inputs", "audit", "max_drop", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
     decisive = sorted((key, value) for key, value in options.items() if value is not False and key not in pace)
     return default_folder(command, Path(models[0]).name, short_hash((list(models), decisive)))

@@ -3,17 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from ..backends.choice import make_backends
 from ..errors import UsageError
-from ..metrics.ladder import Condition
-from ..probes.options import parse_options
 from ..probes.plan import plan_curves, read_sample
+from ..probes.variants import Variant, make_arms
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
 from ..storage.manifests import ProbeManifest
-from ..study.plugins import load_plugins
 
 
 @dataclass(frozen=True)
@@ -29,21 +25,13 @@ class ProbeCost:
     memory: list[str]  # a sentence for each local model
 
 
-def estimate_probe(
-    models: list[str],
-    options: dict[str, Any],
-    price: str | None,
-    *,
-    progress: bool,
-    conditions: Sequence[Condition] = (),
-) -> ProbeCost:
+def estimate_probe(models: list[str], variants: Sequence[Variant], price: str | None, *, progress: bool) -> ProbeCost:
     """For a new folder. `price` is that of a million prompt tokens, and perhaps of a million generated ones."""
     prices = None if price is None else _read_price(price)
-    load_plugins(options.get("plugin") or ())
-    settings = parse_options(options)
-    backends = make_backends(models, options, Ranks(), ProbeManifest(), offline=True)
+    settings, arms = variants[0].rows, make_arms(models, variants, Ranks(), ProbeManifest(), offline=True)
     with progress_bars(progress) as bars:
-        curves = plan_curves(backends, settings, [settings.examples], read_sample(settings, bars), conditions)
+        curves = plan_curves(arms, [settings.examples], read_sample(settings, bars))
+    backends = {id(arm.backend.weights): arm.backend for arm in arms}.values()
     rows = [
         (curve.backend, context, branch)
         for curve in curves

@@ -49,7 +49,7 @@ def choose_items(
             raise UsageError(f"--distance {distance}: was not tested. Choose from {format_distances(tested)}.")
         items = items[items[axis] == distance]
     items = wrong_items(items) if wrong else items
-    labels = [label for label in ("run", *LABELS, "condition") if label in items]
+    labels = [label for label in ("run", *LABELS, "variant", "condition") if label in items]
     curve = items.groupby(labels, sort=False, dropna=False).ngroup()
     chosen = spread_sample(items.assign(curve=curve).sort_values(["curve", axis, "example"]), limit)
     excerpts, note = _excerpts(results, chosen, None if full else MARGIN, plugins)

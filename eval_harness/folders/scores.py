@@ -13,18 +13,21 @@ from ..metrics.axes import AXES
 from ..metrics.pairing import Scored, probe_curves, run_curves
 from ..metrics.probes import SCORED, item_table, tabulate_probe, with_present_rules
 from ..metrics.runs import chosen_runs, tabulate_progress, tabulate_runs
+from ..metrics.variants import baselines, differences
 from ..report import comparison
 from ..report.content import Content
 from ..report.probe import probe_content
 from ..report.probe_figures import probe_figures
 from ..report.study import study_content, study_figures
 from ..report.style import Picture
+from ..report.variants import variant_gate
 from ..results import M
 from ..storage.atomic import StrPath
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS, read_items
 from ..storage.json_files import check_file
-from ..storage.manifests import EvalManifest, ProbeManifest, StudyManifest
+from ..storage.manifests import BASE, EvalManifest, ProbeManifest, StudyManifest, line_of
+from ..storage.migrate import migrate_item, with_variant
 from ..storage.runs import Outcome, RunFolder
 from .kind import ResultFolder, open_manifest, register_folder, whole_table
 
@@ -34,7 +37,6 @@ PROGRESS = "progress.csv"
 class ScoredFolder(ResultFolder[M]):
     scores_in: ClassVar[str]  # the file or the folder that has the items
     if_no_items: ClassVar[str]  # what to do about it
-    line_column: ClassVar[str] = "model"  # which names a line of its figures
 
     @classmethod
     def read_items(cls, folder: Path, manifest: Any) -> pd.DataFrame:
@@ -70,7 +72,9 @@ class ScoredFolder(ResultFolder[M]):
         if run is None:
             return self._whole(self.summary, self.complete_curves())
         if run not in self.line_names():
-            raise UsageError(f"{self.folder} has no model {run}. Choose from: {', '.join(self.line_names())}.")
+            raise UsageError(
+                f"{self.folder} has no model or variant {run}. Choose from: {', '.join(self.line_names())}."
+            )
         curves = [curve for curve in self.complete_curves() if curve.name == run]
         return self._whole(self.with_lines([run]).summary, curves)
 
@@ -85,11 +89,15 @@ class ScoredFolder(ResultFolder[M]):
         return curves
 
     def with_lines(self, names: Sequence[str]) -> Self:
-        results, summary = (table[table[self.line_column].isin(names)] for table in (self.results, self.summary))
+        results, summary = (table[self._lines(table).isin(names)] for table in (self.results, self.summary))
         return replace(self, results=results, summary=summary)
 
     def line_names(self) -> list[str]:
-        return list(self.summary[self.line_column].unique())
+        return list(self._lines(self.summary).unique())
+
+    def _lines(self, table: pd.DataFrame) -> pd.Series:
+        """Name the line of the figures that each row of a table belongs to."""
+        return table["variant"]
 
     def mend(self, folder: OutputFolder[Any], say: Callable[[str], None]) -> None:
         try:
@@ -113,7 +121,7 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
     def read_items(cls, folder: Path, manifest: ProbeManifest) -> pd.DataFrame:
         if (folder / ITEMS).exists():  # a copy of the tables alone has none
             check_file(folder / ITEMS, manifest.checksums)
-        return item_table(read_items(folder / ITEMS), [*manifest.label_names, "distance"])
+        return item_table(map(migrate_item, read_items(folder / ITEMS)), [*manifest.label_names, "distance"])
 
     @classmethod
     def tabulate(cls, folder: Path, manifest: ProbeManifest) -> Self:
@@ -124,6 +132,8 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
     def load(cls, folder: Path, manifest: Any) -> Self:
         """A summary that lacks the newest of a verdict's columns is judged again, from the items if they are there."""
         loaded = super().load(folder, manifest)
+        if "variant" in manifest.label_names and "variant" not in loaded.summary:
+            loaded = replace(loaded, results=with_variant(loaded.results), summary=with_variant(loaded.summary))
         if "borderline" in (summary := loaded.summary):
             return loaded
         if loaded.items["status"].isin(SCORED).sum() == summary["scored"].sum():
@@ -137,24 +147,41 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
     def subject(self) -> str:
         return "a probe"
 
+    @functools.cached_property
+    def differences(self) -> pd.DataFrame:
+        """Each variant minus `base`, and each further model minus the first. An empty distance is the whole curve."""
+        return differences(self.meta, self.items) if any(baselines(self.meta)) else pd.DataFrame()
+
+    @property
+    def gate_failures(self) -> list[str]:
+        """Where a drop of more than `max_drop` is not ruled out, and what would settle it."""
+        return variant_gate(self)
+
+    @property
+    def failed(self) -> bool:
+        return super().failed or bool(self.gate_failures)
+
     def content(self, *others: Self) -> Content:
-        return probe_content([self, *others])
+        return probe_content([self, *others], pd.DataFrame() if others else self.differences)
 
     def figures(self, *others: Self) -> list[Picture]:
-        return probe_figures([self, *others])
+        return probe_figures([self, *others], pd.DataFrame() if others else self.differences)
+
+    def _lines(self, table: pd.DataFrame) -> pd.Series:
+        names = self.meta.line_names()
+        variants = table["variant"] if "variant" in table else [BASE] * len(table)
+        return pd.Series([names[line] for line in map(line_of, table["model"], variants)], table.index, object)
 
     def complete_curves(self) -> list[Scored]:
         return probe_curves(self.meta, self.items)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        compared = comparison.within_probe([self])
-        return super().tables() if compared.empty else super().tables() | {comparison.TABLE: compared}
+        return super().tables() if self.differences.empty else super().tables() | {comparison.TABLE: self.differences}
 
 
 @register_folder
 class StudyResults(ScoredFolder[StudyManifest]):
     Manifest = StudyManifest
-    line_column = "variant"
     scores_in, if_no_items = "runs", "Finish it, or test its models with `distgen eval`, which keeps them"
 
     @classmethod

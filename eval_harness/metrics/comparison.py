@@ -17,20 +17,23 @@ COLUMNS = ["n", "a_score", "b_score", "difference", "ci_low", "ci_high", "gained
 SLOPE_COLUMNS = ["a_slope", "b_slope", "slope_change", "slope_low", "slope_high"]  # a slope is far minus near
 
 
-def comparison_table(pairs: Sequence[Paired]) -> pd.DataFrame:
-    """For each pair, a row for each distance, and one without a distance for the whole curve."""
+def comparison_table(pairs: Sequence[Paired], family: int = 1) -> pd.DataFrame:
+    """For each pair, give a row for each distance, and one without a distance for the whole curve.
+
+    Each interval is widened, after Bonferroni, so that `family` of them hold together at 95%.
+    """
     axis, rows = pairs[0].items.columns[0], []
     for pair in pairs:
         labels = {"a": pair.a, "b": pair.b, **pair.labels}
-        rows += [labels | {axis: point} | level(items) for point, items in pair.items.groupby(axis)]
+        rows += [labels | {axis: point} | level(items, family=family) for point, items in pair.items.groupby(axis)]
         fair = pair.items[~pair.items[axis].isin(pair.exposed)]
-        rows.append(labels | {axis: None} | whole_curve(fair if len(fair) else pair.items, len(pairs)))
+        rows.append(labels | {axis: None} | whole_curve(fair if len(fair) else pair.items, len(pairs), family))
     return pd.DataFrame(rows).astype({axis: "Int64"})
 
 
-def whole_curve(items: pd.DataFrame, comparisons: int) -> dict[str, Any]:
+def whole_curve(items: pd.DataFrame, comparisons: int, family: int = 1) -> dict[str, Any]:
     """Give the level and the slope. Where a side was trained, `seeds` is the fewest that such a side has."""
-    found, axis = level(items, comparisons) | slope_difference(items), items.iloc[:, 0]
+    found, axis = level(items, comparisons, family) | slope_difference(items, family), items.iloc[:, 0]
     if seeds := [items[f"trained_{side}"].nunique() for side in "ab" if f"trained_{side}" in items]:
         found["seeds"] = min(seeds)
     if seeds and axis.nunique() > 1:
@@ -42,9 +45,9 @@ def whole_curve(items: pd.DataFrame, comparisons: int) -> dict[str, Any]:
     return found
 
 
-def level(items: pd.DataFrame, comparisons: int = 1) -> dict[str, Any]:
+def level(items: pd.DataFrame, comparisons: int = 1, family: int = 1) -> dict[str, Any]:
     """Give `difference`, with an interval that also spans the one over the seeds of a side that has several."""
-    found = difference(items)
+    found = difference(items, family)
     if "trained_a" in items or "trained_b" in items:
         low, high = difference_interval(_by_seed(items, "a"), _by_seed(items, "b"), comparisons=comparisons)
         found |= {"ci_low": max(min(found["ci_low"], low), -1.0), "ci_high": min(max(found["ci_high"], high), 1.0)}
@@ -56,7 +59,7 @@ def _by_seed(items: pd.DataFrame, side: str) -> np.ndarray:
     return items[f"exact_match_{side}"].astype(float).groupby(seeds).mean().to_numpy()
 
 
-def difference(items: pd.DataFrame) -> dict[str, Any]:
+def difference(items: pd.DataFrame, family: int = 1) -> dict[str, Any]:
     """The `COLUMNS`. The interval is Bonett and Price's for paired proportions, at the effective sample size."""
     a, b = (items[f"exact_match_{side}"].to_numpy(float) for side in "ab")
     n, gained, lost = len(items), int((b > a).sum()), int((b < a).sum())
@@ -64,12 +67,12 @@ def difference(items: pd.DataFrame) -> dict[str, Any]:
     size = n / effect + 2
     up, down = (gained / effect + 1) / size, (lost / effect + 1) / size
     freedom = max(min(clusters.max() for clusters in _clusterings(items)), 1)
-    half = stdtrit(freedom, 0.975) * math.sqrt((up + down - (up - down) ** 2) / size)
+    half = stdtrit(freedom, 1 - 0.025 / family) * math.sqrt((up + down - (up - down) ** 2) / size)
     interval = max(up - down - half, -1.0), min(up - down + half, 1.0)
     return dict(zip(COLUMNS, (n, a.mean(), b.mean(), (gained - lost) / n, *interval, gained, lost), strict=True))
 
 
-def slope_difference(items: pd.DataFrame) -> dict[str, Any]:
+def slope_difference(items: pd.DataFrame, family: int = 1) -> dict[str, Any]:
     """The `SLOPE_COLUMNS`. Far is the farther half of the distances, and near the nearer half."""
     axis = items["distance" if "distance" in items else "length"]
     points = np.sort(axis.unique())
@@ -86,7 +89,7 @@ def slope_difference(items: pd.DataFrame) -> dict[str, Any]:
     variance = max((np.bincount(clusters, residuals) ** 2).sum() for clusters in clusterings)
     variance = variance * (freedom + 1) / freedom if freedom else 1.0
     variance += sum(2 / (half.sum() + 2) ** 2 for half in (far, ~far))  # as if one more were gained, and one lost
-    half_width = stdtrit(max(freedom, 1), 0.975) * math.sqrt(variance * _block_effect(residuals, items))
+    half_width = stdtrit(max(freedom, 1), 1 - 0.025 / family) * math.sqrt(variance * _block_effect(residuals, items))
     change = weights @ changes
     values = weights @ a, weights @ b, change, max(change - half_width, -2.0), min(change + half_width, 2.0)
     return dict(zip(SLOPE_COLUMNS, values, strict=True))
@@ -114,11 +117,15 @@ def _block_effect(residuals: np.ndarray, items: pd.DataFrame) -> float:
 def overall(table: pd.DataFrame) -> pd.DataFrame:
     """The rows for whole curves, with a word for the level and one for the slope."""
     rows = table[table[axis_column(table)].isna()]
+    slope_words = [slope_verdict(row) for row in rows.to_dict("records")]
+    return rows.assign(verdict=level_verdicts(rows), slope_verdict=slope_words).reset_index(drop=True)
+
+
+def level_verdicts(rows: pd.DataFrame) -> np.ndarray:
     words = np.select([rows["ci_low"] > 0, rows["ci_high"] < 0], ["better", "worse"], "no detectable difference")
     if "seeds" in rows:  # one trained model may differ from the next as much as from another variant
-        words = np.where(rows["seeds"] < SEEDS, TOO_FEW_SEEDS, words)
-    slope_words = [slope_verdict(row) for row in rows.to_dict("records")]
-    return rows.assign(verdict=words, slope_verdict=slope_words).reset_index(drop=True)
+        return np.where(rows["seeds"] < SEEDS, TOO_FEW_SEEDS, words)
+    return words
 
 
 def slope_verdict(curve: Mapping[Any, Any]) -> str:

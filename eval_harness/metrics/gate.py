@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy.special import betaincinv
 
+from ..errors import UsageError
 from .comparison import paired_design_effect
 from .pairing import Paired, Scored
 
@@ -26,6 +27,11 @@ class OpenPoint(NamedTuple):
     drop: float  # as measured
     bound: float
     examples: int | None  # that would rule it out, if the scores stay as they are and any number would
+
+
+def check_max_drop(max_drop: float | None) -> None:
+    if max_drop is not None and not 0 <= max_drop < 1:
+        raise UsageError(f"--max-drop {max_drop:g}: must be at least 0 and below 1, such as 0.05.")
 
 
 def open_points(pair: Paired, max_drop: float) -> list[OpenPoint]:

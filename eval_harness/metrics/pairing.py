@@ -9,27 +9,27 @@ import pandas as pd
 from ..errors import UsageError
 from ..storage.columns import ITEM_COLUMNS
 from ..storage.json_files import differences
-from ..storage.manifests import ProbeManifest, RunRecord, StudyManifest
+from ..storage.manifests import ProbeCurve, ProbeManifest, RunRecord, StudyManifest
 from .axes import AXES
 from .probes import SCORED, items_of_curve
 
-# If these differ, a probe asks something else, however alike its examples are.
-_PROBE_SETTINGS = {
-    "seed",
-    "prompt",
-    "layout",
-    "anchor",
-    "isolated",
-    "filler",
-    "shots",
-    "decoys",
-    "rows_version",
-    "wording_sha256",
+# If these differ, two probes have other examples.
+_MUST_AGREE = {"seed", "layout", "rows_version"}
+# These may differ, and a comparison names them.
+_DESCRIBED = {
+    *("probe", "wording_sha256", "prompt", "anchor", "isolated", "filler", "filler_sha256", "shots", "decoys"),
+    *("context_length", "dtype", "attn_implementation", "generation", "endpoint", "api", "max_new_tokens"),
 }
+_IN_WORDS = {
+    "wording_sha256": "the wording",
+    "filler_sha256": "the filler's text",
+    "generation": "the generation config",
+}
+_IN_WORDS |= {"endpoint": "the server"}  # whose address is private
 _BY_RECORD = "The rows differ in their tokens, as with another tokenizer, so items are paired by their record."
 _BY_EXAMPLE = (
-    "The rows differ in their tokens, as with another tokenizer or other --examples, so items are paired by their "
-    "example's number. An example may then have other words in each: the intervals hold, but gained and lost say "
+    "The rows differ in their tokens, so items are paired by their example's number. With another tokenizer, wording "
+    "or number of decoys, an example may have other words in each. The intervals then hold, but gained and lost say "
     "little."
 )
 _UNVERIFIED = (
@@ -58,7 +58,7 @@ class Scored:
     variant: str | None = None  # with its swept settings. None for a model that no seed has trained
     exposed: tuple[int, ...] = ()
     of_records: bool = False  # its examples are numbered by their place in a file, which another may not share
-    filler_sha256: str | None = None  # of a text file, where that is known
+    described: dict[str, Any] = field(default_factory=dict)  # the settings that may differ
     has_unverified: bool = False  # its server may have cut some prompts
     is_penalized: bool = False  # its server may have applied a repeat penalty
     is_outdated: bool = False  # an earlier release graded or decoded it otherwise
@@ -77,30 +77,33 @@ class Paired:
     items: pd.DataFrame  # the axis first, then example, and context_id and exact_match with _a and _b
     notes: list[str] = field(default_factory=list)
     exposed: tuple[int, ...] = ()  # on either side. They do not count toward the whole curve
+    b_subject: tuple[Any, ...] = ()  # B's labels, where those above are A's
 
 
 def probe_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[Scored]:
     """Give those that are complete."""
-    found = []
-    for curve in manifest.curves:
-        own = items_of_curve(items, curve)
-        if own["status"].isin(SCORED).sum() == curve.rows:
-            scored = Scored(
-                name=curve.model,
-                labels={name: value for name, value in curve.labels.items() if name != "model"},
-                settings=curve.model_dump(include=_PROBE_SETTINGS),
-                rows=curve.inputs_sha256,
-                items=_paired_columns(own[~own["control"]], "distance"),
-                if_rows_differ=_BY_RECORD if curve.data else _BY_EXAMPLE,
-                exposed=tuple(curve.exposed),
-                of_records=bool(curve.data),
-                filler_sha256=curve.filler_sha256,
-                has_unverified=bool((own["status"] == "unverified").any()),
-                is_penalized=curve.model in manifest.penalized,
-                is_outdated=curve.model in manifest.outdated_models,
-            )
-            found.append(scored)
-    return found
+    return list(filter(None, (scored_curve(manifest, items, curve) for curve in manifest.curves)))
+
+
+def scored_curve(manifest: ProbeManifest, items: pd.DataFrame, curve: ProbeCurve) -> Scored | None:
+    """Give None unless the curve is complete."""
+    own = items_of_curve(items, curve)
+    if own["status"].isin(SCORED).sum() < curve.rows:
+        return None
+    return Scored(
+        name=manifest.line_names()[curve.line],
+        labels={name: value for name, value in curve.labels.items() if name not in ("model", "variant")},
+        settings=curve.model_dump(include=_MUST_AGREE),
+        rows=curve.inputs_sha256,
+        items=_paired_columns(own[~own["control"]], "distance"),
+        if_rows_differ=_BY_RECORD if curve.data else _BY_EXAMPLE,
+        exposed=tuple(curve.exposed),
+        of_records=bool(curve.data),
+        described=curve.model_dump(include=_DESCRIBED) | curve.changes,
+        has_unverified=bool((own["status"] == "unverified").any()),
+        is_penalized=curve.line in manifest.penalized,
+        is_outdated=curve.line in manifest.outdated_models,
+    )
 
 
 def run_curves(manifest: StudyManifest, items: pd.DataFrame) -> list[Scored]:
@@ -156,15 +159,17 @@ def _paired_columns(items: pd.DataFrame, axis: str) -> pd.DataFrame:
 
 
 def pair_curves(a: Sequence[Scored], b: Sequence[Scored]) -> list[Paired]:
-    """Pair every kind of rows that both sides have."""
+    """Pair every kind of rows that both sides have. Sides with one wording each are paired whatever it is called."""
+    wordings = [{each.labels.get("probe") for each in side} for side in (a, b)]
+    first = int(all(len(names) == 1 and not names & {None, "data"} for names in wordings))
     pairs = []
-    for subject in dict.fromkeys(each.subject for each in a):
-        ours, theirs = ([each for each in side if each.subject == subject] for side in (a, b))
+    for subject in dict.fromkeys(each.subject[first:] for each in a):
+        ours, theirs = ([each for each in side if each.subject[first:] == subject] for side in (a, b))
         if theirs:
             pairs += [side_by_side(*pair) for pair in _partners(ours, theirs)]
     if not pairs:
-        first, second = (", ".join(map(str, side[0].subject)) for side in (a, b))
-        raise UsageError(f"A has {first} and B has {second}, so they share no rows. Test both on the same ones.")
+        one, other = (", ".join(map(str, side[0].subject)) for side in (a, b))
+        raise UsageError(f"A has {one} and B has {other}, so they share no rows. Test both on the same ones.")
     return pairs
 
 
@@ -186,8 +191,6 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
         raise UsageError(f"of {both}, one was tested on text and the other on symbols, so they share no rows.")
     if gaps := differences(a.settings, b.settings, places=("in A", "in B")):
         raise UsageError(f"{both} were tested on other rows ({gaps[0]}). Test both with the same settings.")
-    if a.filler_sha256 and b.filler_sha256 and a.filler_sha256 != b.filler_sha256:
-        raise UsageError(f"{both} were tested with other texts as their filler. Test both with the same file.")
     axis = a.items.columns[0]
     if not set(a.items[axis]) & set(b.items[axis]):
         raise UsageError(f"{both} were tested at no {axis} in common. Give both the same {axis}s.")
@@ -195,7 +198,7 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     items = pair_items(a.items, theirs)
     if items.empty:
         raise UsageError(f"{both} were tested on no record that is known to be the same. Probe both with one file.")
-    notes = [a.if_rows_differ] if a.rows != b.rows else []
+    notes = _what_differs(a, b) + ([a.if_rows_differ] if a.rows != b.rows else [])
     notes += [_UNVERIFIED.format(side.name) for side in (a, b) if side.has_unverified]
     notes += [_PENALIZED.format(side.name) for side in (a, b) if side.is_penalized]
     if a.is_outdated != b.is_outdated:
@@ -205,7 +208,16 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))
     if 0 < len(exposed) < items[axis].nunique():
         notes.append("Exposed distances are compared one by one, but do not count toward the whole curve.")
-    return Paired(a.name, b.name, a.labels, items, notes, exposed)
+    return Paired(a.name, b.name, a.labels, items, notes, exposed, b.subject)
+
+
+def _what_differs(a: Scored, b: Scored) -> list[str]:
+    def describe(key: str) -> str:
+        values = (side.described.get(key) for side in (a, b))
+        return _IN_WORDS.get(key) or "{} ({} in A, {} in B)".format(key, *("none" if v is None else v for v in values))
+
+    keys = [key for key in sorted({*a.described, *b.described}) if a.described.get(key) != b.described.get(key)]
+    return [f"The two sides differ in {', '.join(map(describe, keys))}."] if keys else []
 
 
 def _numbered_alike(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
                 "verdict": "",
                 "shape": "",
                 "matters_more": "",
-                "error": manifest.halted.get(curve.model, first_error),
+                "error": manifest.halted.get(curve.line, first_error),
             }
         summary.append(labels | curve.model_dump(include=set(_SETTINGS)) | facts | usage.usage(own, curve))
     columns = [*manifest.label_names, *_SUMMARY, *_SETTINGS, *verdict.COLUMNS, *slots.COLUMNS, *usage.COLUMNS]

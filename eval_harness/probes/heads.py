@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..backends.heads import answer_attention, switched_off
+from distgen_hf.training.stock_attention import with_heads_off
+
+from ..backends.heads import answer_attention
 from ..backends.local import LocalModel
 from ..errors import UsageError
 from ..metrics.heads import Head, by_head, strongest
@@ -110,7 +112,7 @@ def _on_source_and_decoys(weights: np.ndarray, context: Context, branch: Branch)
 def _score_without(backend: LocalModel, curve: Curve, heads: Sequence[Head]) -> dict[str, Any]:
     work = [(each, [i for i, branch in enumerate(each.branches) if branch.source_span]) for each in curve.contexts]
     items = []
-    with switched_off(heads):
+    with with_heads_off(heads):
         backend.prepare(curve.farthest_context)  # which also forgets any prefill that other heads made
         for batch in backend.score([(context, indices) for context, indices in work if indices]):
             for number, index, score in batch:

@@ -10,6 +10,7 @@ from distgen_hf.model.options import OptionError, suggest
 from distgen_hf.tasks.distances import SpellingError, parse_distances
 
 from ..backends.choice import backend_options
+from ..changes.change import CHANGES
 from ..errors import UsageError
 from ..flags import flag
 from ..records.flags import ReadingFlags
@@ -22,6 +23,11 @@ _ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
 _NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it, and `selective_list` is the same task
 
 
+def _default_examples(given: dict[str, Any]) -> int:
+    layout = LAYOUTS[given["layout"]]
+    return (layout if given["data"] is None and given["repo"] is None else layout.of_records).default_examples
+
+
 class ProbeOptions(ReadingFlags):
     """Each is a keyword of `eval_harness.probe`, and a flag of `distgen probe`."""
 
@@ -29,7 +35,6 @@ class ProbeOptions(ReadingFlags):
     plugin: Any = None
     context_length: list[int] | None = None
     distances: Any = None
-    examples: int = Field(default=32, ge=1, le=100_000)  # `parse_options` gives the layout's own default
     layout: str = "block"
     filler: str | None = None
     shots: int | None = Field(default=None, ge=0, le=MAX_SHOTS)
@@ -40,6 +45,7 @@ class ProbeOptions(ReadingFlags):
     save_inputs: bool = False
     data: str | None = None
     audit: str | None = None
+    examples: int = Field(default_factory=_default_examples, ge=1, le=100_000)
 
     @property
     def of_records(self) -> bool:
@@ -87,8 +93,8 @@ class ProbeOptions(ReadingFlags):
 
 
 def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
-    """`given` holds the back end's options too. None stands for the default."""
-    known = [*ProbeOptions.model_fields, *backend_options()]
+    """`given` holds the back end's options and the changes too. None stands for the default."""
+    known = [*ProbeOptions.model_fields, *backend_options(), *CHANGES]
     for key, value in given.items():
         if key not in known and value is not None:
             raise UsageError(f"unknown option {key!r}. {suggest(key, known)}")
@@ -99,9 +105,4 @@ def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
         if getattr(options, key) is not False:
             when = "without --data" if not options.of_records else "with --repo" if options.repo else "with --data"
             raise UsageError(f"{flag(key)} does nothing {when}. Remove it.")
-    if "examples" in options.model_fields_set:
-        return options
-    layout = LAYOUTS[options.layout]
-    return options.model_copy(
-        update={"examples": (layout.of_records if options.of_records else layout).default_examples}
-    )
+    return options

@@ -1,5 +1,6 @@
 """Every row of a probe, built and checked before any weights load."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -12,16 +13,15 @@ import numpy as np
 from distgen_hf.tasks.distances import format_distances, parse_distances
 
 from ..backends.backend import Backend
-from ..errors import UsageError
-from ..metrics.ladder import Condition
+from ..errors import UsageError, at_place
 from ..progress import Bars
 from ..records.sample import Sample, sample_of
 from ..storage.manifests import ProbeCurve
 from ..text.rows import Context
-from ..text.tokens import Tokens
 from .layouts.layout import LAYOUTS, RowBuilder
 from .options import ProbeOptions
 from .selection import fitting_records
+from .variants import Arm, Variant
 from .wording import find_probes
 
 DEFAULT_CONTEXT = 1024
@@ -32,18 +32,22 @@ FEWEST_ALONE_AND_FAR = 32  # examples, and otherwise half of them
 
 @dataclass(frozen=True)
 class Curve:
-    """One model, probe and context length."""
+    """One arm, probe and context length."""
 
-    backend: Backend
+    arm: Arm
     contexts: list[Context]
     settings: ProbeCurve
     about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
     examples: list[int]  # their numbers, in the order in which more are added
 
     @property
+    def backend(self) -> Backend:
+        return self.arm.backend
+
+    @property
     def record(self) -> ProbeCurve:
         """Its settings under the model's present label, which a folder may have changed."""
-        return self.settings.model_copy(update={"model": self.backend.label})
+        return self.settings.model_copy(update={"model": self.arm.unchanged.label})
 
     @property
     def farthest_context(self) -> Context:
@@ -56,15 +60,11 @@ class Curve:
 
     @property
     def labels(self) -> dict[str, Any]:
-        return self.settings.labels | {"model": self.backend.label}
+        return self.settings.labels | {"model": self.arm.unchanged.label}
 
     @property
     def key(self) -> tuple[Any, ...]:
         return tuple(self.labels.values())
-
-    @property
-    def name(self) -> str:
-        return " ".join(map(str, self.key))
 
 
 def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
@@ -72,52 +72,72 @@ def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
     return sample_of(options.open(options.data), options.seed, bars) if options.of_records else None
 
 
-def plan_curves(
-    backends: Sequence[Backend],
-    options: ProbeOptions,
-    rounds: list[int],
-    sample: Sample | None,
-    conditions: Sequence[Condition] = (),
-) -> list[Curve]:
-    """`rounds` take the place of `options.examples`. With `conditions`, there is a curve for each of them."""
-    options = options.model_copy(update={"examples": sum(rounds)})
-    lengths = options.context_length or [min([DEFAULT_CONTEXT, *(each.limit for each in backends if each.limit)])]
-    for backend in backends:
-        if backend.limit and lengths[-1] > backend.limit:
-            problem = f"{backend.label} reads at most {backend.limit} tokens"
-            raise UsageError(f"--context-length {lengths[-1]}: {problem}. Use {backend.limit} or less.")
+def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -> list[Curve]:
+    """Give each arm's curves in turn. `rounds` take the place of the number of examples."""
+    options = arms[0].variant.rows.model_copy(update={"examples": sum(rounds)})
+    limits = [arm.backend.limit for arm in arms if arm.backend.limit and not arm.variant.rows.context_length]
+    lengths = options.context_length or [min([DEFAULT_CONTEXT, *limits])]
+    is_explanation = arms[0].variant.condition is not None
 
-    curves: list[tuple[Backend, RowBuilder, list[int], Condition | None]] = []
+    planned: list[tuple[Arm, RowBuilder, list[int]]] = []
     tokens, rows = 0, 0
-    for length, layouts in _layouts(
-        [backend.tokens for backend in backends], options, lengths, sample, bool(conditions)
-    ):
-        distances = _distances(layouts, options, must_fit=length == lengths[-1] or bool(conditions))
-        if conditions:
+    for length, layouts in _layouts(arms, options, lengths, sample):
+        distances = _distances(layouts, options, must_fit=length == lengths[-1] or is_explanation)
+        if is_explanation:
             distances = _near_and_far(layouts, distances, are_given=options.distances is not None)
-        for backend, layout in zip(backends, layouts, strict=True) if distances else ():
-            rows += options.examples * (len(distances) + 1) * (len(conditions) or 1)
-            tokens += 0 if rows > MAX_ROWS else layout.count_contexts(distances) * length
-            tokens += options.examples * length if conditions else 0  # a source that is alone shares no context
+        for arm, layout in zip(arms, layouts, strict=True) if distances else ():
+            rows += options.examples * (len(distances) + 1)
+            tokens += 0 if rows > MAX_ROWS else _count_contexts(arm.variant, layout, distances) * layout.context_length
             if tokens > MAX_TOKENS or rows > MAX_ROWS:
-                limits = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
-                raise UsageError(f"this probe is past the limit of {limits}. Use fewer examples or distances.")
-            curves += [(backend, layout, distances, condition) for condition in (*conditions,) or (None,)]
-    return sorted((_build(*curve, rounds) for curve in curves), key=lambda curve: backends.index(curve.backend))
+                most = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
+                raise UsageError(f"this probe is past the limit of {most}. Use fewer examples or distances.")
+            planned.append((arm, layout, distances))
+    lines = [(arm.unchanged, arm.variant.name) for arm in arms]
+    planned.sort(key=lambda each: lines.index((each[0].unchanged, each[0].variant.name)))
+    return [_build(*each, rounds) for each in planned]
 
 
 def _layouts(
-    readers: list[Tokens], options: ProbeOptions, lengths: list[int], sample: Sample | None, look_alikes: bool
+    arms: Sequence[Arm], options: ProbeOptions, lengths: list[int], sample: Sample | None
 ) -> Iterator[tuple[int, Sequence[RowBuilder]]]:
-    """For each probe and context length, a layout for each model."""
-    layout = LAYOUTS[options.layout]
-    if sample is None:
-        for kind, length in itertools.product(find_probes(options.probe), lengths):
-            yield length, [layout(kind(tokens), options, length) for tokens in readers]
-        return
-    selection = replace(fitting_records(sample, readers, options, lengths[0]), wants_look_alikes=look_alikes)
-    for length in lengths:
-        yield length, [layout.of_records(selection, tokens, options, length) for tokens in readers]
+    """For each probe and context length of `base`, give a layout for each arm. Arms with the same rows share one."""
+    readers = list(dict.fromkeys(arm.backend.tokens for arm in arms))
+    selection = sample and fitting_records(sample, readers, options, lengths[0])
+    if selection and arms[0].variant.condition:
+        selection = replace(selection, wants_look_alikes=True)
+    layout, probes = LAYOUTS[options.layout], [None] if selection else find_probes(options.probe)
+    for kind, length in itertools.product(probes, lengths):
+        made: list[RowBuilder] = []
+        for arm in arms:
+            own, tokens = arm.variant.rows.model_copy(update={"examples": options.examples}), arm.backend.tokens
+            own_length = length if own.context_length == options.context_length else (own.context_length or [length])[0]
+            with at_place(arm.variant.place):
+                _require_fit(arm.backend, own_length, f"--context-length {own_length}", "Use {} or less")
+                if same := next((each for each in made if (each.tokens, each.options) == (tokens, own)), None):
+                    made.append(same)
+                elif selection:
+                    made.append(layout.of_records(selection, tokens, own, own_length))
+                else:
+                    wording = kind if kind and own.probe == options.probe else find_probes(own.probe)[0]
+                    made.append(layout(wording(tokens), own, own_length))
+        yield length, made
+
+
+def _require_fit(backend: Backend, length: int, cause: str, remedy: str) -> None:
+    if backend.limit and length > backend.limit:
+        raise UsageError(
+            f"{cause}: {backend.label} reads at most {backend.limit} tokens. {remedy.format(backend.limit)}."
+        )
+
+
+def _count_contexts(variant: Variant, layout: RowBuilder, distances: list[int]) -> int:
+    """Count about as many as a curve will have, so that a probe that is too large is refused before it is built."""
+    examples = layout.options.examples
+    if variant.edits:  # which may give each row a context of its own, twice as long
+        return 2 * examples * (len(distances) + 1)
+    if variant.condition:
+        return examples if variant.condition.is_alone else layout.count_contexts(distances[1:])
+    return layout.count_contexts(distances)
 
 
 def default_distances(layouts: Sequence[RowBuilder]) -> list[int]:
@@ -177,9 +197,8 @@ def _near_and_far(layouts: Sequence[RowBuilder], distances: list[int], *, are_gi
     return distances
 
 
-def _build(
-    backend: Backend, layout: RowBuilder, distances: list[int], condition: Condition | None, rounds: list[int]
-) -> Curve:
+def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
+    backend, variant, condition = arm.backend, arm.variant, arm.variant.condition
     options, digest, examples = layout.options, hashlib.sha256(), layout.example_numbers()
     of_condition: dict[str, Any] = {}
     if condition is None:
@@ -189,8 +208,13 @@ def _build(
         if condition.is_far and condition.is_alone:  # each of these rows takes a whole prefill of its own
             examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
         arrangement = layout.arrange_under(condition, distances).of_examples(examples)
-        longest = max(context.row_length for context in arrangement.contexts)
-        of_condition = {"condition": condition.name, "examples": len(examples), "row_tokens": longest}
+        of_condition = {"condition": condition.name, "examples": len(examples)}
+    for edit in variant.edits:
+        arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
+    if condition or variant.edits:
+        of_condition["row_tokens"] = longest = max(context.row_length for context in arrangement.contexts)
+        with at_place(variant.place):
+            _require_fit(backend, longest, f"its rows have {longest} tokens", "Lower --context-length")
     for context in arrangement.contexts:
         for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
             digest.update(np.array(ids, "<i4").tobytes())
@@ -200,7 +224,9 @@ def _build(
     first = arrangement.contexts[0]
     row = first.row(first.branches[0])
     settings = {
-        "model": backend.label,
+        "model": arm.unchanged.label,
+        "variant": variant.name,
+        "changes": {change.key: change.identity() for change in (*variant.changes, *variant.edits)},
         "probe": layout.probe_name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),
@@ -226,4 +252,4 @@ def _build(
     if taken := backend.identity.keys() & settings.keys():
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
     record = ProbeCurve.model_validate(settings | backend.identity)
-    return Curve(backend, arrangement.contexts, record, layout.about_examples(), examples)
+    return Curve(arm, arrangement.contexts, record, layout.about_examples(), examples)

@@ -1,64 +1,59 @@
 """Running a probe: plan it, score what is missing, and publish the tables."""
 
 import contextlib
-import functools
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..backends.backend import Backend, Halted, Score, Work
-from ..backends.choice import make_backends
-from ..errors import UsageError
+from ..errors import UsageError, at_place
 from ..folders.audit import AuditManifest
 from ..folders.kind import FOLDERS, open_manifest
 from ..folders.scores import ProbeResults
-from ..metrics.ladder import Condition
 from ..progress import Bars
 from ..runtime.ranks import Ranks
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
 from ..text.counting import TokenCounter
-from .options import parse_options
 from .plan import Curve, plan_curves, read_sample
 from .staleness import forget_stale_scores
 from .store import Missing, Store
+from .variants import Variant, make_arms
 
 Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 
 def run_probe(
     models: Any,
-    options: Mapping[str, Any],
+    variants: Sequence[Variant],
     folder: OutputFolder[Any],
     ranks: Ranks,
     bars: Bars,
-    conditions: Sequence[Condition] = (),
     after_scoring: Callable[[Store], None] = lambda store: None,
 ) -> ProbeResults:
-    """The first two arguments are those of `eval_harness.probe`. A folder continues with the layout that it has.
-
-    With `conditions`, each curve is asked under each of them. Rank 0 calls `after_scoring` while it holds the lock.
-    """
+    """Score each model under each variant. Rank 0 calls `after_scoring` while it holds the folder's lock."""
     held = ranks.on_rank_0(folder.read)
-    held_layout = held.curves[0].layout if held.curves else None
-    settings = parse_options({**options, "layout": options.get("layout") or held_layout})
-    backends = make_backends(models, options, ranks, held)
-    band = held.band if settings.audit is None else _audited_band(settings.audit, backends)
+    if held.curves:
+        variants = [variant.continuing(held.curves[0].layout) for variant in variants]
+    settings, arms = variants[0].rows, make_arms(models, variants, ranks, held)
+    band = held.band if settings.audit is None else _audited_band(settings.audit, [arm.backend for arm in arms])
     # Rows are planned before the folder is made. `open` checks it again, under its lock.
     rounds, sample = _rounds(settings.examples, held.rounds), read_sample(settings, bars)
-    plan = functools.partial(plan_curves, backends, settings, sample=sample, conditions=conditions)
-    smaller = plan(held.rounds) if len(rounds) > len(held.rounds) > 0 else []
-    store = Store(folder, plan(rounds), smaller)
-    for backend in backends:
-        backend.require_room()
+    smaller = plan_curves(arms, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
+    store = Store(folder, plan_curves(arms, rounds, sample), smaller)
+    for arm in arms:
+        arm.backend.require_room()
     with ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(store.open)
-        uses_plugins = bool(options.get("plugin"))
+        uses_plugins = bool(settings.plugin)
         forget_stale_scores(store, ranks, bars, uses_plugins=uses_plugins)
         ranks.on_rank_0(lambda: store.begin(rounds, band, save_inputs=settings.save_inputs, uses_plugins=uses_plugins))
-        for backend in backends:
-            _score_model(backend, store, ranks, bars)
+        for backend in {id(arm.backend.weights): arm.backend for arm in arms}.values():
+            with backend.kept_loaded():
+                for curves in store.lines():
+                    if curves[0].backend.weights is backend.weights:
+                        _score_line(curves, store, ranks, bars)
         ranks.on_rank_0(store.rewrite)
         ranks.on_rank_0(lambda: after_scoring(store))
         kind: Any = FOLDERS[held.kind]
@@ -84,13 +79,14 @@ def _audited_band(folder: str, backends: Sequence[Backend]) -> list[int]:
     return list(audit.band)
 
 
-def _score_model(backend: Backend, store: Store, ranks: Ranks, bars: Bars) -> None:
-    curves, folder = [curve for curve in store.curves if curve.backend is backend], store.folder
+def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars) -> None:
+    """Score the curves of one model under one variant."""
+    backend, line, folder = curves[0].backend, curves[0].record.line, store.folder
     missing = ranks.on_rank_0(lambda: [store.missing(curve) for curve in curves])
     if not any(missing):
         return  # and the weights are never loaded
-    halted = {label: why for label, why in folder.manifest.halted.items() if label != backend.label}
-    with contextlib.ExitStack() as stack:
+    halted = {label: why for label, why in folder.manifest.halted.items() if label != line}
+    with at_place(curves[0].arm.variant.place), contextlib.ExitStack() as stack:
         ranks.each(lambda: stack.enter_context(backend.opened()))
         ranks.on_rank_0(lambda: folder.note(**backend.facts(), halted=halted))
         try:
@@ -98,13 +94,13 @@ def _score_model(backend: Backend, store: Store, ranks: Ranks, bars: Bars) -> No
                 if work:
                     _score_curve(curve, work, store, ranks, bars)
         except Halted as halt:
-            halted[backend.label] = str(halt)
+            halted[line] = str(halt)
             ranks.on_rank_0(lambda: folder.note(halted=halted))
 
 
 def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
     """Each rank takes a context in turn, and rank 0 saves the scores of all."""
-    folder, label, started = store.folder, curve.name, time.perf_counter()
+    folder, label, started = store.folder, curve.record.name, time.perf_counter()
     total = curve.settings.rows
     done = total - sum(len(indices) for _, indices in work)
     bars.show(label, "scoring", done, total)

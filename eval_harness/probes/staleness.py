@@ -8,7 +8,7 @@ may any model by a plug-in. Its scores are kept only if it still gives them.
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..backends.backend import Backend, Halted, Score
@@ -16,7 +16,7 @@ from ..metrics.probes import SCORED
 from ..progress import Bars
 from ..runtime.ranks import Ranks
 from .plan import Curve
-from .store import Store
+from .store import Store, line_of_item
 
 FEWEST_CHECKED, MOST_CHECKED = 8, 64  # between those, a quarter of a server's saved rows
 TRIES = 3  # for a row to get its saved score again, since few servers are deterministic
@@ -33,21 +33,25 @@ class SavedRow(NamedTuple):
 def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins: bool) -> None:
     """All ranks call this, since a model may be sharded over them. The folder's earlier state is kept inside it."""
     ranks.on_rank_0(lambda: _forget_outdated(store, bars))
-    backends = dict.fromkeys(curve.backend for curve in store.curves)
-    served = [backend for backend in backends if not backend.sees_weights]
+    backends = {curves[0].record.line: curves[0].backend for curves in store.lines()}
+    served = {line: backend for line, backend in backends.items() if not backend.sees_weights}
     ranks.on_rank_0(lambda: _forget_changed_servers(store, served, bars))
 
-    had_plugins = ranks.on_rank_0(lambda: store.folder.manifest.uses_plugins)
-    patchable = [
-        each for each in backends if each.sees_weights and (each.may_be_patched or uses_plugins or had_plugins)
+    any_may_be_patched = uses_plugins or ranks.on_rank_0(lambda: store.folder.manifest.uses_plugins)
+    lines = ranks.on_rank_0(lambda: list(backends))  # only rank 0 knows the labels that the folder has given
+    changed = [
+        line
+        for line, backend in zip(lines, backends.values(), strict=True)
+        if backend.sees_weights
+        and (backend.may_be_patched or any_may_be_patched)
+        and not _gives_saved_scores(line, backend, store, ranks)
     ]
-    changed = [backend for backend in patchable if not _gives_saved_scores(backend, store, ranks)]
     why = "The model no longer gives the saved scores, so its rows are scored afresh"
-    ranks.on_rank_0(lambda: _forget(store, [backend.label for backend in changed], why, bars))
+    ranks.on_rank_0(lambda: _forget(store, changed, why, bars))
 
 
-def _forget(store: Store, models: Sequence[str], why: str, bars: Bars) -> None:
-    if earlier := store.forget(lambda item: item["model"] in models):
+def _forget(store: Store, lines: Collection[str], why: str, bars: Bars) -> None:
+    if earlier := store.forget(lambda item: line_of_item(item) in lines):
         bars.say(f"{why}. The earlier result is in {earlier}.")
 
 
@@ -58,21 +62,21 @@ def _forget_outdated(store: Store, bars: Bars) -> None:
         bars.say(f"Right answers are scored again, to see that they end there. The earlier result is in {earlier}.")
 
 
-def _forget_changed_servers(store: Store, served: Sequence[Backend], bars: Bars) -> None:
+def _forget_changed_servers(store: Store, served: Mapping[str, Backend], bars: Bars) -> None:
     if store.folder.manifest.finished and not any(map(store.missing, store.curves)):
-        stale, why = served, "A server's model may have changed, so its rows are asked afresh"
+        stale, why = list(served), "A server's model may have changed, so its rows are asked afresh"
     else:
-        stale = [backend for backend in served if not _gives_saved_answers(backend, store)]
+        stale = [line for line, backend in served.items() if not _gives_saved_answers(line, backend, store)]
         why = "The server no longer gives the saved answers, so its rows are asked afresh"
-    _forget(store, [backend.label for backend in stale], why, bars)
+    _forget(store, stale, why, bars)
 
 
-def _saved_rows(store: Store, backend: Backend) -> list[SavedRow]:
+def _saved_rows(store: Store, line: str) -> list[SavedRow]:
     """List them by curve and then by distance. A control is wrong for any model, and so says little."""
     rows = []
     for place, curve in enumerate(store.curves):
         by_distance = defaultdict(list)
-        for context in curve.contexts if curve.backend is backend else ():
+        for context in curve.contexts if curve.record.line == line else ():
             for index, branch in enumerate(context.branches):
                 if branch.distance is not None and (item := store.scored(curve, branch)):
                     saved = SavedRow(place, context.number, index, item["exact_match"], item.get("logprob"))
@@ -98,9 +102,9 @@ def _score_again(curve: Curve, rows: Sequence[SavedRow]) -> list[tuple[SavedRow,
     return [(saved[number, branch], score) for batch in curve.backend.score(work) for number, branch, score in batch]
 
 
-def _gives_saved_scores(backend: Backend, store: Store, ranks: Ranks) -> bool:
+def _gives_saved_scores(line: str, backend: Backend, store: Store, ranks: Ranks) -> bool:
     """A local model is deterministic, so the log-probabilities of a few rows of each curve show any change."""
-    rows, methods = ranks.on_rank_0(lambda: (_saved_rows(store, backend), store.folder.manifest.scoring))
+    rows, methods = ranks.on_rank_0(lambda: (_saved_rows(store, line), store.folder.manifest.scoring))
 
     def is_same(row: SavedRow, score: Score) -> bool:
         if row.logprob is None or score.logprob is None:
@@ -110,7 +114,7 @@ def _gives_saved_scores(backend: Backend, store: Store, ranks: Ranks) -> bool:
     def agrees(curve: Curve, saved: list[SavedRow]) -> bool:
         method = backend.prepare(curve.farthest_context)
         again = _score_again(curve, _spread(saved, FEWEST_CHECKED))
-        return method == methods.get(curve.name, method) and all(is_same(*pair) for pair in again)
+        return method == methods.get(curve.record.name, method) and all(is_same(*pair) for pair in again)
 
     def check() -> bool:
         with backend.opened(), contextlib.suppress(Halted):
@@ -120,16 +124,16 @@ def _gives_saved_scores(backend: Backend, store: Store, ranks: Ranks) -> bool:
     return not rows or all(ranks.each(check))
 
 
-def _gives_saved_answers(backend: Backend, store: Store) -> bool:
+def _gives_saved_answers(line: str, backend: Backend, store: Store) -> bool:
     """Raises a `ConnectionError` if the server does not answer enough to tell."""
-    if not (rows := _saved_rows(store, backend)):
+    if not (rows := _saved_rows(store, line)):
         return True
     sample = _spread(rows, min(max(math.ceil(len(rows) / 4), FEWEST_CHECKED), MOST_CHECKED))
     with backend.opened():
         try:
             return all(_answers_agree(curve, saved) for curve, saved in _by_curve(store, sample))
         except Halted as halt:
-            problem = f"cannot check that {backend.label} still gives the saved answers ({halt})"
+            problem = f"cannot check that {line} still gives the saved answers ({halt})"
             raise ConnectionError(f"{problem}. Nothing was changed, and the same command tries again.") from None
 
 

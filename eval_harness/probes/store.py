@@ -16,7 +16,8 @@ from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
 from ..storage.json_files import differences
 from ..storage.keeping import set_aside
-from ..storage.manifests import ProbeCurve, ProbeManifest
+from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
+from ..storage.migrate import migrate_item
 from ..text.rows import Branch, Context
 from .diagnosis import diagnose
 from .plan import Curve
@@ -33,7 +34,7 @@ class Store:
         self.folder, self.curves, self._smaller = folder, curves, smaller
         self._path = folder.path / ITEMS
         self._items: dict[Key, Item] = {}  # without their inputs, which the curves can give again
-        self._backends = list(dict.fromkeys(curve.backend for curve in curves))
+        self._backends = list(dict.fromkeys(curve.arm.unchanged for curve in curves))
         self._was_changed = False  # the file of items, since it got its checksum
 
     def open(self) -> None:
@@ -43,12 +44,12 @@ class Store:
         """
         held = self.folder.manifest
         names = [*held.label_names, "distance", "example"]
-        self._items = {tuple(map(item.get, names)): item for item in read_items(self._path)}
+        self._items = {tuple(map(item.get, names)): item for item in map(migrate_item, read_items(self._path))}
         self._was_changed = ITEMS in held.checksums and not self.folder.is_intact(ITEMS)
         binding = held.curves
         if self._path.exists() and not self._was_changed:
             binding = self._forget_unscored(binding)
-        _keep_stored_names(self._backends, binding)
+        _keep_stored_names(self._backends, [curve for curve in binding if curve.variant == BASE])
         self._refuse_changes(binding)
         counts = Counter(key[:-2] for key in self._items)
         if self._was_changed and all(counts[curve.key] >= curve.rows for curve in binding):  # so not just cut
@@ -76,16 +77,21 @@ class Store:
             uses_plugins=uses_plugins or held.uses_plugins,
         )
         self.rewrite()
-        scored = {item["model"] for item in self._items.values()}
+        scored = set(map(line_of_item, self._items.values()))
         self.folder.note(
             unended_answers=[],
             outdated_models=[],
+            max_drop=None,
             penalized=[model for model in held.penalized if model in scored],
             refused_parameters={model: names for model, names in held.refused_parameters.items() if model in scored},
         )
         distinct = {curve.settings.inputs_sha256: curve for curve in self.curves}.values()
         texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
         self.folder.write(CONTEXTS, context_lines(texts))
+
+    def lines(self) -> list[list[Curve]]:
+        """Group the curves by their model and variant."""
+        return [list(curves) for _, curves in itertools.groupby(self.curves, lambda curve: curve.record.line)]
 
     def scored(self, curve: Curve, branch: Branch) -> Item | None:
         item = self._items.get(_key(curve, branch))
@@ -100,7 +106,7 @@ class Store:
         return found
 
     def add(self, curve: Curve, scores: Iterable[tuple[int, int, Score]]) -> None:
-        self._note_sampling(curve.backend)
+        self._note_sampling(curve.backend, curve.record.line)
         lines = []
         for number, index, score in scores:
             context = curve.contexts[number]
@@ -117,13 +123,13 @@ class Store:
         """Put the file in order, with each item once and no line cut short."""
         write_items(self._path, self._lines())
 
-    def _note_sampling(self, backend: Backend) -> None:
+    def _note_sampling(self, backend: Backend, line: str) -> None:
         """Record how a server's decoding may differ from the greedy one, before any score that it bears on."""
         held = self.folder.manifest
-        if (refused := backend.refused_parameters()) and refused != held.refused_parameters.get(backend.label):
-            self.folder.note(refused_parameters=held.refused_parameters | {backend.label: refused})
-        if backend.may_penalize_repeats() and backend.label not in held.penalized:
-            self.folder.note(penalized=[*held.penalized, backend.label])
+        if (refused := backend.refused_parameters()) and refused != held.refused_parameters.get(line):
+            self.folder.note(refused_parameters=held.refused_parameters | {line: refused})
+        if backend.may_penalize_repeats() and line not in held.penalized:
+            self.folder.note(penalized=[*held.penalized, line])
 
     def _forget_unscored(self, curves: list[ProbeCurve]) -> list[ProbeCurve]:
         """A curve without a single score holds nothing worth keeping, so its settings may be mended or dropped."""
@@ -155,7 +161,7 @@ class Store:
     def _refuse_changes(self, kept: list[ProbeCurve]) -> None:
         wanted, smaller = ({curve.key: curve.record for curve in each} for each in (self.curves, self._smaller))
         for old in kept:
-            holds = f"{self.folder.path} holds {old.probe} of {old.model} at context length {old.context_length}"
+            holds = f"{self.folder.path} holds {old.probe} of {old.line} at context length {old.context_length}"
             if (new := wanted.get(old.key)) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
             if old.rows_version != new.rows_version:
@@ -166,6 +172,10 @@ class Store:
             grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
             if _differences(old, new) and (gaps := _differences(old, grown_from)):
                 raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")
+
+
+def line_of_item(item: Item) -> str:
+    return line_of(item["model"], item.get("variant", BASE))
 
 
 def _as_text(curve: Curve, context: Context) -> StoredContext:

@@ -5,10 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.comparison import TOO_FEW_SEEDS, axis_column, comparison_table, overall
-from ..metrics.pairing import probe_curves, side_by_side
+from ..metrics.comparison import TOO_FEW_SEEDS, axis_column, overall
 from ..metrics.seeds import SEEDS
-from ..results import OfProbe
 from .budget import with_interval
 from .content import Content, Grid, number
 from .gate import gate_verdicts
@@ -26,20 +24,6 @@ _NOTES = [
     "Intervals are 95% intervals for paired scores, and allow for items that share an example or a context. The "
     "verdict is of the whole curve. Among many distances, one in twenty excludes zero by chance.",
 ]
-
-
-def within_probe(folders: Sequence[OfProbe]) -> pd.DataFrame:
-    """In one folder of several models, each of the others against the first. Otherwise an empty table."""
-    if len(folders) > 1 or folders[0].summary["model"].nunique() < 2:
-        return pd.DataFrame()
-    curves, first = probe_curves(folders[0].meta, folders[0].items), folders[0].summary["model"].iloc[0]
-    pairs = [
-        side_by_side(a, b)
-        for a in curves
-        for b in curves
-        if a.name == first != b.name and (a.labels, a.settings) == (b.labels, b.settings)
-    ]
-    return comparison_table(pairs) if pairs else pd.DataFrame()
 
 
 def comparison_verdicts(table: pd.DataFrame) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from ..metrics.probes import SCORED
 from ..results import OfProbe
 from ..storage.contexts import CONTEXTS, StoredContext, read_contexts
 from ..storage.json_files import check_file
+from ..storage.manifests import BASE
 
 Item = Mapping[Any, Any]
 Marks = Mapping[str, tuple[int, int]]  # the half-open token spans of the source, the decoy and the query
@@ -56,6 +57,7 @@ def probe_excerpts(results: OfProbe, items: pd.DataFrame, margin: int | None) ->
         prompt = _probe_prompt(item, contexts[key], margin) if key in contexts else []
         title = "{model}, {probe}, context {context_length}".format_map(item)
         title += f", {item['condition']}" if "condition" in item else ""
+        title += f", {item['variant']}" if item.get("variant", BASE) != BASE else ""
         excerpts.append(excerpt_of(item, title, "distance", prompt))
     return excerpts
 

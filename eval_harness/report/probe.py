@@ -1,19 +1,22 @@
 """What the report of a probe says."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from ..metrics.probes import items_of_curve
 from ..results import OfProbe
-from ..storage.manifests import ProbeCurve
+from ..storage.manifests import BASE, ProbeCurve
 from . import slots, verdict
 from .budget import title_of
-from .comparison import comparison_verdicts, within_probe
+from .comparison import comparison_verdicts
 from .content import Content, number, without_constant
+from .gate import gate_verdicts
 from .series import folder_prefixes
 from .servers import server_caveats, server_warnings
+from .variants import as_lines, variant_gate, variant_notes, variant_verdicts
 from .wrong_answers import describe_ambiguous, failed_rows, mistake_sentences
 
 _ANCHORS = {
@@ -44,13 +47,33 @@ def probe_tables(folders: Sequence[OfProbe]) -> tuple[pd.DataFrame, pd.DataFrame
     return pd.concat(results, ignore_index=True), pd.concat(summaries, ignore_index=True)
 
 
-def probe_content(folders: Sequence[OfProbe]) -> Content:
+def probe_content(folders: Sequence[OfProbe], differences: pd.DataFrame) -> Content:
+    """`differences` are those within the one folder, and empty for several."""
+    first, content = folders[0], _curves_content(list(map(as_lines, folders)))
+    notes = [*dict.fromkeys(note for each in folders for note in variant_notes(each.meta)), *content.notes]
+    if differences.empty:
+        return replace(content, notes=notes)
+    of_models = comparison_verdicts(differences[differences["variant"] == BASE])
+    max_drop, is_done = first.meta.max_drop, (first.summary["status"] == "done").all()
+    gate = gate_verdicts(variant_gate(first), max_drop) if max_drop is not None and is_done else []
+    if not (of_variants := variant_verdicts(first, differences)):
+        ending = of_models + gate
+        return replace(content, verdicts=content.verdicts + ending, conclusion=content.conclusion + ending, notes=notes)
+    lines = as_lines(first)
+    incomplete = lines.summary.query("status != 'done'").to_dict("records")
+    opening = server_warnings(lines.summary, [lines.meta]) + of_variants + of_models + gate
+    opening += [(row["model"], verdict.describe_incomplete(row)) for row in incomplete]
+    others = [each for each in content.verdicts if each not in opening]
+    return replace(content, verdicts=opening + others, conclusion=opening, notes=notes)
+
+
+def _curves_content(folders: Sequence[OfProbe]) -> Content:
     results, summary = probe_tables(folders)
     tested = results.groupby(["model", "probe", "context_length"])["distance"].agg(list)
     curves, items = {}, {}
     for each, prefix in zip(folders, folder_prefixes(folders), strict=True):
         for curve in each.meta.curves:
-            key = prefix + curve.model, *curve.key[1:]
+            key = prefix + curve.model, curve.probe, curve.context_length
             curves[key], items[key] = curve, items_of_curve(each.items, curve)
     by_slot = slots.slot_curves(folders)
     verdicts = server_warnings(summary, [each.meta for each in folders])
@@ -70,9 +93,8 @@ def probe_content(folders: Sequence[OfProbe]) -> Content:
         notes += [_ANCHORS[row["anchor"]], _setting(row)]
         if not pd.isna(row["window"]) and row["window"] < row["context_length"]:
             notes.append(f"Some layers of {row['model']} see only the last {row['window']:.0f} tokens (dash-dotted).")
-    compared = comparison_verdicts(within_probe(folders))
-    conclusion = verdicts + compared
-    verdicts += slot_findings + compared
+    conclusion = list(verdicts)
+    verdicts += slot_findings
     for manifest in (each.meta for each in folders):
         notes += [note for curve in manifest.curves if curve.data for note in _data_notes(curve)]
         if band := manifest.band:

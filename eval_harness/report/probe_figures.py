@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 
 from ..results import OfProbe
 from ..storage.columns import LABELS
-from .comparison import comparison_figures, within_probe
+from .comparison import comparison_figures
 from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot
 from .probe import probe_tables
 from .servers import distance_label
 from .slots import slot_curves
 from .style import COLOURS, Picture, finish, house_style, wrapped
+from .variants import as_lines
 from .wrong_answers import mistake_figures
 
 _CHANCE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
@@ -24,7 +25,8 @@ _EXPOSED = Stroke(
 _WINDOW: dict[str, Any] = {"linestyle": "-.", "linewidth": 1}
 
 
-def probe_figures(folders: Sequence[OfProbe]) -> list[Picture]:
+def probe_figures(folders: Sequence[OfProbe], differences: pd.DataFrame) -> list[Picture]:
+    folders = list(map(as_lines, folders))
     results, summary = probe_tables(folders)
     if results.empty:
         return []
@@ -42,7 +44,7 @@ def probe_figures(folders: Sequence[OfProbe]) -> list[Picture]:
             pictures.append(Picture("heatmap", _heat_maps(results, distance_label(summary)), caption))
         if results["logprob"].notna().any():
             pictures.append(Picture("logprob", _curves(results, summary, bands, "logprob", {}), captions["logprob"]))
-    return pictures + comparison_figures(within_probe(folders)) + mistake_figures(folders)
+    return pictures + comparison_figures(differences) + mistake_figures(folders)
 
 
 def _curves(

@@ -65,5 +65,4 @@ def _curves(folders: Sequence[OfProbe]) -> Iterator[tuple[tuple[Any, ...], pd.Da
         for curve in results.meta.curves:
             items = items_of_curve(results.items, curve)
             sourced = items[items["status"].isin(SCORED) & ~items["control"]]
-            model, *labels = curve.key
-            yield (prefix + model, *labels), without_exposed(sourced, curve.exposed)
+            yield (prefix + curve.model, curve.probe, curve.context_length), without_exposed(sourced, curve.exposed)

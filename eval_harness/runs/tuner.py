@@ -14,6 +14,7 @@ from ..finetuning.plain_text import plain_loss
 from ..folders.scores import ProbeResults
 from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, TuningManifest
 from ..probes.runner import run_probe
+from ..probes.variants import parse_variants
 from ..progress import Bars
 from ..runtime.loading import quiet_libraries
 from ..runtime.ranks import Ranks
@@ -101,7 +102,7 @@ class Tuner:
 
     def _probe(self, model: Any, name: str, options: dict[str, Any]) -> ProbeResults:
         folder = OutputFolder(self._folder.path / name, ProbeManifest)
-        results = run_probe(model, self._options | options, folder, self._ranks, self._bars)
+        results = run_probe(model, parse_variants(self._options | options), folder, self._ranks, self._bars)
         if results.failed:
             raise UsageError(f"the probe in {folder.path} is incomplete: {results.summary['error'].max()}")
         return results

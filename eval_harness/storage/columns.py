@@ -27,7 +27,7 @@ def declare(*columns: Column) -> None:
 
 declare(
     *(Column(name, public=True, labels_a_curve=True) for name in ("model", "probe", "context_length")),
-    Column("condition", public=True),
+    *(Column(name, public=True) for name in ("variant", "condition")),
     *(Column(name, "Int64", public=True) for name in ("distance", "length", "slot")),
     Column("example", public=True, paired=True, always=True),
     Column("context_id", public=True, paired=True, always=True),

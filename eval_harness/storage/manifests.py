@@ -12,6 +12,7 @@ from .columns import LABELS
 T = TypeVar("T")
 Public = Annotated[T, "public"]
 Settings = dict[str, Any]  # of a run, in the sections of a study
+BASE = "base"  # the variant of a probe that has no changes
 _OF_SCORES = ("results.csv", "summary.csv", "report.html")
 
 
@@ -53,16 +54,23 @@ class Manifest(Stored):
         return {}
 
 
+def line_of(model: str, variant: str) -> str:
+    """Name one model under one variant, as a manifest's lists and mappings do."""
+    return model if variant == BASE else f"{model}, {variant}"
+
+
 class ProbeCurve(Stored):
-    """One model, probe and context length, with all that decides its scores. A back end may add fields."""
+    """One model, variant, probe and context length, with all that decides its scores. A back end may add fields."""
 
     model_config = ConfigDict(extra="allow")
 
     model: Public[str]
     probe: Public[str]
     context_length: Public[int]
+    variant: Public[str] = BASE
+    changes: Public[dict[str, str]] = {}  # to the model and to the rows, such as its cache
     condition: Public[str | None] = None  # of an explanation
-    row_tokens: Public[int | None] = None  # of its longest row, where a condition may shorten them
+    row_tokens: Public[int | None] = None  # of its longest row, where a condition or an edit may change their length
     distances: Public[str]
     examples: Public[int]
     rows: Public[int]
@@ -104,7 +112,15 @@ class ProbeCurve(Stored):
     @property
     def labels(self) -> dict[str, Any]:
         labels = {"model": self.model, "probe": self.probe, "context_length": self.context_length}
-        return labels | {"condition": self.condition} if self.condition else labels
+        return labels | ({"condition": self.condition} if self.condition else {"variant": self.variant})
+
+    @property
+    def line(self) -> str:
+        return line_of(self.model, self.variant)
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, [self.line, self.probe, str(self.context_length), self.condition]))
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -121,15 +137,21 @@ class ProbeManifest(Manifest):
     save_inputs: bool = False
     uses_plugins: bool = False  # which may have patched its models
     scoring: Public[dict[str, str]] = {}  # the method, for each curve
-    refused_parameters: Public[dict[str, list[str]]] = {}  # by model
-    penalized: Public[list[str]] = []  # the models whose server may have applied a repeat penalty
-    halted: dict[str, str] = {}  # the reason, by model
+    refused_parameters: Public[dict[str, list[str]]] = {}  # by line
+    penalized: Public[list[str]] = []  # the lines whose server may have applied a repeat penalty
+    halted: dict[str, str] = {}  # the reason, by line
+    max_drop: float | None = None  # that the variants were gated at
     unended_answers: Public[list[str]] = []  # the models whose answers counted as right without ending there
     outdated_models: Public[list[str]] = []  # those that were graded or decoded otherwise than they would be now
 
     @property
     def label_names(self) -> list[str]:
-        return list(self.curves[0].labels) if self.curves else LABELS
+        return list(self.curves[0].labels) if self.curves else [*LABELS, "variant"]
+
+    def line_names(self) -> dict[str, str]:
+        """Give the name that people see for each line. The variants of a single model go by their own names."""
+        models, variants = ({getattr(curve, name) for curve in self.curves} for name in ("model", "variant"))
+        return {each.line: each.variant if len(models) == 1 < len(variants) else each.line for each in self.curves}
 
 
 class RunRecord(Stored):

@@ -4,7 +4,8 @@ A key names one column, or several with spaces between them.
 """
 
 _CURVE = {
-    "run variant": "A study's run, which is its folder's name, and the variant that it belongs to.",
+    "run variant": "A study's run, which is its folder's name, and the variant of a study or a probe. A probe's "
+    "variant without changes is `base`.",
     "task encoding positions seed": "The run's settings. Each swept key gets a column too, with a dot in its name.",
     "model probe": "What a probe's curve is of.",
     "context_length": "The tokens in a row.",
@@ -94,6 +95,7 @@ _COMPARISON = {
     "n difference ci_low ci_high gained lost": "The paired items, B minus A with its 95% interval, and how many only B "
     "and only A get right.",
     "a_slope b_slope slope_change slope_low slope_high": "Far minus near for each side, and its change.",
+    "verdict": "In a probe's own table: `better`, `worse` or `no detectable difference`, by that row's interval.",
     "seeds": "Of trained models, the fewest that a side has.",
 }
 

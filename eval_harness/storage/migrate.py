@@ -6,6 +6,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..errors import UsageError
 from .bands import band_points
 from .json_files import checksum, checksum_of_place
@@ -24,6 +26,18 @@ def migrate(manifest: Json, folder: Path) -> Json:
     if manifest["format_version"] < 4:
         _to_format_4(manifest)
     return manifest
+
+
+def migrate_item(item: Json) -> Json:
+    """A probe's items had no variant before format 4."""
+    return item if "condition" in item or "variant" in item else item | {"variant": "base"}
+
+
+def with_variant(table: pd.DataFrame) -> pd.DataFrame:
+    """A probe's tables had no variant before format 4."""
+    table = table.copy()
+    table.insert(3, "variant", "base")
+    return table
 
 
 def _to_format_4(manifest: Json) -> None:

@@ -59,6 +59,20 @@ class Context:
         assert branch.source_span
         return bisect.bisect_right(self.spans, branch.source_span)
 
+    def spliced(self, start: int, stop: int, ids: Ids) -> "Context":
+        """Put other tokens in place of a stretch that lies before all of its sources, which keeps every distance."""
+        shift = len(ids) - (stop - start)
+
+        def moved(span: Span) -> Span:
+            return span[0] + shift, span[1] + shift
+
+        branches = [
+            replace(each, cut=each.cut + shift, source_span=each.source_span and moved(each.source_span))
+            for each in self.branches
+        ]
+        spans = list(map(moved, self.spans))
+        return replace(self, ids=self.ids[:start] + ids + self.ids[stop:], branches=branches, spans=spans)
+
     def row(self, branch: Branch) -> Ids:
         return self.ids[: branch.cut] + branch.query + branch.answer + self.ids[branch.cut :]
 

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import itertools
 from collections import defaultdict
 from typing import Any
 
@@ -58,6 +59,16 @@ class Tokens:
     def opening(self, text: str) -> Ids:
         """The start of a row: its special tokens or chat header, then `text`."""
         return self._encode(self._head + text) if self.chat else self.automatic + self._encode(text)
+
+    def header_length(self, ids: Ids) -> int:
+        """Count the special tokens, or those of the chat's header, with which a row starts."""
+        pairs = zip(ids, self.opening(""), strict=False)
+        return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+    def question_of(self, query: Ids) -> Ids:
+        """Give a query without what follows the user's message in a chat."""
+        text = self.piece_text(query)
+        return self.user_text(text.partition(self.piece_text(self.piece(self.turn)))[0]) if self.turn else query
 
     def _piece(self, text: str) -> Ids:
         """`text` as it is encoded after a word, which avoids the space that some tokenizers put before a start."""

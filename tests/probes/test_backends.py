@@ -13,6 +13,7 @@ from test_endpoint import server, solved
 from eval_harness import UsageError, probe
 from eval_harness.backends.backend import BACKENDS
 from eval_harness.backends.choice import backend_options
+from eval_harness.changes.change import CHANGES
 from eval_harness.cli.probe import probe as probe_command
 from eval_harness.probes.options import ProbeOptions
 
@@ -81,11 +82,15 @@ def test_every_option_has_a_flag():
         "models",
         "out",
         "fail_under",
+        "variant",
+        "max_drop",
         "dry_run",
         "price",
         "quiet",
     }
-    assert flags == {*ProbeOptions.model_fields, *backend_options()}, "cli/probe.py lists a flag for each option"
+    assert flags == {*ProbeOptions.model_fields, *backend_options(), *CHANGES}, (
+        "cli/probe.py lists a flag for each option"
+    )
 
 
 def test_the_example_in_the_docs(tmp_path, monkeypatch):

@@ -14,8 +14,9 @@ from language import language_model, read_items, save_language_model, tokenizer
 from support import ROOT, api
 from test_block import FACT, reader
 
+from distgen_hf.training.stock_attention import with_heads_off
 from eval_harness import UsageError, compare, explain, load_results
-from eval_harness.backends.heads import answer_attention, switched_off
+from eval_harness.backends.heads import answer_attention
 from eval_harness.text.rows import Branch, Context
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/explain_rates.py"))  # run as a script, it is the long version
@@ -189,7 +190,7 @@ def test_switching_a_head_off_is_zeroing_its_part_of_the_output_projection():
     model, ids = language_model(), torch.arange(10, 30)[None]
     with torch.no_grad():
         whole = model(ids).logits
-        with switched_off([(1, 0)]):
+        with with_heads_off([(1, 0)]):
             ablated = model(ids).logits
         torch.testing.assert_close(model(ids).logits, whole)
         model.model.layers[1].self_attn.o_proj.weight[:, :16] = 0

@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 from language import language_model, read_items, save_language_model, tokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, QuantizedCache
+from transformers import AutoModelForCausalLM, DynamicCache, QuantizedCache
 from transformers.cache_utils import DynamicLayer
 
 from eval_harness import UsageError, explain, load_results, probe
@@ -14,6 +14,7 @@ from eval_harness.backends.stock_code import runs_only_stock_code
 
 TWO_BITS = {"backend": "hqq", "nbits": 2, "q_group_size": 16}
 THROUGH_THE_CACHE, GENERATE = "fed through that cache", "the model's own generate"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 ROWS = {"context_length": 96, "distances": [10, 50], "examples": 2, "shots": 0, "decoys": 1}
 
 
@@ -250,16 +251,17 @@ def test_plain_passes_that_an_earlier_release_stored_are_scored_again(tmp_path):
     ids=["quantized cache", "evicting hook", "patched forward"],
 )
 def test_smollm2_gets_the_scores_of_its_own_path(change, prefill_up_to, tmp_path):
-    name = "HuggingFaceTB/SmolLM2-135M"
-    model, words = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
-    rows = {"context_length": 320, "distances": [56, 112, 128, 176], "examples": 8, "shots": 3, "decoys": 7}
-    results = run(change(model), tmp_path, tokenizer=words, **rows)
+    model = change(AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32))
+    run(model, tmp_path, tokenizer=SMOLLM2, context_length=320, distances=[56, 176], examples=8, shots=3, decoys=7)
     items = read_items(tmp_path)
     logprobs, are_right = zip(*(step_by_step(model, item, prefill_up_to) for item in items), strict=True)
     assert [item["logprob"] for item in items] == pytest.approx(logprobs, abs=0.02)
     assert [item["exact_match"] for item in items] == list(are_right)
-    print(results.results[["distance", "exact_match"]], results.content().verdicts[0], sep="\n")
-    if change is not quantize:
-        assert results.summary[["verdict", "holds_to", "drop_from", "in_drop"]].values.tolist() == [
-            ["drop", 112, 128, 0]
-        ]
+
+
+@pytest.mark.slow
+def test_a_hooks_cliff_is_reported_at_its_window():
+    """A fact takes 6 tokens, so a window of 128 holds all of it up to distance 122."""
+    model = evict(AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32), window=128)
+    results = run(model, tokenizer=SMOLLM2, context_length=256, distances=[96, 112, 128, 144], examples=16, shots=3)
+    assert results.summary[["verdict", "holds_to", "drop_from", "in_drop"]].values.tolist() == [["drop", 112, 128, 0]]

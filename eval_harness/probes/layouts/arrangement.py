@@ -1,7 +1,7 @@
 """The rows of one curve, and what changes along it besides the distance."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -21,6 +21,10 @@ class Arrangement:
         wanted = set(examples)
         kept = [context for context in self.contexts if context.branches[0].example in wanted]
         return replace(self, contexts=[replace(context, number=number) for number, context in enumerate(kept)])
+
+    def edited(self, edit: Callable[[Context], Iterable[Context]]) -> "Arrangement":
+        contexts = (each for context in self.contexts for each in edit(context))
+        return replace(self, contexts=[replace(context, number=number) for number, context in enumerate(contexts)])
 
     def moves_with_distance(self) -> list[str]:
         """The properties of a row whose mean differs between distances that are not exposed, measured in the rows."""

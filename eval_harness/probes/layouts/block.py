@@ -26,7 +26,7 @@ from ..payloads import MAX_SOURCES
 from ..probe import Probe, seeded
 from .arrangement import Arrangement, count_look_alikes
 from .block_filler import BlockFiller
-from .edits import each_source_alone, without_stretch
+from .edits import each_source_alone
 from .layout import Layout, register_layout, write_pieces
 from .record_block import RecordBlock
 
@@ -90,7 +90,7 @@ class Block(Layout):
         for context in whole.contexts:
             if condition.is_short:
                 start = min(len(self._opening) + self._margin(self.size), context.spans[0][0])
-                context = without_stretch(context, start, context.spans[0][0])
+                context = context.spliced(start, context.spans[0][0], [])
             if condition.is_alone:
                 rng, lengths = seeded(self.options.seed, "blanks", context.block), [b - a for a, b in context.spans]
                 stretches = self._filler.stretches(rng, lengths)

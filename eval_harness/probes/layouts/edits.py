@@ -3,22 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...text.rows import Context, Span
+from ...text.rows import Context
 from ...text.tokens import Ids
-
-
-def without_stretch(context: Context, start: int, stop: int) -> Context:
-    """Take out tokens that lie before all of its facts."""
-
-    def moved(span: Span) -> Span:
-        return span[0] - stop + start, span[1] - stop + start
-
-    branches = [
-        replace(each, cut=each.cut - stop + start, source_span=each.source_span and moved(each.source_span))
-        for each in context.branches
-    ]
-    ids = context.ids[:start] + context.ids[stop:]
-    return replace(context, ids=ids, branches=branches, spans=list(map(moved, context.spans)))
 
 
 def up_to_last_query(context: Context) -> Context:

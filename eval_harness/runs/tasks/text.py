@@ -22,10 +22,10 @@ from ...metrics.scores import TOTALS
 from ...probes.options import ProbeOptions, parse_options
 from ...probes.plan import DEFAULT_CONTEXT, Curve, plan_curves, read_sample
 from ...probes.runner import run_probe
+from ...probes.variants import Arm, parse_variants
 from ...progress import Bars, RelayedBars
 from ...runtime.hardware import hardware
 from ...runtime.ranks import Ranks, new_accelerator
-from ...storage.columns import LABELS
 from ...storage.folder import OutputFolder, output_folder
 from ...storage.items import ITEMS, read_items, write_items
 from ...storage.json_files import checksum, checksum_of_record
@@ -143,7 +143,9 @@ class TextTask(RunTask):
         ranks.on_rank_0(lambda: _begin(folder, test_id))
         options = ranks.on_rank_0(lambda: self.prepare_probe(folder.path)) | {"tokenizer": self.origin.tokenizer}
         with merged(model.model):
-            probed = run_probe(model.model, options, OutputFolder(folder.probe, ProbeManifest), ranks, bars)
+            probed = run_probe(
+                model.model, parse_variants(options), OutputFolder(folder.probe, ProbeManifest), ranks, bars
+            )
             loss = plain_loss(model.model, self.plain_text_rows())
         summary = probed.summary.iloc[0]
         if probed.failed:
@@ -157,7 +159,7 @@ class TextTask(RunTask):
     def curve(self, model: Any) -> list[dict[str, Any]]:
         with output_folder(None, ProbeManifest) as folder:
             options = self.prepare_probe(folder.path) | {"tokenizer": self.origin.tokenizer}
-            probed = run_probe(model.model, options, folder, Ranks.alone(model.device), RelayedBars())
+            probed = run_probe(model.model, parse_variants(options), folder, Ranks.alone(model.device), RelayedBars())
         return probed.results[["distance", *TOTALS]].to_dict("records")
 
     def time_test(self, model: Any, run: Run) -> float:
@@ -207,11 +209,11 @@ class TextTask(RunTask):
     def _plan_test(self) -> Curve:
         with tempfile.TemporaryDirectory() as scratch:
             given = self.prepare_probe(Path(scratch)) | {"tokenizer": self.origin.tokenizer}
-            options = parse_options(given)
-            sample = read_sample(options, RelayedBars())
+            (base,) = parse_variants(given)
+            sample = read_sample(base.rows, RelayedBars())
         reader = Backend(self.tokens.name, "", Backend.Options.pick(given), new_accelerator().device)
         reader.limit = self.limit
-        return plan_curves([reader], options, [options.examples], sample)[0]
+        return plan_curves([Arm(base, reader, reader)], [base.rows.examples], sample)[0]
 
 
 def _begin(folder: RunFolder, test_id: str) -> None:
@@ -225,7 +227,7 @@ def _keep_items(probed: ProbeResults, run: Run, folder: RunFolder) -> None:
     labels = {"run": run.name, "task": curve.probe, "context_length": curve.context_length}
     clusters = items_of_curve(probed.items, curve)["context_id"].tolist()
     items = [
-        labels | {key: value for key, value in item.items() if key not in LABELS} | {"context_id": cluster}
+        labels | {key: value for key, value in item.items() if key not in curve.labels} | {"context_id": cluster}
         for item, cluster in zip(read_items(folder.probe / ITEMS), clusters, strict=True)
         if not item["control"]
     ]

@@ -1,0 +1,106 @@
+"""What a probe's report says of its variants, and the names under which their curves are shown."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ..metrics.comparison import overall
+from ..metrics.variants import changes_nothing, paired_curves
+from ..results import OfProbe
+from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
+from .budget import with_interval
+from .gate import gate_failures
+
+_NOT_APPLIED = "Every score equals that of base to the last digit, which usually means that it was not applied"
+_MOST_LISTED = 6  # distances
+
+
+def as_lines(folder: OfProbe) -> OfProbe:
+    """Give the folder as if each variant were a model, under the name that its line has in a report."""
+    manifest = folder.meta
+    names = manifest.line_names()
+    if all(curve.variant == BASE for curve in manifest.curves):
+        return folder
+
+    def renamed(table: pd.DataFrame) -> pd.DataFrame:
+        lines = map(line_of, table["model"], table["variant"])
+        return table.assign(model=[names[line] for line in lines], variant=BASE)
+
+    def rekeyed(by_line: dict[str, Any]) -> dict[str, Any]:
+        return {names.get(line, line): value for line, value in by_line.items()}
+
+    curves = [curve.model_copy(update={"model": names[curve.line], "variant": BASE}) for curve in manifest.curves]
+    pairs = zip(manifest.curves, curves, strict=True)
+    methods = {new.name: manifest.scoring[old.name] for old, new in pairs if old.name in manifest.scoring}
+    shown = {"curves": curves, "scoring": methods, "refused_parameters": rekeyed(manifest.refused_parameters)}
+    shown["penalized"] = [names.get(line, line) for line in manifest.penalized]
+    return replace(
+        folder,
+        meta=manifest.model_copy(update=shown),
+        results=renamed(folder.results),
+        summary=renamed(folder.summary),
+        _read_items=functools.partial(renamed, folder.items),
+    )
+
+
+def variant_verdicts(folder: OfProbe, differences: pd.DataFrame) -> list[tuple[str, str]]:
+    """Give one sentence for each curve of a variant: whether it is better or worse, by how much, and where."""
+    found, manifest = [], folder.meta
+    for base, curve, pair in paired_curves(manifest, folder.items):
+        if curve.variant == BASE:
+            continue
+        is_own = (differences[["b", *pair.labels]] == [pair.b, *pair.labels.values()]).all(axis=1)
+        (whole,) = overall(differences[is_own]).to_dict("records")
+        scores = f"{whole['b_score']:.2f} against {whole['a_score']:.2f} for {BASE}"
+        words = f"{whole['verdict']}, with {scores}. The difference is {with_interval(whole, 'difference', '+')}"
+        words += _where(differences[is_own].dropna(subset="distance"), whole["verdict"])
+        if (length := curve.row_tokens or curve.context_length) != (base.row_tokens or base.context_length):
+            words += f". Its rows have up to {length:,} tokens"
+        if changes_nothing(folder.items, base, curve):
+            words += f". {_NOT_APPLIED}"
+        found.append((_title(manifest, base, pair.b), words))
+    return found
+
+
+def variant_gate(folder: OfProbe) -> list[str]:
+    """Give a sentence for each curve on which a drop of more than the folder's `max_drop` is not ruled out."""
+    if (max_drop := folder.meta.max_drop) is None:
+        return []
+    return gate_failures([], [pair for *_, pair in paired_curves(folder.meta, folder.items)], max_drop)
+
+
+def variant_notes(manifest: ProbeManifest) -> list[str]:
+    names = manifest.line_names()
+    notes = [
+        f"{names[curve.line]} has {', '.join(f'{key}={value}' for key, value in curve.changes.items())}."
+        for curve in manifest.curves
+        if curve.changes
+    ]
+    if count := sum(curve.variant != BASE for curve in manifest.curves):
+        notes.append(
+            f"Each variant is scored on the examples of {BASE}. The intervals are widened, after Bonferroni, so "
+            f"that all {count} hold together at 95%. A verdict is of the mean over the distances."
+        )
+    return notes
+
+
+def _title(manifest: ProbeManifest, base: ProbeCurve, line: str) -> str:
+    bases = {(curve.probe, curve.context_length) for curve in manifest.curves if curve.variant == BASE}
+    return line if len(bases) == 1 else f"{line}, {base.probe}, context {base.context_length}"
+
+
+def _where(by_distance: pd.DataFrame, verdict: str) -> str:
+    """Name the distances that differ on their own, in the direction of the verdict."""
+    if verdict not in ("better", "worse") or len(by_distance) < 2:
+        return ""
+    tested, differing = by_distance["distance"].tolist(), by_distance.query("verdict == @verdict")["distance"].tolist()
+    if not differing:
+        return ", and no single distance shows it alone"
+    if differing == tested:
+        return ", and it shows at every distance"
+    if len(differing) > 1 and differing == tested[-len(differing) :]:
+        return f", and it shows from distance {differing[0]} on"
+    others = f" and {len(differing) - _MOST_LISTED} more" if len(differing) > _MOST_LISTED else ""
+    return f", and it shows at distance {', '.join(map(str, differing[:_MOST_LISTED]))}{others}"
