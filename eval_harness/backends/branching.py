@@ -71,7 +71,7 @@ def choose_way(model: Any, context: Context, window: int | None) -> Way:
         del watch  # with its cache, before the next is made
     if configs.rescales_by_length(getattr(model, "config", None)):
         return Way("the model's own generate, since its RoPE depends on the prompt's length")
-    if changed := configs.changes_to_logits(getattr(model, "generation_config", None)):
+    if changed := configs.changes_to_logits(getattr(unwrapped(model), "generation_config", None)):
         return Way(f"the model's own generate, since its generation config sets {min(changed)}")
     candidates.append(Way("plain passes, since this model's cache does not branch exactly", passes.plain))
     slowest = Way("the model's own generate, since no faster way gives the same logits")

@@ -77,7 +77,10 @@ class LocalModel(Backend):
             if idle := options.model_fields_set & {"dtype", "device_map", "revision", "attn_implementation"}:
                 raise UsageError(f"{min(idle)} does nothing for a model that is already in memory. Remove it.")
             config, weights = getattr(source, "config", None), configs.fingerprint_in_memory(source)
-            virtual, generation_config = adapters.virtual_tokens(source), getattr(source, "generation_config", None)
+            virtual, generation_config = (
+                adapters.virtual_tokens(source),
+                getattr(unwrapped(source), "generation_config", None),
+            )
             dtype = str(next(source.parameters(), torch.empty(0)).dtype).removeprefix("torch.")
         else:
             kind = type(source).__name__

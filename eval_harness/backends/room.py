@@ -39,7 +39,7 @@ class ReplyRoom:
                 break
             has_filled_the_context = reply.completion_tokens is not None and reply.completion_tokens < limit - 1
             self._loops_forever |= (limit >= ENDLESS_FROM or has_filled_the_context) and _is_in_a_loop(reply.text)
-            if has_filled_the_context or self.is_endless(reply.text):
+            if self.is_endless(reply.text):
                 break
         if not replies:
             raise refusals[0]

@@ -25,23 +25,18 @@ class Cache(ModelChange):
         if self.bits and importlib.util.find_spec("hqq") is None:
             raise ValueError("a quantized cache needs the hqq package. Run: pip install hqq")
 
-    def applied(self, model: Any) -> contextlib.AbstractContextManager[Any]:
-        if self.window:
-            return model.register_forward_hook(self._evict)
-        return self._quantized(model)
-
     @contextlib.contextmanager
-    def _quantized(self, model: Any) -> Iterator[None]:
-        own, text = model.generation_config, model.config.get_text_config()
-        head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        width = head_size * (getattr(text, "num_key_value_heads", None) or text.num_attention_heads)
-        settings = {"backend": "hqq", "nbits": self.bits, "q_group_size": math.gcd(GROUP_SIZE, width)}
-        model.generation_config = copy.deepcopy(own)
-        model.generation_config.update(use_cache=True, cache_implementation="quantized", cache_config=settings)
-        try:
+    def applied(self, model: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            undo.callback(setattr, model, "generation_config", model.generation_config)
+            model.generation_config = copy.deepcopy(model.generation_config)
+            model.generation_config.update(use_cache=True, cache_implementation=None, cache_config=None)
+            if self.window:
+                undo.enter_context(model.register_forward_hook(self._evict))
+            else:
+                settings = {"backend": "hqq", "nbits": self.bits, "q_group_size": _group_size(model.config)}
+                model.generation_config.update(cache_implementation="quantized", cache_config=settings)
             yield
-        finally:
-            model.generation_config = own
 
     def _evict(self, model: Any, arguments: Any, output: Any) -> None:
         import torch
@@ -53,3 +48,11 @@ class Cache(ModelChange):
                     torch.cat([states[..., :SINK_TOKENS, :], states[..., -self.window :, :]], dim=-2)
                     for states in (layer.keys, layer.values)
                 )
+
+
+def _group_size(config: Any) -> int:
+    """The keys of any number of tokens must divide into whole groups."""
+    text = config.get_text_config()
+    head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+    return math.gcd(GROUP_SIZE, heads * head_size)

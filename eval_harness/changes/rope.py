@@ -38,12 +38,13 @@ class Rope(ModelChange):
     @contextlib.contextmanager
     def applied(self, model: Any) -> Iterator[None]:
         text, changed = model.config.get_text_config(), self.configured(model.config).get_text_config()
+        owners = [each for each in model.modules() if getattr(each._modules.get("rotary_emb"), "config", None) is text]
+        if not owners:
+            raise ValueError(f"a {text.model_type} model has no module called rotary_emb that could be replaced.")
         with contextlib.ExitStack() as undo:
             undo.callback(setattr, text, "rope_parameters", text.rope_parameters)
             text.rope_parameters = changed.rope_parameters
-            for parent in list(model.modules()):
-                rotary = getattr(parent, "_modules", {}).get("rotary_emb")
-                if rotary is not None and rotary.config is text:
-                    undo.callback(setattr, parent, "rotary_emb", rotary)
-                    parent.rotary_emb = type(rotary)(changed).to(next(rotary.buffers()).device)
+            for owner in owners:
+                undo.callback(setattr, owner, "rotary_emb", rotary := owner.rotary_emb)
+                owner.rotary_emb = type(rotary)(changed).to(next(rotary.buffers()).device)
             yield

@@ -55,6 +55,6 @@ def probe(
 
 def folder_for(command: str, models: Sequence[str], options: dict[str, Any]) -> Path:
     """Name the default folder by all that decides the scores."""
-    pace = ["save_inputs", "audit", "max_drop", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
+    pace = ["save_inputs", "audit", *(option for kind in BACKENDS.values() for option in kind.pace_options)]
     decisive = sorted((key, value) for key, value in options.items() if value is not False and key not in pace)
     return default_folder(command, Path(models[0]).name, short_hash((list(models), decisive)))

@@ -16,7 +16,7 @@ from .content import Content, number, without_constant
 from .gate import gate_verdicts
 from .series import folder_prefixes
 from .servers import server_caveats, server_warnings
-from .variants import as_lines, variant_gate, variant_notes, variant_verdicts
+from .variants import as_lines, describe_changes, variant_gate, variant_notes, variant_verdicts
 from .wrong_answers import describe_ambiguous, failed_rows, mistake_sentences
 
 _ANCHORS = {
@@ -51,6 +51,8 @@ def probe_content(folders: Sequence[OfProbe], differences: pd.DataFrame) -> Cont
     """`differences` are those within the one folder, and empty for several."""
     first, content = folders[0], _curves_content(list(map(as_lines, folders)))
     notes = [*dict.fromkeys(note for each in folders for note in variant_notes(each.meta)), *content.notes]
+    changed = [sentence for each in folders for sentence in describe_changes(each.meta, of_base=True)]
+    content = replace(content, caveats=changed + content.caveats)
     if differences.empty:
         return replace(content, notes=notes)
     of_models = comparison_verdicts(differences[differences["variant"] == BASE])

@@ -71,19 +71,24 @@ def variant_gate(folder: OfProbe) -> list[str]:
     return gate_failures([], [pair for *_, pair in paired_curves(folder.meta, folder.items)], max_drop)
 
 
+def describe_changes(manifest: ProbeManifest, *, of_base: bool) -> list[str]:
+    """Say what was changed in `base`, and so in the whole probe, or else in each other variant."""
+    names, sentences = manifest.line_names(), []
+    for curve in manifest.curves:
+        if curve.changes and (curve.variant == BASE) == of_base:
+            settings = ", ".join(f"{key}={value}" for key, value in curve.changes.items())
+            sentences.append(f"{names[curve.line]} was scored with {settings}.")
+    return list(dict.fromkeys(sentences))
+
+
 def variant_notes(manifest: ProbeManifest) -> list[str]:
-    names = manifest.line_names()
-    notes = [
-        f"{names[curve.line]} has {', '.join(f'{key}={value}' for key, value in curve.changes.items())}."
-        for curve in manifest.curves
-        if curve.changes
-    ]
-    if count := sum(curve.variant != BASE for curve in manifest.curves):
-        notes.append(
-            f"Each variant is scored on the examples of {BASE}. The intervals are widened, after Bonferroni, so "
-            f"that all {count} hold together at 95%. A verdict is of the mean over the distances."
-        )
-    return notes
+    if not (count := sum(curve.variant != BASE for curve in manifest.curves)):
+        return []
+    method = (
+        f"Each variant is scored on the examples of {BASE}. The intervals are widened, after Bonferroni, so that all "
+        f"{count} hold together at 95%. A verdict is of the mean over the distances."
+    )
+    return [method, *describe_changes(manifest, of_base=False)]
 
 
 def _title(manifest: ProbeManifest, base: ProbeCurve, line: str) -> str:

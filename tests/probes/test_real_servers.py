@@ -32,13 +32,14 @@ def run(name, **options):
 def test_both_give_the_local_answers_near_and_far_whatever_their_penalties(rows, f16, tmp_path):
     local = run(MODEL, **rows)
     assert local.results["exact_match"].min() > 0.3
-    servers = [ollama_server(f16, tmp_path, smol=rows["context_length"]), llama_server(f16, "-c", "2048", *PENALTIES)]
+    size = rows["context_length"] + 32
+    servers = [ollama_server(f16, tmp_path, smol=size), llama_server(f16, "-c", "2048", *PENALTIES)]
     for server in servers:
         with server as url:
-            served = run("smol", endpoint=url, **rows)
+            served = run("smol", endpoint=url, concurrency=1, timeout=60, retries=0, **rows)
             if server is servers[0]:
-                with pytest.raises(UsageError, match=rf"The server's context is {rows['context_length']} tokens"):
-                    run("smol", endpoint=url, **rows | {"context_length": rows["context_length"] + 16})
+                with pytest.raises(UsageError, match=f"The server's context is {size} tokens"):
+                    run("smol", endpoint=url, **rows | {"context_length": size + 16})
         assert set(served.items["status"]) == {"ok"}
         agrees = (served.items["exact_match"] == local.items["exact_match"]).groupby(local.items["distance"]).mean()
         print(f"Agreement by distance: {agrees.round(3).to_dict()}")

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from language import language_model, plain_logprob, read_items, save_language_model, tokenizer
+from peft import LoraConfig, get_peft_model
 from scipy import stats
 from support import ROOT
 from test_endpoint import server, solved
@@ -99,6 +100,17 @@ def test_a_window_is_that_of_a_mask_after_the_prefill(folder, tmp_path):
         sees = (key <= query) & ((query < item["query_span"][0]) | (key < 4) | (key >= query - 24))
         logits = model(ids[None], attention_mask=sees[None, None]).logits[0, start - 1 : end - 1]
         assert logprob == pytest.approx(logits.log_softmax(-1).gather(1, ids[start:end, None]).sum().item(), abs=1e-3)
+
+
+@pytest.mark.parametrize("cache", ["int4", "window:24"])
+def test_a_cache_reaches_through_an_adapter_and_a_config_that_turns_caching_off(cache):
+    expected, model = run(language_model(), cache=cache), language_model()
+    model.generation_config.use_cache = False
+    adapted = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM"))  # which starts as no change
+    found = run(adapted, cache=cache)
+    assert found.items["logprob"].tolist() == pytest.approx(expected.items["logprob"].tolist(), abs=1e-3)
+    assert found.content().caveats[0].endswith(f"was scored with cache={cache}.")
+    assert run(adapted).meta.curves[0].generation is None
 
 
 def test_a_quantized_cache_is_that_of_transformers(folder, tmp_path):
