@@ -33,7 +33,8 @@ def test_with_no_flags_it_picks_a_context_and_distances(distgen, model, tmp_path
     (folder,) = (tmp_path / "results").iterdir()
     table = pd.read_csv(folder / "results.csv")
     assert ", ".join(table) == (
-        "model, probe, context_length, variant, distance, in_band, n, exact_match, ci_low, ci_high, token_accuracy, logprob"
+        "model, probe, context_length, variant, distance, in_band, "
+        "n, exact_match, ci_low, ci_high, token_accuracy, logprob"
     )
     assert set(table["context_length"]) == {256}
     assert table["distance"].min() < 64 < 150 < table["distance"].max()
