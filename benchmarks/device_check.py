@@ -16,8 +16,9 @@ import torch
 from common import machine
 
 from eval_harness import load_results
-from eval_harness.cli.output import duration
-from eval_harness.commands.dry_run import time_study
+from eval_harness.commands.dry_run import duration
+from eval_harness.runs.cost import estimate
+from eval_harness.runs.plan import load_study
 
 ROOT = Path(__file__).parents[1]
 GPU = torch.cuda.is_available()
@@ -48,7 +49,7 @@ def probing(seconds: float) -> str:
 def figure_2(seconds: float) -> str:
     """One seed of each encoding and task, for as many steps as fit in half of the time that is left."""
     deadline = time.monotonic() + seconds
-    costs = time_study(SLICE[0], SLICE[1:], jobs=1, progress=False).costs
+    costs = estimate(load_study(SLICE[0], SLICE[1:]).runs, lambda done, total: None)
     steps = max(int((deadline - time.monotonic()) / 2 / sum(cost.step for cost in costs)), 2)
     with tempfile.TemporaryDirectory() as out:
         words = [*SLICE, *SLICE_TESTS, f"train.steps={steps}", "--jobs", 1, "--out", out]

@@ -73,9 +73,9 @@ def _running(command, ready_url, **options):
 
 
 @contextlib.contextmanager
-def llama_server(path, *flags):
+def llama_server(path, *flags, port=None):
     """Its URL."""
-    port = free_port()
+    port = port or free_port()
     command = ["llama-server", "-m", path, "--host", "127.0.0.1", "--port", str(port), "-t", "1", *flags]
     with _running(command, f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"

@@ -14,7 +14,7 @@ from support import ROOT
 
 import distgen_hf
 import eval_harness
-from eval_harness import UsageError, audit, evaluate_model, inspect_model, load_results, probe, run_study
+from eval_harness import audit, evaluate_model, inspect_model, load_results, probe, run_study
 from eval_harness.cli import app
 from eval_harness.records.flags import ReadingFlags
 
@@ -38,6 +38,7 @@ STUDIES = {
     "transfer": {"eval.distances": 20, "model.encoding": "alibi"},
     "length": {"eval.lengths": 12, "task.name": "bucket_sort"},
 }
+AS_STORED = ["eval.sources=fill", "eval.distances=all"]
 HALF_A_PROBE = {"context_length": 128, "distances": [0, 40], "examples": 4, "tokenizer": tokenizer(), "progress": False}
 
 
@@ -126,40 +127,30 @@ def test_studies_keep_their_first_losses(study, tmp_path):
     assert first_losses(study, tmp_path) == expected
 
 
-def test_a_half_finished_probe_continues(stored, tmp_path):
-    kept = read_items(stored / "probe")
-    continued = probe(stored / "gpt2", out=stored / "probe", **HALF_A_PROBE)
-    unbroken = probe(stored / "gpt2", out=tmp_path / "unbroken", layout="scattered", **HALF_A_PROBE)
-    items = read_items(stored / "probe")
-    assert (len(kept), len(items), continued.failed) == (5, 12, False)
-    assert [{key: item[key] for key in old} for item, old in zip(items, kept, strict=False)] == kept
-    pd.testing.assert_frame_equal(continued.results, unbroken.results, atol=1e-4)
+def test_a_stored_probe_has_the_scores_that_its_rows_get_today(stored):
+    kept = load_results(stored / "probe").items.set_index(["distance", "example"])
+    today = probe(stored / "gpt2", layout="scattered", **HALF_A_PROBE).items.set_index(["distance", "example"])
+    assert len(kept) == 5
+    assert today["logprob"][kept.index].tolist() == pytest.approx(kept["logprob"].tolist(), abs=1e-4)
 
 
-def test_a_stored_probe_of_records_opens_and_says_why_it_cannot_continue(stored):
-    before = load_results(stored / "data_probe")
-    assert (before.results["n"].tolist(), len(before.items), before.failed) == ([2, 2], 6, False)
-    options = HALF_A_PROBE | {"data": ROOT / "examples" / "records.jsonl", "examples": 2, "shots": 0}
-    with pytest.raises(UsageError, match="filler cut in mid-sentence, so they would now differ"):
-        probe(stored / "gpt2", out=stored / "data_probe", **options)
-    pd.testing.assert_frame_equal(load_results(stored / "data_probe").items, before.items)
+def test_a_stored_probe_of_records_opens(stored):
+    opened = load_results(stored / "data_probe")
+    assert (opened.results["n"].tolist(), len(opened.items), opened.failed) == ([2, 2], 6, False)
 
 
-def test_a_stored_test_opens_and_is_repeated(stored):
-    before = load_results(stored / "test")
-    again = evaluate_model(STORED_MODEL, ["sweep.task.filler=[blank,noise]"], out=stored / "test", progress=False)
-    pd.testing.assert_frame_equal(again.results, before.results, atol=1e-4)
+def test_a_stored_test_has_todays_scores(stored):
+    again = evaluate_model(STORED_MODEL, ["sweep.task.filler=[blank,noise]", *AS_STORED], progress=False)
+    pd.testing.assert_frame_equal(again.results, load_results(stored / "test").results, atol=1e-4)
 
 
-def test_a_stored_inspection_is_repeated(stored):
-    before = pd.read_csv(stored / "inspection" / "attention.csv")
-    inspect_model(STORED_MODEL, ["eval.distances=0,9"], out=stored / "inspection", progress=False)
-    pd.testing.assert_frame_equal(pd.read_csv(stored / "inspection" / "attention.csv"), before, atol=1e-4)
+def test_a_stored_inspection_has_todays_shares(stored):
+    again = inspect_model(STORED_MODEL, ["eval.distances=0,9", "eval.sources=fill"], progress=False)
+    pd.testing.assert_frame_equal(again.shares, load_results(stored / "inspection").shares, atol=1e-4)
 
 
-def test_a_stored_audit_shades_a_probe_and_is_repeated(stored, monkeypatch):
+def test_a_stored_audit_shades_a_probe_and_has_todays_distances(stored, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert probe(stored / "gpt2", audit=stored / "audit", **HALF_A_PROBE).results["in_band"].tolist() == [False, False]
-    before = (stored / "audit" / "distances.csv").read_text()
-    audit("examples/records.jsonl", tokenizer=tokenizer(), out=stored / "audit", progress=False)
-    assert (stored / "audit" / "distances.csv").read_text() == before
+    audit("examples/records.jsonl", tokenizer=tokenizer(), out=tmp_path / "again", progress=False)
+    assert (tmp_path / "again" / "distances.csv").read_text() == (stored / "audit" / "distances.csv").read_text()

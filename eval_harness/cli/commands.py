@@ -14,7 +14,7 @@ from .audit import audit
 from .compare import compare
 from .help import Command
 from .options import Out, Overrides, Quiet, StudyName, Trained
-from .output import print_cost, print_list, print_results, say
+from .output import print_estimate, print_list, print_results, say
 from .probe import explain, probe
 from .show import show
 from .tune import spread, tune
@@ -61,9 +61,9 @@ def run(
 ) -> None:
     """Train, test and report a study. Repeat it to continue."""
     if dry_run:
-        from ..commands.dry_run import time_study
+        from ..commands.dry_run import estimate_study
 
-        print_cost(time_study(study, overrides, jobs=jobs, shard=shard, progress=not quiet))
+        print_estimate(estimate_study(study, overrides, jobs=jobs, shard=shard, progress=not quiet))
         return
     results = eval_harness.run_study(study, overrides, out=out, jobs=jobs, shard=shard, progress=not quiet)
     print_results(results)

@@ -14,8 +14,7 @@ from rich.text import Text
 from ..terminal import inert
 
 if TYPE_CHECKING:
-    from ..commands.dry_run import StudyCost
-    from ..commands.probe_cost import ProbeCost
+    from ..commands.dry_run import Estimate
     from ..folders.kind import ResultFolder
 
 _STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
@@ -68,47 +67,11 @@ def print_results(results: "ResultFolder[Any]") -> None:
     say(f"\nReport: {folder}/report.html")
 
 
-def print_cost(study: "StudyCost") -> None:
-    rows = [
-        {
-            "variant": cost.label,
-            "runs": str(cost.runs),
-            "trainings": str(cost.trainings),
-            "ms a step": f"{1000 * cost.step:,.0f}" + ("*" if cost.scaled else ""),
-            "time": duration(cost.seconds),
-        }
-        for cost in study.costs
-    ]
-    if rows:
-        _print_table(rows)
-    if any(cost.scaled for cost in study.costs):
-        say("* timed on fewer rows, and scaled up")
-    runs = sum(cost.runs for cost in study.costs)
-    where = f"on {study.device}, {study.jobs} at a time"
-    say(f"{study.name}: {runs} runs take about {duration(study.seconds)} {where}, uncompiled. Nothing was written.")
-
-
-def print_probe_cost(cost: "ProbeCost") -> None:
-    say(f"One prompt:\n{cost.sample}\n")
-    what = f"requests on the {cost.backend} route" if cost.new_tokens else "rows"
-    counted = f", as {cost.stand_in} counts them" if cost.stand_in else ""
-    say(f"{cost.rows:,} {what}, with {cost.prompt_tokens:,} prompt tokens{counted}.")
-    say(f"The distances are {', '.join(map(str, cost.distances))}.")
-    if cost.new_tokens:
-        say(f"The requests generate at most {cost.new_tokens:,} tokens, and more if the model thinks.")
-    if cost.price is not None:
-        amount = f"{cost.price:,.2f}" if cost.price >= 1 else f"{cost.price:.4f}"
-        say(f"At your price that costs {amount}, before any thinking or discount for cached tokens.")
-    for sentence in cost.memory:
+def print_estimate(estimate: "Estimate") -> None:
+    if estimate.table:
+        _print_table(estimate.table)
+    for sentence in estimate.sentences:
         say(sentence)
-    say("Nothing was sent or written.")
-
-
-def duration(seconds: float) -> str:
-    for unit, size in {"days": 86_400, "hours": 3600, "minutes": 60}.items():
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.0f} seconds"
 
 
 def _print_table(rows: list[dict[str, str]]) -> None:

@@ -10,7 +10,7 @@ import eval_harness
 
 from ..errors import UsageError
 from .options import Out, Quiet, makes_changes, reads_records
-from .output import print_probe_cost, print_results, say
+from .output import print_estimate, print_results, say
 
 Text = str | None
 Number = int | None
@@ -90,12 +90,12 @@ def probe(
 
     options = _options(context)
     if dry_run:
-        from ..commands.probe_cost import estimate_probe
+        from ..commands.dry_run import estimate_probe
         from ..probes.variants import parse_variants
         from ..study.plugins import load_plugins
 
         load_plugins(plugin or ())
-        print_probe_cost(estimate_probe(models, parse_variants(options, variant), price, progress=not quiet))
+        print_estimate(estimate_probe(models, parse_variants(options, variant), price, progress=not quiet))
         return
     folder = out or folder_for("probe", models, options | ({"variant": variant} if variant else {}))
     results = eval_harness.probe(models, variants=variant, max_drop=max_drop, out=folder, progress=not quiet, **options)
@@ -136,16 +136,16 @@ def explain(
     **flags: Any,
 ) -> None:
     """Tell why a model misses: the task, competition, length or distance. Repeat it to continue."""
+    from ..commands.dry_run import estimate_probe
     from ..commands.explain import explanation_variants
     from ..commands.probe import folder_for
-    from ..commands.probe_cost import estimate_probe
     from ..study.plugins import load_plugins
 
     models, options, progress = flags["models"], _options(context), not flags["quiet"]
     if flags["dry_run"]:
         load_plugins(flags["plugin"] or ())
         variants = explanation_variants(options, heads=heads)
-        print_probe_cost(estimate_probe(models, variants, flags["price"], progress=progress))
+        print_estimate(estimate_probe(models, variants, flags["price"], progress=progress))
         return
     folder = flags["out"] or folder_for("explain", models, options)
     found = eval_harness.explain(models, heads=heads, out=folder, progress=progress, **options)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import eval_harness
 
 from .options import Out, Quiet, reads_records
-from .output import print_results, say
+from .output import print_estimate, print_results, say
 
 SPARE_TOKENS = 8  # for the special tokens that a trainer adds to a row
 
@@ -29,13 +29,13 @@ def tune(
     **reading: Any,
 ) -> None:
     """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
-    options = {key: value for key, value in context.params.items() if key not in ("quiet", "dry_run")}
+    options = {key: value for key, value in context.params.items() if key not in ("out", "quiet", "dry_run")}
     if dry_run:
-        from ..commands.tune_cost import estimate_tuning
+        from ..commands.dry_run import estimate_tuning
 
-        say("\n".join([*estimate_tuning(**options), "Nothing was loaded or written."]))
+        print_estimate(estimate_tuning(**options))
         return
-    tuning = eval_harness.tune(progress=not quiet, **options)
+    tuning = eval_harness.tune(out=out, progress=not quiet, **options)
     print_results(tuning)
     say(f"Adapter: {tuning.folder}/adapter")
     if merge:

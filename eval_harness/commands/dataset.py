@@ -19,16 +19,14 @@ from distgen_hf.hub.export import (
 from distgen_hf.model.options import OptionError
 
 from ..errors import UsageError, as_usage_error
-from ..folders.kind import row_settings_of
 from ..folders.training_sets import DatasetManifest
 from ..progress import Bars, progress_bars
 from ..runs.plan import Study, load_study
 from ..runs.tasks.choice import task_of
 from ..storage.atomic import StrPath
-from ..storage.folder import MANIFEST, OutputFolder
+from ..storage.folder import OutputFolder
 from ..storage.json_files import differences
 from ..storage.keeping import staged_folder
-from ..storage.manifests import sources_setting
 from ..study.plugins import plugins_used, refuse_edited_plugins
 from ..study.settings import Overrides
 
@@ -47,17 +45,13 @@ def export_dataset(
     `train` gets `train.steps` times `train.batch_size` rows, drawn with the first run's seed. The same call continues
     in the folder, and writes damaged files again.
     """
-
-    def path_for(name: str) -> Path:
-        return Path("data", name) if out is None else Path(out).expanduser()
-
-    checked = load_study(study, overrides, inherited=lambda name: _stored_rows(path_for(name)))
+    checked = load_study(study, overrides)
     plans = _plans(checked)
     if (tokens := sum(plan.rows * plan.task.row_length(plan.band[-1]) for plan in plans.values())) > MAX_TOKENS:
         problem = f"the dataset would have {tokens:,} tokens, past the limit of {MAX_TOKENS:,}"
         raise UsageError(f"{problem}. Lower train.steps.")
 
-    folder = OutputFolder(path_for(checked.name), DatasetManifest)
+    folder = OutputFolder(Path("data", checked.name) if out is None else Path(out).expanduser(), DatasetManifest)
     wanted = {name: plan.describe() for name, plan in plans.items()}
     settings = [run.settings.model_dump() for run in checked.runs]
     with progress_bars(progress) as bars, folder.locked(bars.say):
@@ -74,13 +68,6 @@ def export_dataset(
         _describe(folder, checked.name, plans, {name: configs[name] for name in plans})
         folder.finish()
     return folder.path
-
-
-def _stored_rows(folder: Path) -> dict[str, Any]:
-    """A dataset from the Hub has its record, and no manifest."""
-    if (folder / MANIFEST).exists() or not (folder / RECORD_FILE).exists():
-        return row_settings_of(folder)
-    return sources_setting(list(_read_configs(folder).values()))
 
 
 def _plans(study: Study) -> dict[str, Plan]:

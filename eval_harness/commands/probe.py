@@ -8,7 +8,7 @@ from ..backends.backend import BACKENDS
 from ..errors import UsageError
 from ..folders.scores import ProbeResults
 from ..metrics.gate import check_max_drop
-from ..probes.runner import run_probe
+from ..probes.runner import publish, scored
 from ..probes.variants import Variants, parse_variants
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
@@ -49,8 +49,14 @@ def probe(
     check_max_drop(max_drop)
     if max_drop is not None and len(parsed) == 1 and not (isinstance(models, list | tuple) and models[1:]):
         raise UsageError("--max-drop compares variants with base. Add a --variant, or use --fail-under.")
-    with progress_bars(progress and ranks.is_rank_0) as bars, output_folder(out, ProbeManifest) as folder:
-        return run_probe(models, parsed, folder, ranks, bars, lambda store: folder.note(max_drop=max_drop))
+    with (
+        progress_bars(progress and ranks.is_rank_0) as bars,
+        output_folder(out, ProbeManifest) as folder,
+        scored(models, parsed, folder, ranks, bars),
+    ):
+        ranks.on_rank_0(lambda: folder.note(max_drop=max_drop))
+        results: ProbeResults = publish(folder, ranks)
+        return results
 
 
 def folder_for(command: str, models: Sequence[str], options: dict[str, Any]) -> Path:

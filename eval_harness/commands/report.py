@@ -66,7 +66,7 @@ def write_report(
         raise UsageError("say where this report should go, with --out DIR.")
 
     is_own = own is not None and target.exists() and own.samefile(target)
-    folder = OutputFolder(target, first.Manifest if is_own else ReportManifest)
+    folder = OutputFolder(target, first.Manifest if is_own else ReportManifest, only_redrawn=True)
     with progress_bars(True) as bars, folder.locked(bars.say):
         if is_own:
             is_current = folder.manifest == first.meta  # or else another command has written since

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from ..errors import UsageError
-from ..folders.kind import row_settings_of
 from ..folders.scores import StudyResults
 from ..progress import Bars, progress_bars
 from ..runs.execute import execute, progress_of
@@ -52,17 +51,13 @@ def run_study(
         UsageError: Before anything trains. A run that fails does not raise; see `Results.failed`.
     """
     index, count = parse_shard(shard)
-
-    def path_for(name: str) -> Path:
-        return Path("results", name) if out is None else Path(out).expanduser()
-
-    checked = load_study(study, overrides, inherited=lambda name: row_settings_of(path_for(name)))
+    checked = load_study(study, overrides)
     ranks = Ranks(sharded=shard is not None)
     check_launch(checked, ranks, jobs)
     ranks.on_rank_0(lambda: require_sound_plugins(checked.runs))
     if shard is not None:
         check_shard(index, ranks)
-    path = path_for(checked.name)
+    path = Path("results", checked.name) if out is None else Path(out).expanduser()
     folder = OutputFolder(path, StudyManifest)
 
     with progress_bars(progress and ranks.is_rank_0) as bars:

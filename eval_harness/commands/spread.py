@@ -26,7 +26,6 @@ from ..text.counting import TokenCounter
 from ..text.tokens import Tokens
 
 MAX_COPIES = 1000
-ROWS_VERSION = 2  # in 1, an example could lack what its answer needs, so such a folder is written again
 
 
 def spread(
@@ -77,11 +76,9 @@ def spread(
     with progress_bars(progress) as bars, folder.locked(bars.say):
         held = folder.manifest
         folder.refuse_changes(held.settings, settings)
-        is_current = held.rows_version == ROWS_VERSION
-        if not (is_current and held.finished and folder.is_intact(EXAMPLES)):
-            facts = {"name": records.name, "tokenizer": name, "settings": settings, "rows_version": ROWS_VERSION}
+        if not (held.finished and folder.is_intact(EXAMPLES)):
             with (
-                folder.attempt(**facts, saved=held.saved if is_current else None),
+                folder.attempt(name=records.name, tokenizer=name, settings=settings),
                 growing_file(folder, EXAMPLES) as file,
             ):
                 spreader = Spreader(tokens, sample_of(records, seed, bars).records, context_length, seed)

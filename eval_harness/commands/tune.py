@@ -1,33 +1,54 @@
-"""Repairing a pretrained model's recall: probe it, train an adapter, probe it again, and compare."""
+"""Repairing a pretrained model's recall: probe it, train an adapter, probe it again, and compare.
 
+Each step does only what the output folder lacks, so the same command continues.
+"""
+
+import gc
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
-from ..folders.kind import row_settings_of
+from distgen_hf.hub.cards import CURVE_FILE, stock_card
+from distgen_hf.training.checkpoint import CheckpointError
+from distgen_hf.training.curve import Diverged
+
+from ..backends.adapters import attach, merged
+from ..errors import UsageError, as_usage_error
+from ..finetuning.plain_text import plain_loss
 from ..folders.scores import ProbeResults
-from ..folders.tuning import AFTER, BEFORE, Tuning, TuningManifest
+from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, Tuning, TuningManifest
 from ..metrics.comparison import comparison_table
 from ..metrics.pairing import pair_curves
-from ..progress import progress_bars
+from ..probes.runner import run_probe
+from ..probes.variants import parse_variants
+from ..progress import Bars, progress_bars
+from ..runs.execute import new_model, progress_of, tracking, train
+from ..runs.kinds.base_files import add_base_files
+from ..runs.kinds.kind import kind_of
 from ..runs.plan import Study, load_study
 from ..runs.run import describe
+from ..runs.saved import is_stock, read_stock_record, write_stock_record
 from ..runs.tasks.choice import task_of
 from ..runs.tasks.text import TextTask
 from ..runs.tasks.text_tasks import HELD_OUT
-from ..runs.tuner import Tuner
+from ..runtime.loading import quiet_libraries
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath, default_folder
 from ..storage.folder import OutputFolder
 from ..storage.json_files import short_hash
-from ..storage.manifests import Settings
+from ..storage.keeping import set_aside, staged_folder, write_keeping
+from ..storage.manifests import ProbeManifest, Settings
+from ..storage.runs import RunFolder
+from ..storage.yaml_text import dump_yaml
 from ..study.plugins import plugins_used, refuse_edited_plugins
+from ..study.public import without_record_names
+from ..study.schema import RunSettings
 from ..study.settings import Overrides
 from .run import check_launch
 
 PROBES, LORA_RANK = ["key_value", "code"], 8  # by default. Training never sees the wording of the second
+Folder = OutputFolder[TuningManifest]
 
 
 def tune(
@@ -56,25 +77,29 @@ def tune(
         reading: How `data` is read, as in `audit`: `split`, `subset`, `context_column` and so on. Or `repo`.
     """
     flags = {"data": data, "context_length": context_length, "trust_remote_code": trust_remote_code, **reading}
-    study, tasks = plan_tuning(model, overrides, merge=merge, out=out, **flags)
-    ranks = Ranks()
+    study, tasks = plan_tuning(model, overrides, merge=merge, **flags)
+    task, ranks = tasks[0], Ranks()
     runs = [describe(run).settings for run in study.runs]
-    default = default_folder("tune", tasks[0].tokens.name, short_hash(runs))
-    folder = OutputFolder(Path(out or default).expanduser(), TuningManifest)
+    path = Path(out or default_folder("tune", task.tokens.name, short_hash(runs))).expanduser()
+    folder = OutputFolder(path, TuningManifest)
 
     with progress_bars(progress and ranks.is_rank_0) as bars, ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(lambda: _begin(folder, tasks, runs))
-        tuner = Tuner(study, tasks[0], folder, ranks, bars)
-        bars.say(f"Step 1 of 3: probing the model. Results go to {folder.path}.")
-        before = tuner.probe_before()
+        rows = ranks.on_rank_0(lambda: _tested_rows(study, task, path))
+
+        bars.say(f"Step 1 of 3: probing the model. Results go to {path}.")
+        before = _probe(task.settings.model["pretrained"], rows | _loading(task, ranks), path / BEFORE, ranks, bars)
+
         bars.say("Step 2 of 3: training the adapter.")
-        tuner.train()
+        if not ranks.on_rank_0(lambda: bool(folder.manifest.training) and _is_whole(path / ADAPTER)):
+            _train(task.settings, folder, ranks, bars)
+
         bars.say("Step 3 of 3: probing the model with the adapter.")
-        after = tuner.probe_after()
+        after = _probe_with_adapter(task, rows, folder, ranks, bars)
+
         if merge:
-            ranks.on_rank_0(tuner.merge)
-        ranks.on_rank_0(lambda: folder.note(records=tasks[0].count_records(before.meta.curves[0])))
-        return ranks.on_rank_0(lambda: _publish(folder, tuner, before, after))
+            ranks.on_rank_0(lambda: _merge(task, path))
+        return ranks.on_rank_0(lambda: _publish(folder, task, before, after))
 
 
 def plan_tuning(
@@ -84,7 +109,6 @@ def plan_tuning(
     data: StrPath | None,
     context_length: int | None,
     merge: bool,
-    out: StrPath | None,
     trust_remote_code: bool,
     **reading: Any,
 ) -> tuple[Study, list[TextTask]]:
@@ -100,7 +124,7 @@ def plan_tuning(
         section["data"] = os.fspath(data)
     elif "repo" not in section:
         given["sweep"] = {"task.probe": PROBES}
-    study = load_study(given, overrides, called="distgen tune", inherited=lambda _: row_settings_of(out))
+    study = load_study(given, overrides, called="distgen tune")
     check_launch(study, Ranks(), None)
     tasks = _tasks_of_one_adapter(study)
     tasks[0].placement()
@@ -125,7 +149,7 @@ def _tasks_of_one_adapter(study: Study) -> list[TextTask]:
     return tasks
 
 
-def _begin(folder: OutputFolder[TuningManifest], tasks: list[TextTask], runs: list[Settings]) -> None:
+def _begin(folder: Folder, tasks: list[TextTask], runs: list[Settings]) -> None:
     folder.refuse_changes(*({run["task"]["name"]: run for run in each} for each in (folder.manifest.runs, runs)))
     refuse_edited_plugins(folder.path, folder.manifest.plugins, runs)
     wordings = {task.settings.task["name"]: task.describe_test() for task in tasks}
@@ -133,11 +157,101 @@ def _begin(folder: OutputFolder[TuningManifest], tasks: list[TextTask], runs: li
     folder.begin(name=name, runs=runs, wordings=wordings, plugins=plugins_used(runs))
 
 
-def _publish(folder: OutputFolder[TuningManifest], tuner: Tuner, before: ProbeResults, after: ProbeResults) -> Tuning:
+def _tested_rows(study: Study, task: TextTask, path: Path) -> dict[str, Any]:
+    """Give the keywords of `probe` that make the rows of both probes. The study's runs differ only in their probe."""
+    options = task.prepare_probe(path)
+    if len(study.runs) > 1:  # the distances as they were written, since `largest` and the default fit each probe
+        options["probe"] = [run.settings.task["probe"] for run in study.runs]
+        options["distances"] = study.document["eval"].get("distances")
+    return options
+
+
+def _loading(task: TextTask, ranks: Ranks) -> dict[str, Any]:
+    """Give the keywords of `probe` that load the model as training will."""
+    options = task.origin.options | {"dtype": task.settings.model["dtype"]}
+    if ranks.device.type == "cpu" and ranks.size == 1:
+        options["device_map"] = "cpu"  # and not on a Mac's GPU
+    return options
+
+
+def _probe(model: Any, options: dict[str, Any], path: Path, ranks: Ranks, bars: Bars) -> ProbeResults:
+    results = run_probe(model, parse_variants(options), OutputFolder(path, ProbeManifest), ranks, bars)
+    if results.failed:
+        raise UsageError(f"the probe in {path} is incomplete: {results.summary['error'].max()}")
+    return results
+
+
+def _train(settings: RunSettings, folder: Folder, ranks: Ranks, bars: Bars) -> None:
+    model = new_model(settings)
+    with tracking(settings, ADAPTER, folder.path) as accelerator, as_usage_error(Diverged, CheckpointError):
+        result = train(model, settings, RunFolder(folder.path), accelerator, ranks, progress_of(bars, ADAPTER))
+    bars.drop(ADAPTER)
+    ranks.on_rank_0(lambda: _save_adapter(model, settings, result, folder))
+
+
+def _save_adapter(model: Any, settings: RunSettings, result: dict[str, Any], folder: Folder) -> None:
+    if result["weights"] != (folder.manifest.training or result)["weights"]:
+        for name in (AFTER, MERGED):
+            set_aside(folder.path / name, "is of an earlier adapter")
+    with staged_folder(folder.path / ADAPTER) as staged, quiet_libraries():
+        kind_of(settings.model).save(model, settings, staged)
+        (staged / "README.md").unlink(missing_ok=True)  # peft's own
+    folder.note(training=result)
+    (folder.path / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _probe_with_adapter(task: TextTask, rows: dict[str, Any], folder: Folder, ranks: Ranks, bars: Bars) -> ProbeResults:
+    """Probe the adapter as it was saved, and record the loss on plain text without it and with it."""
+    gc.collect()  # the model that was trained
+    text = task.plain_text_rows()
+    model = task.origin.checkpoint.load(task.settings.model["dtype"], **task.placement().options)
+    losses = [plain_loss(model, text)]
+    model = attach(model, str(folder.path / ADAPTER), None).eval()
+    with merged(model):
+        after = _probe(model, rows | {"tokenizer": task.origin.tokenizer}, folder.path / AFTER, ranks, bars)
+        losses.append(plain_loss(model, text))
+    ranks.on_rank_0(lambda: folder.note(plain_loss=losses))
+    return after
+
+
+def _merge(task: TextTask, path: Path) -> None:
+    """Merge on the host, and in fp32 whatever the model's own dtype, in which small updates would be rounded away."""
+    if _is_whole(path / MERGED):
+        return
+    gc.collect()  # the model that was probed
+    with staged_folder(path / MERGED) as staged, quiet_libraries():
+        adapted = attach(task.origin.checkpoint.load("float32"), str(path / ADAPTER), None)
+        adapted.merge_and_unload().save_pretrained(staged)
+        add_base_files(task.origin, staged)
+        write_stock_record(read_stock_record(path / ADAPTER), staged)
+
+
+def _is_whole(model: Path) -> bool:
+    """Whether the adapter, or the merged model beside it, is there and has the adapter's record."""
+    try:
+        return is_stock(model) and read_stock_record(model) == read_stock_record(model.with_name(ADAPTER))
+    except UsageError:
+        return False
+
+
+def _publish(folder: Folder, task: TextTask, before: ProbeResults, after: ProbeResults) -> Tuning:
     pairs = pair_curves(before.curves(None), after.curves(None))
     table = comparison_table([replace(pair, a=BEFORE, b=AFTER) for pair in pairs])
     seconds = (before.meta.seconds or 0) + folder.manifest.training["seconds"] + (after.meta.seconds or 0)
-    folder.note(seconds=round(seconds, 1), device=after.meta.device, dtype=after.meta.dtype)
+    records = task.count_records(before.meta.curves[0])
+    folder.note(seconds=round(seconds, 1), device=after.meta.device, dtype=after.meta.dtype, records=records)
     tuning = Tuning.of(folder.path, folder.manifest, table, before, after)
-    tuner.write_cards(tuning.content().verdicts, tuning.recall_figure().image)
-    return tuning.publish(folder, [HELD_OUT] if folder.manifest.records else [])
+    _write_cards(folder, task.settings, tuning)
+    return tuning.publish(folder, [HELD_OUT] if records else [])
+
+
+def _write_cards(folder: Folder, settings: RunSettings, tuning: Tuning) -> None:
+    """Give the adapter and any merged model a card. One that is there already may be its owner's, and stays."""
+    study = dump_yaml(without_record_names(settings.shareable()))
+    findings, curves = tuning.content().verdicts, tuning.recall_figure().image
+    for model in filter(_is_whole, (folder.path / ADAPTER, folder.path / MERGED)):
+        record, path = read_stock_record(model), model / "README.md"
+        card = stock_card(record, name=tuning.meta.name, study=study, findings=findings, merged=model.name == MERGED)
+        folder.write(f"{model.name}/{CURVE_FILE}", curves)
+        if not path.is_file() or card.encode().startswith(path.read_bytes()):
+            write_keeping(path, card)

@@ -118,13 +118,6 @@ def open_manifest(folder: Path) -> Manifest:
     return parse_manifest(FOLDERS[kind].Manifest, stored, folder)
 
 
-def row_settings_of(out: StrPath | None) -> dict[str, Any]:
-    """Give the settings that keep a command on the kind of rows that its output folder has, if it has any."""
-    if out is None or not ((folder := Path(out).expanduser()) / MANIFEST).is_file():
-        return {}
-    return open_manifest(folder).row_settings() if stored_manifest(folder).get("kind") in FOLDERS else {}
-
-
 def whole_table(folder: Path, manifest: Manifest, name: str, needs: Sequence[str] = ()) -> pd.DataFrame:
     """Raise `Damaged` unless the table is whole and up to date."""
     if not manifest.finished:
@@ -134,6 +127,6 @@ def whole_table(folder: Path, manifest: Manifest, name: str, needs: Sequence[str
 
 def intact_table(folder: Path, manifest: Manifest, name: str, needs: Sequence[str] = ()) -> pd.DataFrame:
     """Raise `Damaged` unless the table is as it was written, if perhaps by a command that has not finished."""
-    if not has_checksum(folder / name, (manifest.adopted | manifest.checksums).get(name)):
+    if not has_checksum(folder / name, manifest.checksums.get(name)):
         raise Damaged(folder / name)
     return read_table(folder / name, needs=needs)

@@ -11,9 +11,10 @@ import pandas as pd
 from ..errors import Damaged, UsageError
 from ..metrics.axes import AXES
 from ..metrics.pairing import Scored, probe_curves, run_curves
-from ..metrics.probes import SCORED, item_table, tabulate_probe, with_present_rules
+from ..metrics.probes import SCORED, item_table, tabulate_probe
 from ..metrics.runs import chosen_runs, tabulate_progress, tabulate_runs
 from ..metrics.variants import baselines, differences
+from ..metrics.verdict import COLUMNS as VERDICT_COLUMNS
 from ..report import comparison
 from ..report.content import Content
 from ..report.probe import probe_content
@@ -27,7 +28,7 @@ from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS, read_items
 from ..storage.json_files import check_file
 from ..storage.manifests import BASE, EvalManifest, ProbeManifest, StudyManifest, line_of
-from ..storage.migrate import migrate_item, with_variant
+from ..storage.migrate import is_current_summary, migrate_item, migrate_summary, migrate_table
 from ..storage.runs import Outcome, RunFolder
 from .kind import ResultFolder, open_manifest, register_folder, whole_table
 
@@ -64,7 +65,7 @@ class ScoredFolder(ResultFolder[M]):
         read = functools.partial(whole_table, folder, manifest)
         summary = read("summary.csv", ["context_length", "status"])
         results = read("results.csv", [AXES[manifest.axis].name, "n", "exact_match", "ci_low", "ci_high"])
-        was_trained = "training.csv" in manifest.checksums | manifest.adopted
+        was_trained = "training.csv" in manifest.checksums
         training = read("training.csv", ["run", "step"]) if was_trained else pd.DataFrame()
         return cls(folder, manifest, results, summary, training, functools.partial(cls.read_items, folder, manifest))
 
@@ -101,7 +102,7 @@ class ScoredFolder(ResultFolder[M]):
 
     def mend(self, folder: OutputFolder[Any], say: Callable[[str], None]) -> None:
         try:
-            if self.meta.finished:  # or else they are left for the command that is to finish
+            if self.meta.finished and self.meta.can_continue:  # or else they are left as they are
                 self._read_tables(folder.path, self.meta)
         except Damaged as damage:
             say(f"{damage.args[0]} is damaged, so the tables are made again from the scores.")
@@ -130,19 +131,15 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
 
     @classmethod
     def load(cls, folder: Path, manifest: Any) -> Self:
-        """A summary that lacks the newest of a verdict's columns is judged again, from the items if they are there."""
+        """A summary that an earlier release judged is judged again, from the items if they are there."""
         loaded = super().load(folder, manifest)
-        if "variant" in manifest.label_names and "variant" not in loaded.summary:
-            loaded = replace(loaded, results=with_variant(loaded.results), summary=with_variant(loaded.summary))
-        if "borderline" in (summary := loaded.summary):
+        if is_current_summary(summary := loaded.summary):
             return loaded
         if loaded.items["status"].isin(SCORED).sum() == summary["scored"].sum():
-            return replace(loaded, summary=tabulate_probe(manifest, loaded.items)[1])
-        if "verdict" not in summary:  # so its `holds_to` has no test behind it
-            summary = summary.assign(verdict="")
-        if "shape" not in summary:
-            summary = summary.assign(layout=[curve.layout for curve in manifest.curves], shape="", matters_more="")
-        return replace(loaded, summary=with_present_rules(summary))
+            summary = tabulate_probe(manifest, loaded.items)[1]
+        else:
+            summary = migrate_summary(summary, [curve.layout for curve in manifest.curves], VERDICT_COLUMNS)
+        return replace(loaded, results=migrate_table(loaded.results), summary=summary)
 
     def subject(self) -> str:
         return "a probe"
@@ -236,7 +233,7 @@ class StudyResults(ScoredFolder[StudyManifest]):
         curves = run_curves(self.meta, self.items)
         for place, curve in enumerate(curves):
             if self.folder and ((path := RunFolder.of(self.folder, curve.name).probe) / MANIFEST).is_file():
-                for probed in ProbeResults.load(path, OutputFolder(path, ProbeManifest).read()).complete_curves():
+                for probed in ProbeResults.load(path, open_manifest(path)).complete_curves():
                     curves[place] = replace(
                         probed, name=curve.name, labels=curve.labels, seed=curve.seed, variant=curve.variant
                     )

@@ -7,7 +7,7 @@ from typing import Any, Self
 import pandas as pd
 
 from ..storage.growing import GrowingManifest
-from ..storage.manifests import Manifest, sources_setting
+from ..storage.manifests import Manifest
 from .kind import ResultFolder, register_folder
 
 EXAMPLES = "train.jsonl"
@@ -19,7 +19,6 @@ class SpreadManifest(GrowingManifest):
     kind: str = "spread"
     tokenizer: str = ""
     settings: dict[str, Any] = {}
-    rows_version: int = 1
     examples: int = 0
     left_out: dict[str, int] = {}  # how many examples were not written, by the reason
 
@@ -53,9 +52,6 @@ class DatasetManifest(Manifest):
     kind: str = "dataset"
     plans: dict[str, dict[str, Any]] = {}  # of every config
     configs: dict[str, dict[str, Any]] = {}  # those that are written, as distgen.json has them
-
-    def row_settings(self) -> dict[str, Any]:
-        return sources_setting(list(self.plans.values()))
 
 
 @register_folder

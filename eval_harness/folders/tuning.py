@@ -54,9 +54,6 @@ class TuningManifest(Manifest):
     plain_loss: list[float] = []  # before and after
     records: RecordCounts | None = None
 
-    def row_settings(self) -> dict[str, Any]:
-        return {"task.layout": self.runs[0]["task"]["layout"]}
-
 
 @register_folder
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -38,8 +38,8 @@ _UNVERIFIED = (
 )
 _PENALIZED = "The near scores of {} may include a repeat penalty, which its server did not let us switch off."
 _OUTDATED = (
-    "An earlier release scored {} by other rules, which may be the cause of a difference. Repeat the command that made "
-    "it, and its rows are scored again."
+    "An earlier release scored {} by other rules, which may be the cause of a difference. Probe it again, with the "
+    "command that made it."
 )
 _OTHER_BAND = "The bands differ, and with them the earlier episodes of a row. Items are paired by their source."
 

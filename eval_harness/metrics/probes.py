@@ -87,19 +87,6 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
     )
 
 
-def with_present_rules(summary: pd.DataFrame) -> pd.DataFrame:
-    """Mend a summary that was stored without the column `borderline`, where its items are not there to judge again."""
-    summary = summary.reindex(columns=list(dict.fromkeys([*summary, *verdict.COLUMNS])))
-    size = summary["before_drop"] - summary["in_drop"]
-    low = summary["drop_low"].mask(summary["drop_low"] == 0, 2 * size - summary["drop_high"])  # it was cut off at 0
-    return summary.assign(
-        drop_low=low,
-        borderline=(low <= 0).astype("boolean").mask(low.isna()),
-        holds_to=summary["holds_to"].where(summary["verdict"].isin(["drop", "no_drop"])),
-        examples_needed=summary["examples_needed"].where(summary["unverified"] == 0),
-    )
-
-
 def items_of_curve(items: pd.DataFrame, curve: ProbeCurve) -> pd.DataFrame:
     """With a `context_id` that says which of them are alike, and a `block` or a `group` only if they have one."""
     own = items[(items[list(curve.labels)] == list(curve.key)).all(axis=1)]

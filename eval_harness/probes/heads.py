@@ -1,124 +1,93 @@
-"""Which heads of a local model find the source, and whether its answers depend on them.
+"""Where the heads of a local model look as it answers, read by standing in for its sdpa."""
 
-Heads are chosen by their attention to the source in rows that were answered rightly, as retrieval heads are by Wu et
-al. (arXiv 2404.15574). Attention alone proves nothing, so they are then switched off, and so are as many random ones.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from distgen_hf.training.stock_attention import with_heads_off
+from distgen_hf.training.stock_attention import in_place_of_sdpa
 
-from ..backends.heads import answer_attention
+from ..backends import passes
 from ..backends.local import LocalModel
 from ..errors import UsageError
-from ..metrics.heads import Head, by_head, strongest
-from ..metrics.ladder import ALONE, DECOYS, FAR
-from ..metrics.scores import totals
+from ..metrics.heads import by_head
 from ..progress import Bars
-from ..storage.columns import LABELS
 from ..text.rows import Branch, Context
-from .layouts.arrangement import sourced_rows
 from .plan import Curve
-from .probe import seeded
-from .store import Store
 
-EXAMPLES = 16  # whose attention is read under each condition
-CHOSEN_SHARE = 0.03  # of all heads
-RANDOM_SETS = 5
-FEWEST_RIGHT = 8  # answers among decoys. With fewer, heads are switched off in the rows that have the source alone
+EXAMPLES = 16  # whose attention is read in each curve
 
 
-def study_heads(store: Store, bars: Bars) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Give the tables of attention and of ablation, for each curve that is complete and has a right answer."""
-    ladders: dict[tuple[Any, ...], dict[str, Curve]] = {}
-    for curve in store.curves:
-        ladders.setdefault(curve.key[: len(LABELS)], {})[str(curve.settings.condition)] = curve
-    tables: tuple[list[pd.DataFrame], list[pd.DataFrame]] = [], []
-    for key, curves in ladders.items():
-        backend = curves[ALONE.name].backend
-        if not isinstance(backend, LocalModel) or any(map(store.missing, curves.values())):
-            continue
-        if backend.needs_all_ranks:
-            raise UsageError("--heads needs the model in one process. Repeat the command without a launcher.")
-        with backend.opened():
-            method = backend.prepare(curves[FAR.name].farthest_context)
-            if not (backend.way and backend.way.scorer):
-                raise UsageError(
-                    f"--heads reads plain passes, but {backend.label} is scored by {method}. Leave it out."
-                )
-            found = _study_ladder(backend, curves, store, bars)
-        for collected, table in zip(tables, found, strict=False):
-            collected.append(pd.DataFrame(dict(zip(LABELS, key, strict=True)), index=table.index).join(table))
-    attention, ablation = (pd.concat(each, ignore_index=True) if each else pd.DataFrame() for each in tables)
-    return attention, ablation
-
-
-def _study_ladder(backend: LocalModel, curves: Mapping[str, Curve], store: Store, bars: Bars) -> list[pd.DataFrame]:
-    rows: list[pd.DataFrame] = []
-    for done, curve in enumerate(curves.values()):
-        bars.show(backend.label, "reading attention", done, len(curves))
-        rows += _attention_by_row(backend, curve, store)
-    shares = pd.concat(rows, ignore_index=True)
-    if not shares["is_right"].any():
-        return []
-    every = strongest(shares[shares["is_right"]], "on_source", len(shares))
-    count = max(round(CHOSEN_SHARE * len(every)), 1)
-    chosen, others = every[:count], sorted(every[count:])
-    attention = shares.groupby(["condition", "layer", "head"], sort=False)[["on_source", "on_decoys"]].mean()
-    attention = attention.assign(chosen=attention.index.droplevel("condition").isin(chosen)).reset_index()
-
-    among_decoys = curves[DECOYS.name]
-    right = sum(_is_right(store, among_decoys, branch) for _, branch in sourced_rows(among_decoys.contexts))
-    curve = among_decoys if right >= FEWEST_RIGHT else curves[ALONE.name]
-    sets: dict[str, list[Head]] = {"none": [], "chosen": chosen}
-    for number in range(1, RANDOM_SETS + 1) if others else ():
-        sets[f"random {number}"] = seeded("heads", number).sample(others, count)
-    ablation: list[dict[str, Any]] = []
-    for name, heads in sets.items():
-        bars.show(backend.label, "switching heads off", len(ablation), len(sets))
-        spelt = " ".join(f"{layer}.{head}" for layer, head in heads)
-        facts = {"condition": curve.settings.condition, "switched_off": name, "heads": spelt}
-        ablation.append(facts | _score_without(backend, curve, heads))
+def attention_shares(curves: Sequence[Curve], is_right: Callable[[Curve, Branch], bool], bars: Bars) -> pd.DataFrame:
+    """Give each head's share of attention on the source and on the decoys, in each row of one model's curves."""
+    backend, tables = curves[0].backend, []
+    assert isinstance(backend, LocalModel)
+    if backend.needs_all_ranks:
+        raise UsageError("--heads needs the model in one process. Repeat the command without a launcher.")
+    with backend.opened():
+        method = backend.prepare(curves[-1].farthest_context)
+        if not (backend.way and backend.way.scorer):
+            raise UsageError(f"--heads reads plain passes, but {backend.label} is scored by {method}. Leave it out.")
+        for done, curve in enumerate(curves):
+            bars.show(backend.label, "reading attention", done, len(curves))
+            for branch, table in _shares_by_row(backend.model, curve):
+                tables.append(table.assign(condition=curve.settings.condition, is_right=is_right(curve, branch)))
     bars.drop(backend.label)
-    return [attention, pd.DataFrame(ablation)]
+    return pd.concat(tables, ignore_index=True)
 
 
-def _is_right(store: Store, curve: Curve, branch: Branch) -> bool:
-    return bool((store.scored(curve, branch) or {}).get("exact_match"))
-
-
-def _attention_by_row(backend: LocalModel, curve: Curve, store: Store) -> Iterator[pd.DataFrame]:
+def _shares_by_row(model: Any, curve: Curve) -> Iterator[tuple[Branch, pd.DataFrame]]:
     examples = curve.examples[:EXAMPLES]
     for context in curve.contexts:
         wanted = [branch for branch in context.branches if branch.source_span and branch.example in examples]
-        for branch, layers, weights in answer_attention(backend.model, context, wanted):
-            on_source, on_decoys = _on_source_and_decoys(weights, context, branch)
-            table = by_head(on_source=on_source, on_decoys=on_decoys)
-            table["layer"] = np.take(layers, table["layer"])
-            yield table.assign(condition=curve.settings.condition, is_right=_is_right(store, curve, branch))
+        for branch, layers, weights in answer_attention(model, context, wanted):
+            visible = context.spans[: context.visible(branch)]
+            on_facts = {span: weights[..., slice(*span)].sum(axis=-1) for span in visible}
+            assert branch.source_span
+            on_source = on_facts.pop(branch.source_span)
+            table = by_head(on_source=on_source, on_decoys=sum(on_facts.values(), np.zeros_like(on_source)))
+            yield branch, table.assign(layer=np.take(layers, table["layer"]))
 
 
-def _on_source_and_decoys(weights: np.ndarray, context: Context, branch: Branch) -> tuple[np.ndarray, np.ndarray]:
-    on_facts = {span: weights[..., slice(*span)].sum(axis=-1) for span in context.spans[: context.visible(branch)]}
-    assert branch.source_span
-    on_source = on_facts.pop(branch.source_span)
-    return on_source, sum(on_facts.values(), np.zeros_like(on_source))
+@torch.inference_mode()
+def answer_attention(
+    model: Any, context: Context, branches: Sequence[Branch]
+) -> Iterator[tuple[Branch, list[int], np.ndarray]]:
+    """Yield each branch, the layers that have attention, and their mean weights at the places that predict the answer.
+
+    The weights are (layers, heads, keys). Only those few rows are computed, so memory is linear in the row's length.
+    """
+    sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
+    weights: dict[int, Tensor] = {}
+    rows = 0
+
+    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any) -> Any:
+        weights[module.layer_idx] = _last_rows(query[0], key[0], mask, rows, options.get("scaling"))
+        return sdpa(module, query, key, value, mask, **options)
+
+    for (branch,), forward in passes.in_turn(model, context, sorted(branches, key=lambda branch: branch.cut)):
+        rows, keys = len(branch.answer), branch.answer_start + len(branch.answer) - 1
+        with in_place_of_sdpa(attend):
+            forward([branch])
+        if len({len(each) for each in weights.values()}) != 1:
+            raise UsageError("--heads needs sdpa attention, with equally many heads in each layer. Leave it out.")
+        # A layer with a sliding window keeps only its latest keys.
+        padded = [torch.nn.functional.pad(each, (keys - each.shape[-1], 0)) for each in weights.values()]
+        yield branch, list(weights), torch.stack(padded).numpy()
 
 
-def _score_without(backend: LocalModel, curve: Curve, heads: Sequence[Head]) -> dict[str, Any]:
-    work = [(each, [i for i, branch in enumerate(each.branches) if branch.source_span]) for each in curve.contexts]
-    items = []
-    with with_heads_off(heads):
-        backend.prepare(curve.farthest_context)  # which also forgets any prefill that other heads made
-        for batch in backend.score([(context, indices) for context, indices in work if indices]):
-            for number, index, score in batch:
-                context = curve.contexts[number]
-                example = context.branches[index].example
-                cluster = curve.about_examples.get(example, {}).get("group", context.block)
-                items.append(score.fields() | {"context_id": cluster})
-    found = totals(pd.DataFrame(items))
-    return {key: found[key] for key in ("n", "exact_match", "ci_low", "ci_high")}
+def _last_rows(query: Tensor, key: Tensor, mask: Tensor | None, rows: int, scaling: float | None) -> Tensor:
+    """`query` and `key` are (heads, tokens, width). Several query heads may share a key head."""
+    heads, _, width = query.shape
+    grouped = query[:, -rows:].float().reshape(len(key), -1, width)
+    logits = (grouped @ key.float().mT).reshape(heads, rows, -1) * (scaling or width**-0.5)
+    if mask is None:
+        visible = torch.ones_like(logits[0], dtype=torch.bool).tril(logits.shape[-1] - rows)
+    else:
+        visible = mask[0, :, -rows:] if mask.dtype == torch.bool else mask[0, :, -rows:] == 0
+    return logits.masked_fill(~visible, -math.inf).softmax(dim=-1).mean(dim=1).cpu()

@@ -1,25 +1,19 @@
 """The settings that decide a probe's rows. Each back end has options of its own."""
 
 import os
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from distgen_hf.model.options import OptionError, suggest
+from distgen_hf.model.options import OptionError
 from distgen_hf.tasks.distances import SpellingError, parse_distances
 
-from ..backends.choice import backend_options
-from ..changes.change import CHANGES
-from ..errors import UsageError
-from ..flags import flag
 from ..records.flags import ReadingFlags
 from .layouts.layout import LAYOUTS
 from .payloads import MAX_SHOTS, MAX_SOURCES
 from .probe import PROBES
 from .wording import is_file_name
 
-_ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
 _NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it, and `selective_list` is the same task
 
 
@@ -90,19 +84,3 @@ class ProbeOptions(ReadingFlags):
     @classmethod
     def _path_as_text(cls, given: Any) -> Any:
         return os.fspath(given) if isinstance(given, os.PathLike) else given
-
-
-def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
-    """`given` holds the back end's options and the changes too. None stands for the default."""
-    known = [*ProbeOptions.model_fields, *backend_options(), *CHANGES]
-    for key, value in given.items():
-        if key not in known and value is not None:
-            raise UsageError(f"unknown option {key!r}. {suggest(key, known)}")
-    options = ProbeOptions.pick(given)
-    for key in options.model_fields_set.intersection(
-        _ONLY_BUILT_IN if options.of_records else ReadingFlags.model_fields
-    ):
-        if getattr(options, key) is not False:
-            when = "without --data" if not options.of_records else "with --repo" if options.repo else "with --data"
-            raise UsageError(f"{flag(key)} does nothing {when}. Remove it.")
-    return options

@@ -94,7 +94,8 @@ def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -
             planned.append((arm, layout, distances))
     lines = [(arm.unchanged, arm.variant.name) for arm in arms]
     planned.sort(key=lambda each: lines.index((each[0].unchanged, each[0].variant.name)))
-    return [_build(*each, rounds) for each in planned]
+    by_condition = len({arm.variant.condition for arm in arms}) > 1
+    return [_build(*each, rounds, by_condition=by_condition) for each in planned]
 
 
 def _layouts(
@@ -197,10 +198,12 @@ def _near_and_far(layouts: Sequence[RowBuilder], distances: list[int], *, are_gi
     return distances
 
 
-def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
+def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int], *, by_condition: bool) -> Curve:
+    """Build the arm's rows, and the record of them. With `by_condition`, the curve is labelled by its condition."""
     backend, variant, condition = arm.backend, arm.variant, arm.variant.condition
     options, digest, examples = layout.options, hashlib.sha256(), layout.example_numbers()
     of_condition: dict[str, Any] = {}
+    changes = {change.key: change.identity() for change in (*variant.changes, *variant.edits)}
     if condition is None:
         arrangement = layout.arrange_rounds(distances, rounds)
     else:
@@ -208,7 +211,8 @@ def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]
         if condition.is_far and condition.is_alone:  # each of these rows takes a whole prefill of its own
             examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
         arrangement = layout.arrange_under(condition, distances).of_examples(examples)
-        of_condition = {"condition": condition.name, "examples": len(examples)}
+        of_condition["examples"] = len(examples)
+        (of_condition if by_condition else changes)["condition"] = condition.name
     for edit in variant.edits:
         arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
     if condition or variant.edits:
@@ -226,7 +230,7 @@ def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]
     settings = {
         "model": arm.unchanged.label,
         "variant": variant.name,
-        "changes": {change.key: change.identity() for change in (*variant.changes, *variant.edits)},
+        "changes": changes,
         "probe": layout.probe_name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),

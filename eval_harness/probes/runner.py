@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,25 +25,30 @@ Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 
 def run_probe(
-    models: Any,
-    variants: Sequence[Variant],
-    folder: OutputFolder[Any],
-    ranks: Ranks,
-    bars: Bars,
-    after_scoring: Callable[[Store], None] = lambda store: None,
+    models: Any, variants: Sequence[Variant], folder: OutputFolder[Any], ranks: Ranks, bars: Bars
 ) -> ProbeResults:
-    """Score each model under each variant. Rank 0 calls `after_scoring` while it holds the folder's lock."""
+    """Score each model under each variant, and write the tables and the report."""
+    with scored(models, variants, folder, ranks, bars):
+        results: ProbeResults = publish(folder, ranks)
+        return results
+
+
+@contextlib.contextmanager
+def scored(
+    models: Any, variants: Sequence[Variant], folder: OutputFolder[Any], ranks: Ranks, bars: Bars
+) -> Iterator[Store]:
+    """Score what the folder lacks of each model under each variant. Rank 0 holds its lock until the block ends."""
     held = ranks.on_rank_0(folder.read)
-    if held.curves:
-        variants = [variant.continuing(held.curves[0].layout) for variant in variants]
     settings, arms = variants[0].rows, make_arms(models, variants, ranks, held)
     band = held.band if settings.audit is None else _audited_band(settings.audit, [arm.backend for arm in arms])
-    # Rows are planned before the folder is made. `open` checks it again, under its lock.
+
+    # Rows are planned before the folder is made, so that bad input leaves nothing behind.
     rounds, sample = _rounds(settings.examples, held.rounds), read_sample(settings, bars)
     smaller = plan_curves(arms, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
     store = Store(folder, plan_curves(arms, rounds, sample), smaller)
     for arm in arms:
         arm.backend.require_room()
+
     with ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(store.open)
         uses_plugins = bool(settings.plugin)
@@ -55,9 +60,13 @@ def run_probe(
                     if curves[0].backend.weights is backend.weights:
                         _score_line(curves, store, ranks, bars)
         ranks.on_rank_0(store.rewrite)
-        ranks.on_rank_0(lambda: after_scoring(store))
-        kind: Any = FOLDERS[held.kind]
-        return ranks.on_rank_0(lambda: kind.tabulate(folder.path, folder.manifest).publish(folder, [ITEMS]))
+        yield store
+
+
+def publish(folder: OutputFolder[Any], ranks: Ranks) -> Any:
+    """Work the tables out from the folder's items, write them and the report, and give the results."""
+    kind: Any = FOLDERS[folder.manifest.kind]
+    return ranks.on_rank_0(lambda: kind.tabulate(folder.path, folder.manifest).publish(folder, [ITEMS]))
 
 
 def _rounds(examples: int, held: list[int]) -> list[int]:

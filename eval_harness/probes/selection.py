@@ -15,7 +15,7 @@ from .record_text import RecordWriter
 if TYPE_CHECKING:
     from .options import ProbeOptions
 
-ROWS_VERSION = 2  # in 1, filler was cut anywhere to make up the count
+ROWS_VERSION = 2  # rows of records are paired only with those of the same version
 _TOO_LONG = "need more than half of the context"
 
 

@@ -32,7 +32,8 @@ class SavedRow(NamedTuple):
 
 def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins: bool) -> None:
     """All ranks call this, since a model may be sharded over them. The folder's earlier state is kept inside it."""
-    ranks.on_rank_0(lambda: _forget_outdated(store, bars))
+    outdated = "An earlier release scored these rows otherwise, so they are redone"
+    ranks.on_rank_0(lambda: _forget(store, store.folder.manifest.outdated_models, outdated, bars))
     backends = {curves[0].record.line: curves[0].backend for curves in store.lines()}
     served = {line: backend for line, backend in backends.items() if not backend.sees_weights}
     ranks.on_rank_0(lambda: _forget_changed_servers(store, served, bars))
@@ -53,13 +54,6 @@ def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins:
 def _forget(store: Store, lines: Collection[str], why: str, bars: Bars) -> None:
     if earlier := store.forget(lambda item: line_of_item(item) in lines):
         bars.say(f"{why}. The earlier result is in {earlier}.")
-
-
-def _forget_outdated(store: Store, bars: Bars) -> None:
-    held = store.folder.manifest
-    _forget(store, held.outdated_models, "An earlier release scored these rows otherwise, so they are redone", bars)
-    if earlier := store.forget(lambda item: item["model"] in held.unended_answers and item["exact_match"]):
-        bars.say(f"Right answers are scored again, to see that they end there. The earlier result is in {earlier}.")
 
 
 def _forget_changed_servers(store: Store, served: Mapping[str, Backend], bars: Bars) -> None:

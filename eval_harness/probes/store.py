@@ -16,7 +16,7 @@ from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
 from ..storage.json_files import differences
 from ..storage.keeping import set_aside
-from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
+from ..storage.manifests import BASE, ProbeCurve, line_of
 from ..storage.migrate import migrate_item
 from ..text.rows import Branch, Context
 from .diagnosis import diagnose
@@ -27,9 +27,9 @@ Missing = list[tuple[int, list[int]]]  # each context's number, and the indices 
 
 
 class Store:
-    def __init__(
-        self, folder: OutputFolder[ProbeManifest], curves: Sequence[Curve], smaller: Sequence[Curve] = ()
-    ) -> None:
+    """The items of one command's curves. Only rank 0 opens it."""
+
+    def __init__(self, folder: OutputFolder[Any], curves: Sequence[Curve], smaller: Sequence[Curve] = ()) -> None:
         """`smaller` are the same curves with as many examples as the folder holds, if that is fewer."""
         self.folder, self.curves, self._smaller = folder, curves, smaller
         self._path = folder.path / ITEMS
@@ -79,7 +79,6 @@ class Store:
         self.rewrite()
         scored = set(map(line_of_item, self._items.values()))
         self.folder.note(
-            unended_answers=[],
             outdated_models=[],
             max_drop=None,
             penalized=[model for model in held.penalized if model in scored],
@@ -96,6 +95,9 @@ class Store:
     def scored(self, curve: Curve, branch: Branch) -> Item | None:
         item = self._items.get(_key(curve, branch))
         return item if item and item["status"] in SCORED else None
+
+    def is_right(self, curve: Curve, branch: Branch) -> bool:
+        return bool((self.scored(curve, branch) or {}).get("exact_match"))
 
     def missing(self, curve: Curve) -> Missing:
         """Errors are tried again."""
@@ -164,11 +166,6 @@ class Store:
             holds = f"{self.folder.path} holds {old.probe} of {old.line} at context length {old.context_length}"
             if (new := wanted.get(old.key)) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
-            if old.rows_version != new.rows_version:
-                problem = (
-                    "whose rows an earlier release built with filler cut in mid-sentence, so they would now differ"
-                )
-                raise UsageError(f"{holds}, {problem}. It still opens. To probe again, choose another --out.")
             grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
             if _differences(old, new) and (gaps := _differences(old, grown_from)):
                 raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")

@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from distgen_hf.model.options import suggest
+
 from ..backends.backend import Backend
 from ..backends.choice import backend_options, inherited_options, make_backends
-from ..changes.change import ModelChange, RowEdit, parse_changes
+from ..changes.change import CHANGES, ModelChange, RowEdit, parse_changes
 from ..errors import UsageError, at_place
+from ..flags import flag
 from ..metrics.ladder import Condition
 from ..records.flags import ReadingFlags
 from ..runtime.ranks import Ranks
 from ..storage.manifests import BASE, ProbeManifest
-from .options import ProbeOptions, parse_options
+from .options import ProbeOptions
 
 MAX_VARIANTS = 64
+_ONLY_BUILT_IN = ("probe", "plugin", "filler", "decoys")
 # With another value of any of these, a variant would not have the examples of the others.
 _SHARED = (
     "seed",
@@ -47,11 +51,6 @@ class Variant:
         """Name it for an error's message. An error of `base` is one of the whole probe."""
         return "" if self.name == BASE else f"the variant {self.name}"
 
-    def continuing(self, layout: str) -> "Variant":
-        """Give it the layout that its output folder has, unless it names one."""
-        given = self.rows.model_dump(exclude_unset=True)
-        return self if "layout" in given else replace(self, rows=parse_options(given | {"layout": layout}))
-
     @classmethod
     def parse(cls, name: str, options: Mapping[str, Any]) -> "Variant":
         """`options` are keywords of `eval_harness.probe`, and perhaps `model`."""
@@ -74,6 +73,22 @@ class Arm:
     variant: Variant
     backend: Backend
     unchanged: Backend  # the same model under the first variant, whose label all of its arms have
+
+
+def parse_options(given: Mapping[str, Any]) -> ProbeOptions:
+    """`given` holds the back end's options and the changes too. None stands for the default."""
+    known = [*ProbeOptions.model_fields, *backend_options(), *CHANGES]
+    for key, value in given.items():
+        if key not in known and value is not None:
+            raise UsageError(f"unknown option {key!r}. {suggest(key, known)}")
+    options = ProbeOptions.pick(given)
+    for key in options.model_fields_set.intersection(
+        _ONLY_BUILT_IN if options.of_records else ReadingFlags.model_fields
+    ):
+        if getattr(options, key) is not False:
+            when = "without --data" if not options.of_records else "with --repo" if options.repo else "with --data"
+            raise UsageError(f"{flag(key)} does nothing {when}. Remove it.")
+    return options
 
 
 def parse_variants(options: Mapping[str, Any], variants: Variants | None = None) -> list[Variant]:
@@ -123,14 +138,14 @@ def make_arms(
 def _read_flags(flags: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Each is `[NAME:]KEY=VALUE[,KEY=VALUE]`. The value `none` stands for the default."""
     variants: dict[str, dict[str, Any]] = {}
-    for flag in flags:
-        if not (found := re.fullmatch(r"(?:([^=:]+):)?([\w-]+=.+)", flag.strip(), re.DOTALL)):
-            raise UsageError(f"--variant {flag}: write [NAME:]KEY=VALUE, such as cache=int4 or kv4:cache=int4.")
+    for written in flags:
+        if not (found := re.fullmatch(r"(?:([^=:]+):)?([\w-]+=.+)", written.strip(), re.DOTALL)):
+            raise UsageError(f"--variant {written}: write [NAME:]KEY=VALUE, such as cache=int4 or kv4:cache=int4.")
         pairs = [each.split("=", 1) for each in re.split(r",\s*(?=[\w-]+=)", found[2])]
         settings = {key.lstrip("-").replace("-", "_"): value for key, value in pairs}
         name = found[1] or ",".join(f"{key}={_shown(key, value)}" for key, value in settings.items())
         if name in variants or len(settings) < len(pairs):
-            raise UsageError(f"--variant {flag}: repeats a name or a key. Give each variant a NAME: of its own.")
+            raise UsageError(f"--variant {written}: repeats a name or a key. Give each variant a NAME: of its own.")
         variants[name] = {key: None if value == "none" else value for key, value in settings.items()}
     return variants
 

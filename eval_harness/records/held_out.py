@@ -13,7 +13,7 @@ from .record import NEEDS, Record
 from .sentences import sentences
 from .spans import plain_words
 
-SPLIT_VERSION = 2  # in 1, an article could fall on both sides. Runs of different versions must not share a folder
+SPLIT_VERSION = 2  # runs of different versions must not share a folder
 HELD_OUT_PART = 4  # one context in so many
 MOST_HELD_OUT = 1024  # contexts
 FEWEST_CONTEXTS = 2 * HELD_OUT_PART

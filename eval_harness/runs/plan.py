@@ -1,7 +1,7 @@
 """From a study's file and overrides to its checked runs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,12 +46,10 @@ def load_study(
     *,
     called: str = "study",
     labelled: tuple[str, ...] = (),
-    inherited: Callable[[str], Mapping[str, Any]] = lambda name: {},
 ) -> Study:
     """Read a file, a shipped study or a mapping, and check every run.
 
     Messages know a mapping as `called`. An override of a key that starts with one of `labelled` shows in the labels.
-    `inherited` gives, for the study's name, the settings that its output folder has in place of the defaults.
     """
     name, place, folder, document = (
         ("study", called, Path(), study) if isinstance(study, Mapping) else open_study(study)
@@ -63,8 +61,6 @@ def load_study(
         override(layers, read_layers(read_size(document, size, place), place, folder), ())
         name = f"{name}-{size}"
     override(layers, read_layers(overridden, COMMAND_LINE, Path()), labelled)
-    kept = flatten(inherited(name), "the output folder")
-    layers.base = {key: setting for key, setting in kept.items() if key not in layers.sweep} | layers.base
     for plugin in layers.plugins:
         load_plugin(plugin)
 

@@ -21,7 +21,6 @@ from ..backends.cache_watch import CacheWatch
 from ..backends.configs import changes_to_logits, limit_and_window
 from ..backends.generating import can_generate, generate
 from ..errors import UsageError
-from ..folders.kind import row_settings_of
 from ..storage.atomic import StrPath
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.manifests import EvalManifest, RunRecord
@@ -168,9 +167,7 @@ def plan_tests(
     }
     # The study is checked with the default model. Labels and limits come from the real one.
     labels = section_of(config) if isinstance(config, DistGenConfig) else _stock_section(config)
-    checked = load_study(
-        study, changes, called="the model's settings", labelled=("task.",), inherited=lambda _: row_settings_of(out)
-    ).runs
+    checked = load_study(study, changes, called="the model's settings", labelled=("task.",)).runs
     settings = [run.settings.model_copy(update={"model": labels, "train": _band(run, trained)}) for run in checked]
     if "mix" in trained.get("train", {}) and "dataset" not in keys:
         with located(flatten(changes, COMMAND_LINE), "the model's settings"):

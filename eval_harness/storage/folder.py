@@ -34,10 +34,11 @@ M = TypeVar("M", bound=Manifest)
 
 
 class OutputFolder(Generic[M]):
-    def __init__(self, path: Path, kind: type[M], *, kept: bool = True) -> None:
+    def __init__(self, path: Path, kind: type[M], *, kept: bool = True, only_redrawn: bool = False) -> None:
         self.path = path
         self.kept = kept  # False for the scratch folder of a call without `out`
         self.manifest = kind()  # as it is on disk, while the lock is held
+        self._only_redrawn = only_redrawn  # so the folder need not be able to continue
         self._is_new = not path.exists()
 
     @property
@@ -48,6 +49,8 @@ class OutputFolder(Generic[M]):
     @contextlib.contextmanager
     def locked(self, say: Callable[[str], None]) -> Iterator[None]:
         """Make the folder, hold it against other commands, and read its manifest."""
+        if self.is_ours:
+            self.read()  # so that a folder that is refused does not even get a lock
         with lock(self.path, lambda: say(f"Waiting for another command that is writing to {self.path}.")):
             self.manifest = self.read()
             yield
@@ -61,7 +64,11 @@ class OutputFolder(Generic[M]):
                 raise UsageError(
                     f"{self.path} holds {held} results, not {self.manifest.kind} results. Choose another --out."
                 )
-            return parse_manifest(kind, stored, self.path)
+            manifest = parse_manifest(kind, stored, self.path)
+            if not (manifest.can_continue or self._only_redrawn):
+                problem = f"{self.path} was stored by a release too early for this one to continue it"
+                raise UsageError(f"{problem}. It still opens, and nothing was changed. Choose another --out.")
+            return manifest
         if taken := [name for name in kind.reserved if (self.path / name).exists()]:
             raise UsageError(f"{self.path} holds a {taken[0]} that would be overwritten. Choose another --out.")
         return kind()
@@ -78,9 +85,7 @@ class OutputFolder(Generic[M]):
     def begin(self, **facts: Any) -> None:
         """Record what is about to be written. The files so far are now out of date."""
         outdated = self.manifest.outdated | self.manifest.checksums
-        self.note(
-            **{"versions": package_versions()} | facts, finished=False, checksums={}, outdated=outdated, adopted={}
-        )
+        self.note(**{"versions": package_versions()} | facts, finished=False, checksums={}, outdated=outdated)
 
     @contextlib.contextmanager
     def attempt(self, **facts: Any) -> Iterator[None]:
@@ -121,7 +126,7 @@ class OutputFolder(Generic[M]):
 
     def keep_copy(self, others: Iterable[str]) -> Path:
         """Copy the manifest, the files that it knows and any `others` to a new folder under `earlier`, and name it."""
-        names = {MANIFEST, *self.manifest.checksums, *self.manifest.adopted, *others}
+        names = {MANIFEST, *self.manifest.checksums, *others}
         targets = (self.path / "earlier" / str(number) for number in itertools.count(1))
         target = next(target for target in targets if not target.exists())
         with staged_folder(target) as staged:

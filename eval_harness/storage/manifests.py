@@ -42,16 +42,12 @@ class Manifest(Stored):
     finished: bool = False
     checksums: dict[str, str] = {}  # of the files that are up to date
     outdated: dict[str, str] = {}  # of our other files, which may be replaced
-    adopted: dict[str, str] = {}  # of files that were stored without one, which may be read but not replaced
+    can_continue: bool = True  # false for a folder whose format is too old for any command to add results to it
     plugins: Public[dict[str, str]] = {}  # the fingerprint of each file
     versions: Public[dict[str, str]] = {}
     seconds: Public[float | None] = None
     device: Public[str] = ""
     dtype: Public[str] = ""
-
-    def row_settings(self) -> dict[str, Any]:
-        """Give the settings with which a study continues on the folder's kind of rows, whatever the default is."""
-        return {}
 
 
 def line_of(model: str, variant: str) -> str:
@@ -141,7 +137,6 @@ class ProbeManifest(Manifest):
     penalized: Public[list[str]] = []  # the lines whose server may have applied a repeat penalty
     halted: dict[str, str] = {}  # the reason, by line
     max_drop: float | None = None  # that the variants were gated at
-    unended_answers: Public[list[str]] = []  # the models whose answers counted as right without ending there
     outdated_models: Public[list[str]] = []  # those that were graded or decoded otherwise than they would be now
 
     @property
@@ -170,20 +165,8 @@ class StudyManifest(Manifest):
     weights: Public[str | None] = None
     history: Public[list[str]] = []
 
-    def row_settings(self) -> dict[str, Any]:
-        runs = [run.settings for run in self.runs.values()]
-        if self.axis == "text":
-            layouts = {run["task"]["layout"] for run in runs}
-            return {"task.layout": layouts.pop()} if len(layouts) == 1 else {}
-        return sources_setting([run["eval"] for run in runs])
-
 
 class EvalManifest(StudyManifest):
     reserved: ClassVar[tuple[str, ...]] = ("runs", *_OF_SCORES)
 
     kind: Public[str] = "test"
-
-
-def sources_setting(tests: list[dict[str, Any]]) -> dict[str, Any]:
-    """Keep `eval.sources: fill` where all packed rows have it. A number follows from the other settings."""
-    return {"eval.sources": "fill"} if {test["sources"] for test in tests if "sources" in test} == {"fill"} else {}

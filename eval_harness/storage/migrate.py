@@ -1,8 +1,9 @@
-"""Manifests that earlier releases stored, as today's code reads them. No other code needs to know of them."""
+"""Manifests, items and tables that earlier releases stored, as today's code reads them."""
 
 import contextlib
 import itertools
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,27 +34,57 @@ def migrate_item(item: Json) -> Json:
     return item if "condition" in item or "variant" in item else item | {"variant": "base"}
 
 
-def with_variant(table: pd.DataFrame) -> pd.DataFrame:
+def is_current_summary(summary: pd.DataFrame) -> bool:
+    """Whether a probe's summary was judged by today's rules, which came with format 4."""
+    return "borderline" in summary
+
+
+def migrate_table(table: pd.DataFrame) -> pd.DataFrame:
     """A probe's tables had no variant before format 4."""
+    if "condition" in table or "variant" in table:
+        return table
     table = table.copy()
     table.insert(3, "variant", "base")
     return table
 
 
+def migrate_summary(summary: pd.DataFrame, layouts: list[str], verdict_columns: Sequence[str]) -> pd.DataFrame:
+    """Mend a probe's summary that is not current, where its items are not there to be judged again."""
+    if "verdict" not in summary:  # so its `holds_to` has no test behind it
+        summary = summary.assign(verdict="")
+    if "shape" not in summary:
+        summary = summary.assign(layout=layouts, shape="", matters_more="")
+    summary = migrate_table(summary.reindex(columns=list(dict.fromkeys([*summary, *verdict_columns]))))
+    size = summary["before_drop"] - summary["in_drop"]
+    low = summary["drop_low"].mask(summary["drop_low"] == 0, 2 * size - summary["drop_high"])  # it was cut off at 0
+    return summary.assign(
+        drop_low=low,
+        borderline=(low <= 0).astype("boolean").mask(low.isna()),
+        holds_to=summary["holds_to"].where(summary["verdict"].isin(["drop", "no_drop"])),
+        examples_needed=summary["examples_needed"].where(summary["unverified"] == 0),
+    )
+
+
 def _to_format_4(manifest: Json) -> None:
     """Until then, replies and free text were graded by rules about English, and plain passes could go unchecked."""
+    # These mark a folder of format 1 or 2, also if its report was since drawn in format 3.
+    adopted, unended = manifest.pop("adopted", {}), manifest.pop("unended_answers", [])
+    if adopted or unended or manifest.get("rows_version") == 1:
+        manifest["can_continue"] = False
+    manifest["checksums"] = adopted | manifest.get("checksums", {})
     unchecked = [name for name, method in manifest.get("scoring", {}).items() if method.startswith("plain passes")]
 
     def is_outdated(curve: Json) -> bool:
         is_free_text = curve.get("data") and curve["prompt"] != "code"
         is_unchecked = any(name.startswith(f"{curve['model']} {curve['probe']} ") for name in unchecked)
-        return bool(not curve.get("weights") or is_free_text or is_unchecked)
+        return bool(not curve.get("weights") or is_free_text or is_unchecked or curve["model"] in unended)
 
     if curves := manifest.get("curves"):
         manifest["outdated_models"] = list(dict.fromkeys(curve["model"] for curve in curves if is_outdated(curve)))
 
 
 def _to_format_3(manifest: Json, folder: Path) -> None:
+    manifest["can_continue"] = False
     runs = manifest.get("runs", {})
     settings = runs if isinstance(runs, list) else [run["settings"] for run in runs.values()]
     manifest["axis"] = _axis(settings[0]) if settings else "distance"

@@ -12,7 +12,7 @@ from .json_files import checksum, has_checksum, read_record, write_record
 from .keeping import make_way, set_aside
 
 Outcome = dict[str, Any]  # `scores` and more if the run is finished, `error` if it failed, and otherwise empty
-_DIVERGED = "diverged"  # the name of a marker file. Format 1 has none, and starts error.txt with this word
+_DIVERGED = "diverged"  # the name of a marker file
 
 
 @dataclass(frozen=True)
@@ -118,10 +118,8 @@ class RunFolder:
 
     def failed_for_good(self) -> bool:
         """Such a run holds nothing worth keeping, so its settings may be mended or dropped."""
-        error = self.outcome_or_empty().get("error")
-        if error is None:
-            return False
-        return (self.path / _DIVERGED).exists() or error.startswith(_DIVERGED) or not self.checkpoint.exists()
+        has_failed = "error" in self.outcome_or_empty()
+        return has_failed and ((self.path / _DIVERGED).exists() or not self.checkpoint.exists())
 
     def reset(self) -> None:
         self.checkpoint.unlink(missing_ok=True)

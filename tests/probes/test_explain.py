@@ -16,7 +16,7 @@ from test_block import FACT, reader
 
 from distgen_hf.training.stock_attention import with_heads_off
 from eval_harness import UsageError, compare, explain, load_results
-from eval_harness.backends.heads import answer_attention
+from eval_harness.probes.heads import answer_attention
 from eval_harness.text.rows import Branch, Context
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/explain_rates.py"))  # run as a script, it is the long version
@@ -201,7 +201,9 @@ def test_switching_a_head_off_is_zeroing_its_part_of_the_output_projection():
 def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     llm = save_language_model(tmp_path / "llm", "llama")
     assert run(llm, heads=True, examples=4).heads.empty  # random weights give no right answer to choose heads by
-    monkeypatch.setattr("eval_harness.probes.heads._is_right", lambda *_: True)
+    monkeypatch.setattr(
+        "eval_harness.probes.store.Store.is_right", lambda _, curve, row: curve.arm.variant.condition.is_alone
+    )
     run(llm, heads=True, examples=4, out=tmp_path / "out")
     found = load_results(tmp_path / "out")
     means = found.heads.groupby(["layer", "head"]).agg({"on_source": "mean", "chosen": "all"})
@@ -212,3 +214,13 @@ def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     assert found.ablation["switched_off"].tolist()[:3] == ["none", "chosen", "random 1"]
     assert "not shown to matter more than others" in (tmp_path / "out" / "report.html").read_text()
     assert (tmp_path / "out" / "heads.png").is_file()
+
+    (inner,) = (tmp_path / "out" / "heads").iterdir()
+    switched_off = load_results(inner)
+    assert switched_off.differences["variant"].unique().tolist() == found.ablation["switched_off"].tolist()[1:]
+    logprobs = switched_off.items.groupby("variant")["logprob"].sum()
+    assert logprobs["base"] == pytest.approx(found.items.query("condition == 'alone'")["logprob"].sum(), abs=1e-3)
+    assert logprobs["chosen"] != logprobs["base"]
+    monkeypatch.delattr("eval_harness.backends.local.LocalModel.score")  # so a repeat scores nothing
+    monkeypatch.delattr("eval_harness.backends.backend.Backend.score")
+    pd.testing.assert_frame_equal(run(llm, heads=True, examples=4, out=tmp_path / "out").ablation, found.ablation)

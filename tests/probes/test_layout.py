@@ -6,9 +6,9 @@ import pytest
 from language import tokenizer
 
 from eval_harness.probes.layouts.layout import LAYOUTS
-from eval_harness.probes.options import parse_options
 from eval_harness.probes.plan import default_distances
 from eval_harness.probes.probe import PROBES
+from eval_harness.probes.variants import parse_options
 from eval_harness.probes.words import PAYLOAD_WORDS
 from eval_harness.text.tokens import Tokens
 

@@ -34,7 +34,7 @@ def llama_8b(tmp_path):
 @pytest.fixture
 def on(monkeypatch):
     def pretend(hardware):
-        for module in ("backends.local", "runs.kinds.pretrained", "runs.tasks.text", "commands.tune_cost"):
+        for module in ("backends.local", "runs.kinds.pretrained", "runs.tasks.text", "commands.dry_run"):
             monkeypatch.setattr(f"eval_harness.{module}.hardware", lambda: hardware)
 
     return pretend

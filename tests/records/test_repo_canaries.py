@@ -11,7 +11,7 @@ from language import save_language_model
 from repositories import git, module, write
 from support import api
 
-from eval_harness.finetuning.blocks import BlockRows
+from eval_harness.finetuning.records import RecordRows
 
 PRIVATE = re.compile(rb"(?i)canary")
 NAMES = [
@@ -82,13 +82,13 @@ def test_the_rows_of_spread_and_the_example_of_an_audit(code, llm, distgen, tmp_
 
 
 def test_the_rows_that_tune_trains_and_tests_on(code, llm, distgen, hub, monkeypatch, tmp_path):
-    trained, build = [], BlockRows.__init__
+    trained, build = [], RecordRows.__init__
 
     def noted(rows, tokens, records, *rest):
         trained.extend(records)
         build(rows, tokens, records, *rest)
 
-    monkeypatch.setattr(BlockRows, "__init__", noted)
+    monkeypatch.setattr(RecordRows, "__init__", noted)
     settings = ["train.steps=1", "model.lora=1", "eval.examples=2", "eval.distances=40"]
     assert distgen("tune", llm, *settings, "--repo", code, "--context-length", 256, "--out", "out")[0] == 0
     assert trained

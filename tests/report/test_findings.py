@@ -51,7 +51,9 @@ def test_the_readme_has_the_scores_of_the_tables():
 @pytest.mark.parametrize("folder", [each for each in STUDIES if each.name != "repair"], ids=lambda folder: folder.name)
 def test_stored_tables_are_of_the_shipped_study(folder):
     stored, (study, overrides) = load_results(folder), OVERRIDES.get(folder.name, (folder.name, []))
-    runs = load_study(study, overrides, inherited=lambda _: stored.meta.row_settings()).runs
+    if any(run.settings["eval"].get("sources") == "fill" for run in stored.meta.runs.values()):
+        overrides = [*overrides, "eval.sources=fill"]  # as its page's command says
+    runs = load_study(study, overrides).runs
     assert stored.meta.runs == {run.name: describe(run) for run in runs}
     assert set(stored.summary["status"]) == {"done"}
 

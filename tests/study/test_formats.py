@@ -16,14 +16,14 @@ def stored(tmp_path):
     return shutil.copytree(ROOT / "tests" / "data" / "format1", tmp_path / "stored")
 
 
-def test_a_study_keeps_its_finished_run_and_continues_from_its_checkpoint(stored, tmp_path):
-    folder = stored / "study"
-    before = weights(folder)
-    assert load_results(folder).summary["status"].tolist() == ["done", "pending"]
-    run_study(folder / "study.yaml", out=tmp_path / "unbroken", jobs=1, progress=False)
-    assert not run_study(folder / "study.yaml", out=folder, jobs=1, progress=False).failed
-    assert weights(folder)["rope_seed0"] == before["rope_seed0"]
-    continued, unbroken = (load(weights(each)["rope_seed1"]) for each in (folder, tmp_path / "unbroken"))
+def test_a_studys_checkpoint_still_continues_in_a_new_folder(stored, tmp_path):
+    old, study = stored / "study", stored / "study" / "study.yaml"
+    assert load_results(old).summary["status"].tolist() == ["done", "pending"]
+    run_study(study, out=tmp_path / "unbroken", jobs=1, progress=False)
+    moved = shutil.copytree(tmp_path / "unbroken", tmp_path / "moved", ignore=shutil.ignore_patterns("rope_seed1"))
+    shutil.copytree(old / "runs" / "rope_seed1", moved / "runs" / "rope_seed1")
+    assert not run_study(study, out=moved, jobs=1, progress=False).failed
+    continued, unbroken = (load(weights(each)["rope_seed1"]) for each in (moved, tmp_path / "unbroken"))
     torch.testing.assert_close(continued, unbroken, atol=1e-4, rtol=0)
 
 

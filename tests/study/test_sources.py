@@ -61,13 +61,15 @@ def test_a_number_that_cannot_hold_is_refused(overrides, message):
         settings_of(**overrides)
 
 
-def test_the_report_states_the_number_and_a_folder_keeps_its_rows(tmp_path):
+def test_the_report_states_the_number(tmp_path):
     study = STUDY | {"variants": {"rope": {}, "alibi": {"model.encoding": "alibi"}}}
     content = run_study(study, out=tmp_path / "new", jobs=1, progress=False).content()
     assert content.caveats == ["Test rows show 2 sources at every distance, of which the last is asked for."]
 
     run_study(STUDY, {"eval.sources": "fill"}, out=tmp_path / "fill", progress=False)
-    more = run_study(STUDY, {"sweep.seed": [0, 1]}, out=tmp_path / "fill", jobs=1, progress=False)
+    more = run_study(
+        STUDY, {"eval.sources": "fill", "sweep.seed": [0, 1]}, out=tmp_path / "fill", jobs=1, progress=False
+    )
     assert [run["settings"]["eval"]["sources"] for run in more.manifest["runs"].values()] == ["fill"] * 2
     assert "a farther source also has fewer rivals" in more.content().caveats[0]
 

@@ -19,10 +19,10 @@ from ...folders.scores import ProbeResults
 from ...folders.tuning import RecordCounts
 from ...metrics.probes import items_of_curve
 from ...metrics.scores import TOTALS
-from ...probes.options import ProbeOptions, parse_options
+from ...probes.options import ProbeOptions
 from ...probes.plan import DEFAULT_CONTEXT, Curve, plan_curves, read_sample
 from ...probes.runner import run_probe
-from ...probes.variants import Arm, parse_variants
+from ...probes.variants import Arm, parse_options, parse_variants
 from ...progress import Bars, RelayedBars
 from ...runtime.hardware import hardware
 from ...runtime.ranks import Ranks, new_accelerator

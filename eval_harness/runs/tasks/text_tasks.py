@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from distgen_hf.model.options import OptionError, require
 
 from ...errors import UsageError
-from ...finetuning import blocks, generated, records
+from ...finetuning import generated, records
 from ...finetuning.wordings import WORDINGS
 from ...folders.tuning import RecordCounts
-from ...probes.options import parse_options
 from ...probes.probe import Probe
+from ...probes.variants import parse_options
 from ...probes.wording import find_probes
 from ...progress import RelayedBars
 from ...records import held_out
@@ -82,7 +82,7 @@ class ProbeTask(TextTask):
 
 
 class RecordsTask(TextTask):
-    source_key, row_kinds = "data", (*blocks.KINDS, *records.KINDS)
+    source_key, row_kinds = "data", records.KINDS
 
     def default_rows(self) -> tuple[str, int]:
         train = self.settings.train
@@ -91,7 +91,10 @@ class RecordsTask(TextTask):
         length = train.context_length or self.settings.task["context_length"]
         if trained[0].language or train.loss == "distill":
             require(
-                train.rows in (None, *blocks.KINDS), "train.rows", train.rows, "block or near, for code or to distill"
+                train.rows in (None, *records.BLOCK_KINDS),
+                "train.rows",
+                train.rows,
+                "block or near, for code or to distill",
             )
             return "block", length
         typical = statistics.median(len(tokens.user_text(record.context)) for record in trained[:64])
@@ -99,10 +102,11 @@ class RecordsTask(TextTask):
         can_pack = typical <= length // 3 and not trained[0].question_first and not must_be_alone
         return "packed" if can_pack else "spread", length
 
-    def training_rows(self) -> blocks.BlockRows | records.RecordRows:
-        kind = str(self.settings.train.rows)
-        given = self.tokens, self._split().trained, kind, self.longest_row(), self.settings.seed
-        return blocks.BlockRows(*given, self.options.shots) if kind in blocks.KINDS else records.RecordRows(*given)
+    def training_rows(self) -> records.RecordRows:
+        kind, trained = str(self.settings.train.rows), self._split().trained
+        return records.RecordRows(
+            self.tokens, trained, kind, self.longest_row(), self.settings.seed, self.options.shots
+        )
 
     def check_rows(self) -> None:
         with blamed_on("train.context_length"):
