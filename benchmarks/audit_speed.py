@@ -14,7 +14,7 @@ from common import machine, peak_megabytes, timed
 from transformers import AutoTokenizer
 
 from eval_harness import audit
-from eval_harness.probes.words import FILLER_WORDS, PAYLOAD_WORDS
+from eval_harness.probing.rows.words import FILLER_WORDS, PAYLOAD_WORDS
 
 BATCH = 500
 

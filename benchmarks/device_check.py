@@ -17,8 +17,8 @@ from common import machine
 
 from eval_harness import load_results
 from eval_harness.commands.dry_run import duration
-from eval_harness.runs.cost import estimate
-from eval_harness.runs.plan import load_study
+from eval_harness.studies.cost import estimate
+from eval_harness.studies.plan import load_study
 
 ROOT = Path(__file__).parents[1]
 GPU = torch.cuda.is_available()

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from eval_harness.metrics.comparison import difference, slope_difference
-from eval_harness.metrics.gate import open_points
-from eval_harness.metrics.pairing import Paired
-from eval_harness.metrics.scores import totals
-from eval_harness.metrics.verdict import judge
+from eval_harness.analysis.comparison import difference, slope_difference
+from eval_harness.analysis.gate import open_points
+from eval_harness.analysis.pairing import Paired
+from eval_harness.analysis.scores import totals
+from eval_harness.analysis.verdict import judge
 
 LEVELS, DISTANCES, EXAMPLES, BLOCK = (0.5, 0.9, 0.98), (4, 8, 32), (16, 32, 64, 128), 8
 INTERVALS = ("the level", "one distance", "a change in level", "a change at one distance", "a change in far minus near")

@@ -14,12 +14,12 @@ import pandas as pd
 import torch
 from scipy.special import ndtri
 
+from eval_harness.analysis.ladder import CONDITIONS, budget, largest_cause, order_effect
 from eval_harness.backends.backend import Backend
 from eval_harness.commands.explain import explanation_variants
-from eval_harness.metrics.ladder import CONDITIONS, budget, largest_cause, order_effect
-from eval_harness.probes.layouts.arrangement import sourced_rows
-from eval_harness.probes.plan import plan_curves
-from eval_harness.probes.variants import Arm
+from eval_harness.probing.plan import plan_curves
+from eval_harness.probing.rows.layouts.layout import sourced_rows
+from eval_harness.probing.variants import Arm
 
 CAUSES, CONTEXT = ("task", "competition", "length", "distance"), 1024
 LEVELS = (1.0, 0.98)  # without any fault

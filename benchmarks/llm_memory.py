@@ -20,19 +20,19 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from distgen_hf.training.stock import StockConfig, StockModel
 from eval_harness import probe
-from eval_harness.backends import passes
-from eval_harness.backends.checkpoints import Checkpoint
-from eval_harness.backends.local import LocalModel
-from eval_harness.runs.division import divide
-from eval_harness.runs.execute import new_model, new_training
-from eval_harness.runs.kinds import pretrained
-from eval_harness.runs.kinds.lora import with_lora
-from eval_harness.runs.origin import open_origin
-from eval_harness.runs.plan import load_study
+from eval_harness.backends.local import passes
+from eval_harness.backends.local.checkpoints import Checkpoint
+from eval_harness.backends.local.model import LocalModel
 from eval_harness.runtime.hardware import Hardware, hardware
 from eval_harness.runtime.ranks import new_accelerator
 from eval_harness.startup import tune_process
-from eval_harness.study.schema import RunSettings
+from eval_harness.studies.division import divide
+from eval_harness.studies.execute import new_model, new_training
+from eval_harness.studies.kinds import pretrained
+from eval_harness.studies.kinds.lora import with_lora
+from eval_harness.studies.origin import open_origin
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.schema import RunSettings
 from eval_harness.text.rows import Branch, Context
 
 GPU = Hardware(is_gpu=True, has_bf16=True, memory=80 * 10**9, gpus=1)

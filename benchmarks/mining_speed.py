@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from eval_harness.records.code.files import code_files
-from eval_harness.records.code.mining import Miner
+from eval_harness.records.code.repository import Miner
 
 
 def main() -> None:

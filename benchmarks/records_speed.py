@@ -12,7 +12,7 @@ from common import machine, timed
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from eval_harness import audit, probe
-from eval_harness.probes.layouts import record_layout
+from eval_harness.probing.rows.layouts import records as record_layouts
 from eval_harness.text.rows import Context
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "records.jsonl"
@@ -55,7 +55,7 @@ def main() -> None:
         found.append(probe(model, tokenizer=tokenizer, data=EXAMPLES, **settings).items)
 
     shared = timed(run)
-    with mock.patch.object(record_layout, "Context", lambda *fields, shares_start: Context(*fields)):
+    with mock.patch.object(record_layouts, "Context", lambda *fields, shares_start: Context(*fields)):
         apart = timed(run)
     gap = (found[0]["logprob"] - found[1]["logprob"]).abs().max()
     print(f"probe --data: {shared:.1f} s, and {apart:.1f} s with a pass for each row: {apart / shared:.2f}x")

@@ -6,7 +6,7 @@ from unittest import mock
 from common import timed
 
 from eval_harness import probe
-from eval_harness.backends import endpoint
+from eval_harness.backends.servers import endpoint
 
 
 def main() -> None:

@@ -7,10 +7,10 @@ import torch
 from common import interleaved, machine
 
 from distgen_hf.training.cpu import fast_cpu
-from eval_harness.runs.execute import new_model, new_training
-from eval_harness.runs.plan import load_study
 from eval_harness.runtime.ranks import new_accelerator
-from eval_harness.study.schema import RunSettings
+from eval_harness.studies.execute import new_model, new_training
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.schema import RunSettings
 
 
 def stepper(settings: RunSettings) -> Callable[[], None]:

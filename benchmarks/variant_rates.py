@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from eval_harness.metrics.comparison import difference
+from eval_harness.analysis.comparison import difference
 
 BLOCK, DISTANCES = 8, 6
 

@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 
 from eval_harness import run_study
-from eval_harness.metrics.comparison import difference
-from eval_harness.report.budget import with_interval
+from eval_harness.analysis.comparison import difference
+from eval_harness.report.explanation import with_interval
 
 NEAR, FAR = 32, 384
 HELD_OUT_PART = 4  # one article in so many

@@ -1,3 +1,4 @@
+from .analysis import metric_path
 from .commands.audit import audit
 from .commands.callback import DistanceCallback
 from .commands.catalog import catalog
@@ -15,8 +16,7 @@ from .commands.spread import spread
 from .commands.tune import tune
 from .errors import UsageError
 from .folders.kind import load_results
-from .metrics import metric_path
-from .probes.probe import Probe, register_probe
+from .probing.rows.probe import Probe, register_probe
 from .results import Results
 
 __all__ = [

@@ -9,7 +9,7 @@ from support import ROOT, TINY
 
 from eval_harness import UsageError, audit, compare, load_results, probe, run_study, tune, write_report
 from eval_harness.backends.backend import Score
-from eval_harness.backends.local_scores import RowScorer
+from eval_harness.backends.local.scores import RowScorer
 from eval_harness.commands.bundles import bundle
 from eval_harness.folders.kind import FOLDERS, ResultFolder, register_folder, whole_table
 from eval_harness.records import sources

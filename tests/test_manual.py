@@ -14,9 +14,9 @@ from language import save_language_model
 from support import ROOT, api
 
 from eval_harness.cli.help import EXAMPLES
-from eval_harness.runs.plan import load_study
 from eval_harness.storage.meanings import LABELS, MEANINGS
 from eval_harness.storage.yaml_text import parse_yaml
+from eval_harness.studies.plan import load_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)

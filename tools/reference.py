@@ -18,13 +18,13 @@ import distgen_hf
 import eval_harness
 from distgen_hf.model.positions import POSITIONS
 from distgen_hf.tasks.task import TASKS
-from eval_harness.checks.contract import is_built_in
 from eval_harness.cli import app
-from eval_harness.probes.probe import PROBES, Probe
-from eval_harness.records.shapes import SHAPES, USUAL
-from eval_harness.runs.kinds.pretrained import Pretrained
+from eval_harness.probing.rows.probe import PROBES, Probe
+from eval_harness.records.columns import SHAPES, USUAL
 from eval_harness.storage.meanings import LABELS, MEANINGS
-from eval_harness.study.schema import Eval, RunSettings, Train
+from eval_harness.studies.checks.contract import is_built_in
+from eval_harness.studies.kinds.pretrained import Pretrained
+from eval_harness.studies.schema import Eval, RunSettings, Train
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 _CONSTANTS = {

@@ -12,10 +12,10 @@ import torch
 
 from distgen_hf.model.options import Component, Registry
 
+from ..analysis.probes import SCORED
 from ..changes.change import ModelChange
 from ..errors import UsageError
 from ..flags import Flags, flag
-from ..metrics.probes import SCORED
 from ..runtime.loading import load_tokenizer
 from ..storage.manifests import ProbeManifest
 from ..text.rows import Branch, Context

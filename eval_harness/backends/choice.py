@@ -10,8 +10,8 @@ from ..errors import UsageError
 from ..flags import flag
 from ..runtime.ranks import Ranks
 from ..storage.manifests import ProbeManifest
-from . import adapters
 from .backend import BACKENDS, Backend
+from .local import adapters
 
 
 def backend_options() -> list[str]:
@@ -31,12 +31,16 @@ def inherited_options(options: Mapping[str, Any], own: Mapping[str, Any]) -> dic
     return {key: value for key, value in options.items() if key not in foreign}
 
 
+def choose_backend(given: Mapping[str, Any]) -> tuple[type[Backend], Backend.Options]:
+    """Give the back end that these keywords of `probe` select, and its checked options."""
+    kind = _choose(given)
+    return kind, kind.Options.pick(given)
+
+
 def make_backends(
-    models: Any, given: Mapping[str, Any], ranks: Ranks, held: ProbeManifest, *, offline: bool = False
+    models: Any, kind: type[Backend], options: Backend.Options, ranks: Ranks, held: ProbeManifest, *, offline: bool
 ) -> list[Backend]:
     """`held` is the output folder's manifest. With `offline`, no server is asked anything."""
-    kind = _choose(given)
-    options = kind.Options.pick(given)
     sources = list(models) if isinstance(models, list | tuple) else [models]
     sources = [os.path.expanduser(each) if isinstance(each, str | os.PathLike) else each for each in sources]
     if not sources:

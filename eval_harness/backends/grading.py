@@ -5,6 +5,7 @@ ambiguous. Letter case, punctuation and the Unicode form of a character do not m
 """
 
 import functools
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -31,6 +32,19 @@ _THOUSANDS = r"(?<![\d.,])\d{{1,3}}(?:(?:{separator})\d{{3}})+(?!\d)"
 _SEPARATOR = r"[,\u00a0\u2009\u202f]|\{,\}"  # of thousands: a comma, a space that does not break, or LaTeX's comma
 _DASH = regex.compile(r"[\u2010-\u2013\u2212]")  # which may be a minus sign
 _SPECIAL_TOKEN = regex.compile(r"<\|\w+\|>")
+_NAME = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+# What opens each kind of thinking, and what closes it. A chat template may have opened it already.
+_THINKING = [
+    # Tags in angle, square or triangular brackets, such as <think>, [THINK] and <|START_THINKING|>.
+    (
+        rf"(?i)[<\[\u25c1]\|?(?:start_|begin_of_)?{_NAME}\|?[>\]\u25b7]",
+        rf"(?i)[<\[\u25c1]\|?(?:/|end_|end_of_){_NAME}\|?[>\]\u25b7]",
+    ),
+    # Gemma's channel.
+    (r"<\|channel>thought", r"<channel\|>"),
+    # The channels of gpt-oss, with their special tokens and without them.
+    (r"<\|channel\|>(?:analysis|commentary)|\Aanalysis(?=[A-Z])", r"<\|channel\|>final<\|message\|>|assistantfinal"),
+]
 
 
 class Grade(NamedTuple):
@@ -85,3 +99,12 @@ def _words(text: str, separator: str) -> str:
     text = _SPECIAL_TOKEN.sub(" ", text)
     text = _DASH.sub("-", text)
     return f" {' '.join(_WORD.findall(text))} "
+
+
+def after_thinking(output: str) -> str | None:
+    """Give the text that follows the model's thinking, or None if the thinking has not ended."""
+    for opening, closing in _THINKING:
+        output = re.split(closing, output)[-1]
+        if re.search(opening, output):
+            return None
+    return output

@@ -1,7 +1,7 @@
 """The subcommands. The library is imported inside them, so that `--help` is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -10,15 +10,13 @@ import eval_harness
 
 from ..storage.atomic import default_folder
 from ..storage.json_files import short_hash
-from .audit import audit
-from .compare import compare
 from .help import Command
-from .options import Out, Overrides, Quiet, StudyName, Trained
+from .options import Out, Overrides, Quiet, StudyName, Trained, reads_records
 from .output import print_estimate, print_list, print_results, say
 from .probe import explain, probe
 from .show import show
-from .tune import spread, tune
 
+SPARE_TOKENS = 8  # for the special tokens that a trainer adds to a row
 app = typer.Typer(
     help="Hold the context length fixed, move the source away from where it must be recalled, and see what breaks.",
     no_args_is_help=True,
@@ -29,8 +27,97 @@ app = typer.Typer(
 )
 
 
+@reads_records
+def audit(
+    context: typer.Context,
+    tokenizer: Annotated[str, Option(metavar="NAME", help="A Hub id or folder, whose tokens are counted.")],
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="A JSONL, JSON, CSV, TSV or Parquet file, folder or Hub id.")
+    ] = None,
+    against: Annotated[str | None, Option(metavar="DATA", help="More records, to compare with the band.")] = None,
+    context_length: Annotated[int | None, Option(help="Within which unseen ranges are listed (default 1024).")] = None,
+    out: Out = None,
+    against_split: Annotated[str | None, Option(help="Of --against, or else of DATA.")] = None,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Measure the distances in your own records."""
+    options = {key: value for key, value in context.params.items() if key not in ("out", "quiet")}
+    folder = out or default_folder("audit", Path(data or "repo").stem, short_hash(sorted(options.items())))
+    print_results(eval_harness.audit(out=folder, progress=not quiet, **options))
+
+
+def compare(
+    a: Annotated[Path, Argument(metavar="A", help="The baseline: a results folder, one run's, or DIR:VARIANT.")],
+    b: Annotated[Path, Argument(metavar="B", help="Another, on the same rows.")],
+    max_drop: Annotated[
+        float | None, Option(metavar="X", help="Exit 1 unless a drop of more than X is ruled out at every distance.")
+    ] = None,
+    out: Out = None,
+) -> None:
+    """Say whether B is better or worse than A, item by item."""
+    folder = out or Path("results", f"compare-{short_hash([str(a.resolve()), str(b.resolve())])}")
+    found = eval_harness.compare(a, b, max_drop=max_drop, out=folder)
+    print_results(found)
+    raise typer.Exit(int(found.failed))
+
+
+@reads_records
+def tune(
+    context: typer.Context,
+    model: Annotated[str, Argument(metavar="MODEL", help="A Hub id or folder.")],
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=200.")] = None,
+    data: Annotated[str | None, Option(help="Your own records, in place of generated rows.")] = None,
+    context_length: Annotated[int | None, Option(help="Tokens in a test row (default 1024).")] = None,
+    merge: Annotated[bool, Option("--merge", help="Also save a whole model, with the adapter in it.")] = False,
+    out: Out = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the memory that it needs. Load nothing.")] = False,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
+    options = {key: value for key, value in context.params.items() if key not in ("out", "quiet", "dry_run")}
+    if dry_run:
+        from ..commands.dry_run import estimate_tuning
+
+        print_estimate(estimate_tuning(**options))
+        return
+    tuning = eval_harness.tune(out=out, progress=not quiet, **options)
+    print_results(tuning)
+    say(f"Adapter: {tuning.folder}/adapter")
+    if merge:
+        say(f"Merged model: {tuning.folder}/model")
+    raise typer.Exit(int(tuning.failed))
+
+
+@reads_records
+def spread(
+    context: typer.Context,
+    tokenizer: Annotated[str, Option(metavar="NAME", help="A Hub id or folder, whose tokens are counted.")],
+    context_length: Annotated[int, Option(help="The most tokens in an example.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder, which gets train.jsonl.")],
+    data: Annotated[str | None, Argument(metavar="DATA", help="Records, as for `distgen audit`.")] = None,
+    format: Annotated[str, Option(help="prompt (with a completion) or messages.")] = "prompt",
+    copies: Annotated[int, Option(help="Of each record, each at another distance.")] = 1,
+    seed: Annotated[int, Option(help="Of the filler.")] = 0,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Write your records as a training set with the source at every distance. Repeat it to continue."""
+    options = {key: value for key, value in context.params.items() if key != "quiet"}
+    written = eval_harness.spread(progress=not quiet, **options)
+    say(f"Wrote {written.examples:,} examples to {written.path}.")
+    for why, count in written.left_out.items():
+        say(f"Left out {count:,} that {why}.")
+    say(f"With TRL, set max_length={context_length + SPARE_TOKENS}. It cuts the answer off a longer row.")
+    say(f"\nTo see their distances:\n{written.command}")
+
+
 def _folder_of_test(command: str, model: str, overrides: list[str] | None) -> Path:
-    from ..study.schema import model_name
+    from ..studies.schema import model_name
 
     return default_folder(command, model_name(model), short_hash((model, overrides)))
 

@@ -84,15 +84,15 @@ def probe(
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
+    from ..analysis.summary import reaches
     from ..commands.probe import folder_for
-    from ..metrics.summary import reaches
     from ..storage.manifests import line_of
 
     options = _options(context)
     if dry_run:
         from ..commands.dry_run import estimate_probe
-        from ..probes.variants import parse_variants
-        from ..study.plugins import load_plugins
+        from ..probing.variants import parse_variants
+        from ..studies.plugins import load_plugins
 
         load_plugins(plugin or ())
         print_estimate(estimate_probe(models, parse_variants(options, variant), price, progress=not quiet))
@@ -139,7 +139,7 @@ def explain(
     from ..commands.dry_run import estimate_probe
     from ..commands.explain import explanation_variants
     from ..commands.probe import folder_for
-    from ..study.plugins import load_plugins
+    from ..studies.plugins import load_plugins
 
     models, options, progress = flags["models"], _options(context), not flags["quiet"]
     if flags["dry_run"]:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH
 
+from ..analysis.histogram import band_of, distances_to_probe, never_seen
 from ..errors import UsageError
 from ..folders.audit import Audit, AuditManifest
-from ..metrics.histogram import band_of, distances_to_probe, never_seen
-from ..probes.layouts.layout import LAYOUTS
-from ..probes.options import ProbeOptions
-from ..probes.plan import DEFAULT_CONTEXT
-from ..probes.selection import fitting_records
+from ..probing.plan import DEFAULT_CONTEXT
+from ..probing.rows.layouts.layout import LAYOUTS
+from ..probing.rows.options import ProbeOptions
+from ..probing.rows.selection import fitting_records
 from ..progress import progress_bars
 from ..records.distances import measure
 from ..records.flags import ReadingFlags

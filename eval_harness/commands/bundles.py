@@ -27,21 +27,21 @@ from distgen_hf.model.modeling_distgen import DistGenPreTrainedModel, auto_map
 from distgen_hf.model.shipping import NotPortable, plugged_in, write_remote_code
 from distgen_hf.training.stock import RECORD_FILE as STOCK_RECORD
 
-from ..backends import adapters
-from ..backends.checkpoints import PROCESSOR_FILES
+from ..analysis import METRIC_SCRIPT, metric_path
+from ..analysis.axes import AXES
+from ..backends.local import adapters
+from ..backends.local.checkpoints import PROCESSOR_FILES
 from ..errors import Damaged, UsageError
 from ..folders.kind import FOLDERS, load_results
 from ..folders.scores import ScoredFolder
-from ..metrics import METRIC_SCRIPT, metric_path
-from ..metrics.axes import AXES
-from ..runs.sample_logits import recorded_logits
-from ..runs.saved import load_model, read_stock_record
 from ..runtime.loading import quiet_libraries
 from ..storage.folder import MANIFEST
 from ..storage.items import ITEMS
 from ..storage.runs import RunFolder
-from ..study.plugins import KEPT, kept_files
-from ..study.public import without_record_names
+from ..studies.plugins import KEPT, kept_files
+from ..studies.public import without_record_names
+from ..studies.sample_logits import recorded_logits
+from ..studies.saved import load_model, read_stock_record
 from .public_results import write_public_copy
 
 _STOCK_FILES = (

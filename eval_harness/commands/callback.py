@@ -8,14 +8,14 @@ import torch
 from transformers import TrainerCallback
 
 from ..errors import UsageError
-from ..probes.runner import run_probe
-from ..probes.variants import parse_variants
+from ..probing.loop import run_probe
+from ..probing.variants import parse_variants
 from ..progress import RelayedBars
-from ..runs.retest import plan_tests, ready_for_tests
-from ..runs.tasks.scoring import score_curve
 from ..runtime.ranks import Ranks
 from ..storage.folder import output_folder
 from ..storage.manifests import ProbeManifest
+from ..studies.retest import plan_tests, ready_for_tests
+from ..studies.tasks.scoring import score_curve
 
 
 class DistanceCallback(TrainerCallback):

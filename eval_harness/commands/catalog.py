@@ -9,10 +9,10 @@ from distgen_hf.model.options import Registry
 from distgen_hf.model.positions import POSITIONS
 from distgen_hf.tasks.task import TASKS
 
-from ..probes.probe import PROBES
+from ..probing.rows.probe import PROBES
 from ..storage.atomic import StrPath
-from ..study.document import shipped_studies
-from ..study.plugins import load_plugins
+from ..studies.document import shipped_studies
+from ..studies.plugins import load_plugins
 
 
 def catalog(plugins: Iterable[StrPath] = ()) -> dict[str, dict[str, str]]:

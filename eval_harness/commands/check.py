@@ -6,12 +6,12 @@ from pathlib import Path
 from distgen_hf import ENCODINGS
 from distgen_hf.tasks.task import TASKS
 
-from ..checks.contract import Fault
-from ..checks.encodings import check_encoding
-from ..checks.tasks import check_task
 from ..errors import UsageError
 from ..storage.atomic import StrPath
-from ..study.plugins import load_plugins, modules_of
+from ..studies.checks.contract import Fault
+from ..studies.checks.encodings import check_encoding
+from ..studies.checks.tasks import check_task
+from ..studies.plugins import load_plugins, modules_of
 
 
 @dataclass(frozen=True)

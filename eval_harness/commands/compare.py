@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..analysis.comparison import comparison_table, overall
+from ..analysis.gate import check_max_drop
+from ..analysis.ladder import loss_changes
+from ..analysis.pairing import pair_curves, pool_seeds
 from ..folders.comparison import Comparison, ComparisonManifest
 from ..folders.kind import ResultFolder, load_results
 from ..folders.scores import run_in_study
-from ..metrics.comparison import comparison_table, overall
-from ..metrics.gate import check_max_drop
-from ..metrics.ladder import loss_changes
-from ..metrics.pairing import pair_curves, pool_seeds
 from ..progress import progress_bars
-from ..report.gate import gate_failures
+from ..report.comparison import gate_failures
 from ..storage.atomic import StrPath
 from ..storage.folder import MANIFEST, output_folder
 from ..storage.json_files import short_hash

@@ -21,14 +21,14 @@ from distgen_hf.model.options import OptionError
 from ..errors import UsageError, as_usage_error
 from ..folders.training_sets import DatasetManifest
 from ..progress import Bars, progress_bars
-from ..runs.plan import Study, load_study
-from ..runs.tasks.choice import task_of
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
 from ..storage.json_files import differences
 from ..storage.keeping import staged_folder
-from ..study.plugins import plugins_used, refuse_edited_plugins
-from ..study.settings import Overrides
+from ..studies.plan import Study, load_study
+from ..studies.plugins import plugins_used, refuse_edited_plugins
+from ..studies.settings import Overrides
+from ..studies.tasks.choice import task_of
 
 MAX_TOKENS = 10**11
 

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from ..errors import UsageError
-from ..probes.plan import plan_curves, read_sample
-from ..probes.variants import Variant, make_arms
+from ..probing.plan import plan_curves, read_sample
+from ..probing.variants import Variant, make_arms
 from ..progress import progress_bars
-from ..runs.cost import estimate
-from ..runs.division import divide, precision_of
-from ..runs.plan import load_study
 from ..runtime.hardware import gigabytes, hardware
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath
 from ..storage.manifests import ProbeManifest
-from ..study.settings import Overrides
+from ..studies.cost import estimate
+from ..studies.division import divide, precision_of
+from ..studies.plan import load_study
+from ..studies.settings import Overrides
 from .run import check_launch, parse_shard, share_hardware
 from .tune import plan_tuning
 

@@ -12,28 +12,28 @@ from torch import nn
 from distgen_hf.hub.cards import history
 from distgen_hf.training.stock import TrainableModel
 
+from ..analysis.runs import chosen_runs
 from ..errors import UsageError, as_usage_error
 from ..folders.kind import load_results
 from ..folders.scores import StudyResults
-from ..metrics.runs import chosen_runs
 from ..progress import Bars, progress_bars
-from ..runs.execute import describe_failure
-from ..runs.folder import adopt_runs, publish_runs
-from ..runs.retest import describe_test, open_test, without_recipe
-from ..runs.run import identify_test
-from ..runs.saved import fingerprint
-from ..runs.soundness import require_sound_plugins
-from ..runs.tasks.choice import task_of
-from ..runs.tasks.scoring import gives_saved_scores
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath, make_folder
 from ..storage.folder import MANIFEST, OutputFolder, output_folder
 from ..storage.json_files import short_hash
 from ..storage.manifests import EvalManifest, RunRecord
 from ..storage.runs import RunFolder
-from ..study.plugins import plugins_used, refuse_edited_plugins
-from ..study.schema import Run
-from ..study.settings import Overrides, parse_overrides
+from ..studies.execute import describe_failure
+from ..studies.folder import adopt_runs, publish_runs
+from ..studies.plugins import plugins_used, refuse_edited_plugins
+from ..studies.retest import describe_test, open_test, without_recipe
+from ..studies.run import identify_test
+from ..studies.saved import fingerprint
+from ..studies.schema import Run
+from ..studies.settings import Overrides, parse_overrides
+from ..studies.soundness import require_sound_plugins
+from ..studies.tasks.choice import task_of
+from ..studies.tasks.scoring import gives_saved_scores
 
 Test = tuple[TrainableModel, Run]
 

@@ -11,21 +11,21 @@ from typing import Any
 
 import pandas as pd
 
-from ..backends.local import LocalModel
+from ..analysis.heads import strongest
+from ..analysis.ladder import ALONE, CONDITIONS, DECOYS, FAR, Condition
+from ..backends.local.model import LocalModel
 from ..changes.heads_off import HeadsOff
 from ..errors import UsageError
 from ..flags import flag
 from ..folders.explanation import ABLATION, HEADS, Explanation, ExplanationManifest, Invocation
-from ..metrics.heads import strongest
-from ..metrics.ladder import ALONE, CONDITIONS, DECOYS, FAR, Condition
-from ..probes.heads import attention_shares
-from ..probes.layouts.arrangement import sourced_rows
-from ..probes.plan import Curve
-from ..probes.probe import seeded
-from ..probes.runner import publish, run_probe, scored
-from ..probes.store import Store
-from ..probes.variants import Variant, parse_variants
-from ..probes.wording import find_probes
+from ..probing.attention import attention_shares
+from ..probing.loop import publish, run_probe, scored
+from ..probing.plan import Curve
+from ..probing.rows.layouts.layout import sourced_rows
+from ..probing.rows.probe import seeded
+from ..probing.rows.wording import find_probes
+from ..probing.store import Store
+from ..probing.variants import Variant, parse_variants
 from ..progress import Bars, progress_bars
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath
@@ -34,7 +34,7 @@ from ..storage.folder import OutputFolder, output_folder
 from ..storage.json_files import short_hash
 from ..storage.manifests import BASE, ProbeManifest
 from ..storage.tables import as_csv
-from ..study.plugins import load_plugins
+from ..studies.plugins import load_plugins
 
 CHOSEN_SHARE = 0.03  # of all heads
 RANDOM_SETS = 5

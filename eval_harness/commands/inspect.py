@@ -12,16 +12,16 @@ from distgen_hf.model.options import OptionError
 from ..errors import UsageError, as_usage_error
 from ..folders.inspection import Inspection, InspectionManifest, draw_maps
 from ..progress import progress_bars
-from ..runs.attention import Inspector
-from ..runs.retest import describe_test, open_test, without_recipe
-from ..runs.saved import fingerprint
-from ..runs.tasks.sources import resolve_sources
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder, output_folder
 from ..storage.manifests import RunRecord
-from ..study.schema import Run, RunSettings
-from ..study.settings import Overrides, Setting, flatten, parse_overrides
+from ..studies.attention import Inspector
+from ..studies.retest import describe_test, open_test, without_recipe
+from ..studies.saved import fingerprint
+from ..studies.schema import Run, RunSettings
+from ..studies.settings import Overrides, Setting, flatten, parse_overrides
+from ..studies.tasks.symbols import resolve_sources
 
 EXAMPLES, GRID_POINTS = 32, 32  # by default
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..analysis.gate import check_max_drop
 from ..backends.backend import BACKENDS
 from ..errors import UsageError
 from ..folders.scores import ProbeResults
-from ..metrics.gate import check_max_drop
-from ..probes.runner import publish, scored
-from ..probes.variants import Variants, parse_variants
+from ..probing.loop import publish, scored
+from ..probing.variants import Variants, parse_variants
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath, default_folder
 from ..storage.folder import output_folder
 from ..storage.json_files import short_hash
 from ..storage.manifests import ProbeManifest
-from ..study.plugins import load_plugins
+from ..studies.plugins import load_plugins
 
 
 def probe(

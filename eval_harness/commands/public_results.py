@@ -18,8 +18,8 @@ from ..storage.json_files import has_checksum
 from ..storage.manifests import Manifest
 from ..storage.text import read_text
 from ..storage.yaml_text import dump_yaml, parse_yaml, plain
-from ..study.document import MAX_STUDY_BYTES, with_paths_changed
-from ..study.public import without_record_names
+from ..studies.document import MAX_STUDY_BYTES, with_paths_changed
+from ..studies.public import without_record_names
 
 
 def write_public_copy(results: ScoredFolder[Any], target: Path) -> ScoredFolder[Any]:

@@ -10,11 +10,11 @@ from huggingface_hub.utils import validate_repo_id
 from distgen_hf.hub.access import HubError
 from distgen_hf.hub.publish import publish
 
+from ..analysis import metric_path
 from ..errors import UsageError, as_usage_error
-from ..metrics import metric_path
 from ..progress import progress_bars
 from ..storage.atomic import StrPath
-from ..study.plugins import KEPT
+from ..studies.plugins import KEPT
 from .bundles import bundle
 
 

@@ -12,19 +12,19 @@ import torch
 from ..errors import UsageError
 from ..folders.scores import StudyResults
 from ..progress import Bars, progress_bars
-from ..runs.execute import execute, progress_of
-from ..runs.folder import begin_study, publish_runs
-from ..runs.plan import Study, load_study
-from ..runs.pool import run_side_by_side, worker_environments
-from ..runs.soundness import require_sound_plugins
 from ..runtime.ranks import Ranks, check_shard
 from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder
 from ..storage.manifests import StudyManifest
 from ..storage.runs import RunFolder
-from ..study.plugins import components, modules_of
-from ..study.schema import Run
-from ..study.settings import Overrides
+from ..studies.execute import execute, progress_of
+from ..studies.folder import begin_study, publish_runs
+from ..studies.plan import Study, load_study
+from ..studies.plugins import components, modules_of
+from ..studies.pool import run_side_by_side, worker_environments
+from ..studies.schema import Run
+from ..studies.settings import Overrides
+from ..studies.soundness import require_sound_plugins
 
 
 def run_study(

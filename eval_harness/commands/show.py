@@ -9,11 +9,11 @@ import pandas as pd
 
 from distgen_hf.tasks.distances import format_distances
 
+from ..analysis.axes import AXES
+from ..analysis.mistakes import wrong_items
 from ..errors import UsageError
 from ..folders.kind import load_results
 from ..folders.scores import ProbeResults, ScoredFolder, run_in_study
-from ..metrics.axes import AXES
-from ..metrics.mistakes import wrong_items
 from ..report.excerpts import Excerpt, probe_excerpts, spread_sample
 from ..storage.columns import LABELS
 
@@ -59,7 +59,7 @@ def choose_items(
 @functools.singledispatch
 def _excerpts(results: Any, items: pd.DataFrame, margin: int | None, plugins: list[Path]) -> tuple[list[Excerpt], str]:
     """A study's rows are generated again, which needs torch."""
-    from ..runs.excerpts import run_excerpts
+    from ..studies.excerpts import run_excerpts
 
     return run_excerpts(results, items, margin, plugins)
 

@@ -13,25 +13,16 @@ from distgen_hf.hub.cards import CURVE_FILE, stock_card
 from distgen_hf.training.checkpoint import CheckpointError
 from distgen_hf.training.curve import Diverged
 
-from ..backends.adapters import attach, merged
+from ..analysis.comparison import comparison_table
+from ..analysis.pairing import pair_curves
+from ..backends.local.adapters import attach, merged
 from ..errors import UsageError, as_usage_error
 from ..finetuning.plain_text import plain_loss
 from ..folders.scores import ProbeResults
 from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, Tuning, TuningManifest
-from ..metrics.comparison import comparison_table
-from ..metrics.pairing import pair_curves
-from ..probes.runner import run_probe
-from ..probes.variants import parse_variants
+from ..probing.loop import run_probe
+from ..probing.variants import parse_variants
 from ..progress import Bars, progress_bars
-from ..runs.execute import new_model, progress_of, tracking, train
-from ..runs.kinds.base_files import add_base_files
-from ..runs.kinds.kind import kind_of
-from ..runs.plan import Study, load_study
-from ..runs.run import describe
-from ..runs.saved import is_stock, read_stock_record, write_stock_record
-from ..runs.tasks.choice import task_of
-from ..runs.tasks.text import TextTask
-from ..runs.tasks.text_tasks import HELD_OUT
 from ..runtime.loading import quiet_libraries
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath, default_folder
@@ -41,10 +32,19 @@ from ..storage.keeping import set_aside, staged_folder, write_keeping
 from ..storage.manifests import ProbeManifest, Settings
 from ..storage.runs import RunFolder
 from ..storage.yaml_text import dump_yaml
-from ..study.plugins import plugins_used, refuse_edited_plugins
-from ..study.public import without_record_names
-from ..study.schema import RunSettings
-from ..study.settings import Overrides
+from ..studies.execute import new_model, progress_of, tracking, train
+from ..studies.kinds.base_files import add_base_files
+from ..studies.kinds.kind import kind_of
+from ..studies.plan import Study, load_study
+from ..studies.plugins import plugins_used, refuse_edited_plugins
+from ..studies.public import without_record_names
+from ..studies.run import describe
+from ..studies.saved import is_stock, read_stock_record, write_stock_record
+from ..studies.schema import RunSettings
+from ..studies.settings import Overrides
+from ..studies.tasks.choice import task_of
+from ..studies.tasks.text import TextTask
+from ..studies.tasks.text_tasks import HELD_OUT
 from .run import check_launch
 
 PROBES, LORA_RANK = ["key_value", "code"], 8  # by default. Training never sees the wording of the second

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..probes.record_text import CUE, INTRO, QUESTION, TEXT
+from ..probing.rows.record_text import CUE, INTRO, QUESTION, TEXT
 from ..records.code.cells import BLANK_LINE, code_cells
 from ..records.record import Record
 from ..text.tokens import Ids, Tokens

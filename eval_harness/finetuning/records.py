@@ -19,12 +19,12 @@ from distgen_hf.tasks.task import Rows
 from distgen_hf.training.distillation import LONGEST_ANSWER, Twins
 
 from ..errors import UsageError
-from ..probes.code_text import writer_for
-from ..probes.layouts.record_block import choose_decoys
-from ..probes.options import ProbeOptions
-from ..probes.packing import Sentence, pack, total_length
-from ..probes.probe import seeded
-from ..probes.record_text import Pieces
+from ..probing.rows.code_text import writer_for
+from ..probing.rows.layouts.records import choose_decoys
+from ..probing.rows.options import ProbeOptions
+from ..probing.rows.packing import Sentence, pack, total_length
+from ..probing.rows.probe import seeded
+from ..probing.rows.record_text import Pieces
 from ..records.record import Record
 from ..records.rivals import Rivals
 from ..text.tokens import Ids, Tokens

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..probes.code_text import writer_for
-from ..probes.options import ProbeOptions
-from ..probes.packing import Sentence, choose
+from ..probing.rows.code_text import writer_for
+from ..probing.rows.options import ProbeOptions
+from ..probing.rows.packing import Sentence, choose
 from ..records.needs import gather
 from ..records.record import Record
 from ..records.sentences import sentences

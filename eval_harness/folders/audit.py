@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Patch
 
-from ..metrics.histogram import BAND_PERCENT, GAP_PARTS, MIN_RECORDS
+from ..analysis.histogram import BAND_PERCENT, GAP_PARTS, MIN_RECORDS
 from ..report.content import Content, Grid
 from ..report.excerpts import Part
 from ..report.style import BAND, COLOURS, Picture, finish, house_style, panels, shade

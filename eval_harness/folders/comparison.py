@@ -6,11 +6,10 @@ from typing import Self
 
 import pandas as pd
 
-from ..metrics.comparison import SLOPE_COLUMNS, axis_column, overall
-from ..report.budget import describe_loss_changes, loss_change_figure, loss_change_grid
-from ..report.comparison import TABLE, comparison_content, comparison_figures
+from ..analysis.comparison import SLOPE_COLUMNS, axis_column, overall
+from ..report.comparison import TABLE, comparison_content, comparison_figures, gate_verdicts
 from ..report.content import Content
-from ..report.gate import gate_verdicts
+from ..report.explanation import describe_loss_changes, loss_change_figure, loss_change_grid
 from ..report.style import Picture
 from ..storage.manifests import Manifest
 from .kind import ResultFolder, register_folder, whole_table

@@ -8,12 +8,19 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
+from ..analysis.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, Condition, named_cause, tabulate_ladder
+from ..analysis.summary import LEARNED
 from ..errors import Damaged, UsageError
-from ..metrics.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, Condition, named_cause, tabulate_ladder
-from ..metrics.summary import LEARNED
-from ..report import heads
-from ..report.budget import budget_figure, describe_budget, describe_order, title_of
 from ..report.content import Content, number, without_constant
+from ..report.explanation import (
+    ablation_grid,
+    budget_figure,
+    describe_ablation,
+    describe_budget,
+    describe_order,
+    heads_figure,
+    title_of,
+)
 from ..report.servers import server_caveats, server_warnings
 from ..report.style import Picture
 from ..report.verdict import describe_incomplete
@@ -114,8 +121,8 @@ class Explanation(ProbeResults):
             verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, {row['condition']}", describe_incomplete(row)))
         grids = []
         if not self.ablation.empty:
-            verdicts += heads.describe_ablation(self.ablation)
-            grids.append(heads.ablation_grid(self.ablation))
+            verdicts += describe_ablation(self.ablation)
+            grids.append(ablation_grid(self.ablation))
         caveats = [*dict.fromkeys(self._caveats()), *server_caveats(self.summary, [self.meta])]
         notes = [*caveats, *(f"{each.name}: {each.words}." for each in CONDITIONS), *_NOTES]
         purpose, command = self._next_command()
@@ -125,7 +132,7 @@ class Explanation(ProbeResults):
 
     def figures(self, *others: Self) -> list[Picture]:
         pictures = [] if self.budget.empty else [budget_figure(self.budget, self.causes)]
-        return pictures if self.heads.empty else [*pictures, heads.heads_figure(self.heads)]
+        return pictures if self.heads.empty else [*pictures, heads_figure(self.heads)]
 
     def _score(self, key: tuple[Any, ...], condition: Condition) -> float:
         return self.summary.set_index(self.meta.label_names)["mean"][*key, condition.name]

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ..metrics.axes import AXES
-from ..metrics.heads import strongest
+from ..analysis.axes import AXES
+from ..analysis.heads import strongest
 from ..report.content import Content, number
 from ..report.style import BAND, BASELINE, COLOURS, Picture, finish, house_style, panels, pen, shade
 from ..storage.bands import band_spans

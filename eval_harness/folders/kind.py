@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import jinja2
 import pandas as pd
 
+from ..analysis.pairing import Scored
 from ..errors import Damaged, UsageError
-from ..metrics.pairing import Scored
 from ..report.content import Content
 from ..report.style import Picture
 from ..results import M, Results

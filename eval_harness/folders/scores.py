@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
+from ..analysis.axes import AXES
+from ..analysis.pairing import Scored, probe_curves, run_curves
+from ..analysis.probes import SCORED, item_table, tabulate_probe
+from ..analysis.runs import chosen_runs, tabulate_progress, tabulate_runs
+from ..analysis.variants import baselines, differences
+from ..analysis.verdict import COLUMNS as VERDICT_COLUMNS
 from ..errors import Damaged, UsageError
-from ..metrics.axes import AXES
-from ..metrics.pairing import Scored, probe_curves, run_curves
-from ..metrics.probes import SCORED, item_table, tabulate_probe
-from ..metrics.runs import chosen_runs, tabulate_progress, tabulate_runs
-from ..metrics.variants import baselines, differences
-from ..metrics.verdict import COLUMNS as VERDICT_COLUMNS
 from ..report import comparison
 from ..report.content import Content
 from ..report.probe import probe_content

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import pandas as pd
 
-from ..metrics.comparison import overall
-from ..metrics.pairing import Scored
+from ..analysis.comparison import overall
+from ..analysis.pairing import Scored
 from ..report.comparison import TABLE, comparison_content, comparison_figures, describe_changes
 from ..report.content import Content
 from ..report.plot import SHARE, Line, Panel, Stroke, plot

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..analysis.histogram import share_outside
 from ..errors import UsageError
-from ..metrics.histogram import share_outside
 from ..progress import Bars
 from ..text.counting import TokenCounter
 from .record import STATUSES, Record

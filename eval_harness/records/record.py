@@ -12,13 +12,12 @@ from ..storage.text import with_newlines
 from .cells import STRING, as_list, follow, is_set, text_of, unpacked
 from .choices import CHOICE_LINE, is_choice
 from .code.cells import LANGUAGE
-from .columns import Columns, Reading, joined_columns, plain_name
+from .columns import CODE, NESTED, Columns, Reading, joined_columns, plain_name
 from .groups import named_document
 from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
 from .passages import Passages, read_passages
 from .prompts import Turn, read_turns, split_prompt, without_answer, without_question
 from .sentences import sentences
-from .shapes import CODE, NESTED
 from .spans import MOST_FOUND, Span, names_in
 
 STATUSES = {

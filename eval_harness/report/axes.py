@@ -6,16 +6,14 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from ..metrics import axes
-from ..metrics.summary import LEARNED
-from . import seeds, sweeps, text_study, transfer
+from ..analysis import axes
+from ..analysis.summary import LEARNED
+from . import seeds, sentences, sweeps, transfer
 from .content import Grid, number
-from .curves import SEED_LINES, Plot, figures, learning_plots, score_plot
-from .differences import MAX_BASELINES, difference_grids
-from .leaderboard import leaderboard
+from .curves import SEED_LINES, Plot, figures, learning_plots, progress_figures, score_plot
+from .leaderboard import MAX_BASELINES, difference_grids, leaderboard
 from .lengths import LENGTH_NOTES, length_grids
 from .plot import Guide, plot
-from .progress import progress_figures
 from .sentences import band_score, describe_retest, describe_seeds
 from .series import Series
 from .style import Picture
@@ -161,7 +159,7 @@ class StreamReport(AxisReport):
 
 
 class TextReport(AxisReport):
-    notes, ranked_by = text_study.NOTES, ("mean", "exact match")
+    notes, ranked_by = sentences.NOTES, ("mean", "exact match")
     card_plot = score_plot(
         "distance",
         "exact_match",
@@ -171,7 +169,7 @@ class TextReport(AxisReport):
     plots: ClassVar[list[Plot]] = [card_plot]
 
     def sentence(self, series: Series) -> str:
-        return text_study.describe_series(series)
+        return sentences.describe_series(series)
 
     def standing(self, series: Series, run: Mapping[str, Any]) -> dict[str, str]:
         return {"seed": str(run["seed"]), "tested on": run["wording"] if run["status"] == "done" else run["status"]}

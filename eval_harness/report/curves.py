@@ -1,17 +1,18 @@
-"""A study's figures: scores against distance or length, and the learning curves."""
+"""A study's figures: scores against distance or length, the learning curves, and the whole curve as training goes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import pandas as pd
+from matplotlib.axes import Axes
 
-from ..metrics.seeds import SEEDS
-from ..metrics.summary import LEARNED
+from ..analysis.intervals import SEEDS
+from ..analysis.summary import LEARNED
 from ..storage.bands import band_spans
 from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot, range_line
 from .series import Series
-from .style import COLOURS, HELD_OUT, Picture
+from .style import COLOURS, HELD_OUT, Picture, finish, house_style, panels
 
 Baseline = Callable[[Series], list[Guide]]
 MAX_PANELS = 24  # in one figure
@@ -128,3 +129,27 @@ def _held_out_shade(members: Sequence[Series]) -> Shade:
         flags = pd.concat([each.scores for each in members]).groupby("distance")["held_out"].all()
         stretches = [list(stretch) for held_out, stretch in groupby(flags.index, key=flags.get) if held_out]
     return Shade("held out from tuning", [(stretch[0], stretch[-1]) for stretch in stretches], HELD_OUT)
+
+
+@house_style()
+def progress_figures(series: Sequence[Series]) -> list[Picture]:
+    shown = [each for each in series if len(each.progress)][:MAX_PANELS]
+    if not shown:
+        return []
+    axis, several = shown[0].axis, len({each.setting for each in shown}) > 1
+    titles = [f"{each.label} ({each.setting})" if several else each.label for each in shown]
+    figure, grid = panels(titles, "step", f"{axis.name} (tokens)", share_x=False, share_y=not several)
+    for axes, each in zip(grid, shown, strict=True):
+        scores = each.progress.pivot_table(axis.measure, axis.name, "step")
+        mesh = axes.pcolormesh(scores.columns, scores.index, scores, vmin=0, vmax=1, shading="nearest", rasterized=True)
+        edge = _mark_the_band(axes, each)
+    figure.colorbar(mesh, ax=grid, label=axis.measure.replace("_", " "), pad=0.01)
+    caption = "The test's score as training goes, as the mean of the seeds. Choose no step by it: these are test rows."
+    return [Picture("progress", finish(figure, {"the ends of the band": edge} if edge else {}), caption)]
+
+
+def _mark_the_band(axes: Axes, series: Series) -> object:
+    axes.grid(visible=False)
+    ends = [end for low, high in band_spans(series.band) for end in (low - 0.5, high + 0.5)]
+    lines = [axes.axhline(end, color=COLOURS[1], linewidth=1) for end in ends]
+    return lines[0] if lines else None

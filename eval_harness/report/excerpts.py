@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..metrics.probes import SCORED
+from ..analysis.probes import SCORED
 from ..results import OfProbe
 from ..storage.contexts import CONTEXTS, StoredContext, read_contexts
 from ..storage.json_files import check_file

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from ..metrics.summary import LEARNED
+from ..analysis.summary import LEARNED
 from .content import Grid, number
 from .series import Series
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.probes import items_of_curve
+from ..analysis.probes import items_of_curve
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve
 from . import slots, verdict
-from .budget import title_of
-from .comparison import comparison_verdicts
+from .comparison import comparison_verdicts, gate_verdicts
 from .content import Content, number, without_constant
-from .gate import gate_verdicts
+from .explanation import title_of
 from .series import folder_prefixes
 from .servers import server_caveats, server_warnings
 from .variants import as_lines, describe_changes, variant_gate, variant_notes, variant_verdicts

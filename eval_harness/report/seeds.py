@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..metrics.seeds import SEEDS
+from ..analysis.intervals import SEEDS
 from .content import Grid, number, without_constant
 from .curves import Plot, band_shade
 from .plot import Line, Panel, Stroke, range_line

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.axes import AXES, DISTANCE, AxisTables
-from ..metrics.runs import chosen_runs, has_shortcut
-from ..metrics.seeds import SEEDS
+from ..analysis.axes import AXES, DISTANCE, AxisTables
+from ..analysis.intervals import SEEDS
+from ..analysis.runs import chosen_runs, has_shortcut
 from ..results import OfStudy, Results
 
 

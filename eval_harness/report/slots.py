@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.probes import SCORED, items_of_curve, without_exposed
-from ..metrics.scores import tabulate
-from ..metrics.slots import slots_are_crossed
+from ..analysis.probes import SCORED, items_of_curve, without_exposed
+from ..analysis.scores import tabulate
+from ..analysis.slots import slots_are_crossed
 from ..results import OfProbe
 from ..storage.manifests import ProbeCurve
 from .series import folder_prefixes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..metrics.seeds import SEEDS
+from ..analysis.intervals import SEEDS
 from ..results import OfStudy
 from .axes import REPORTS
 from .content import Content, number, without_constant

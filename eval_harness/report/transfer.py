@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..metrics.intervals import newcombe, spanning_seeds
-from ..metrics.scores import wilson
+from ..analysis.intervals import newcombe, spanning_seeds
+from ..analysis.scores import wilson
 from ..storage.bands import band_points, band_spans
 from .content import Grid
 from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.comparison import overall
-from ..metrics.variants import changes_nothing, paired_curves
+from ..analysis.comparison import overall
+from ..analysis.variants import changes_nothing, paired_curves
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
-from .budget import with_interval
-from .gate import gate_failures
+from .comparison import gate_failures
+from .explanation import with_interval
 
 _NOT_APPLIED = "Every score equals that of base to the last digit, which usually means that it was not applied"
 _MOST_LISTED = 6  # distances

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..metrics.verdict import FALSE_ALARMS, FALSE_RISES, MARGIN
+from ..analysis.verdict import FALSE_ALARMS, FALSE_RISES, MARGIN
 from ..storage.manifests import ProbeCurve
 
 Row = dict[Any, Any]  # of the summary

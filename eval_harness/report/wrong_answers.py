@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 
-from ..metrics.mistakes import KINDS, count_kinds, wrong_items
-from ..metrics.probes import SCORED, without_exposed
+from ..analysis.mistakes import KINDS, count_kinds, wrong_items
+from ..analysis.probes import SCORED, without_exposed
 from ..results import OfProbe
 from ..storage.columns import LABELS
-from .budget import title_of
 from .content import Failures
 from .excerpts import probe_excerpts, spread_sample
+from .explanation import title_of
 from .plot import Line, Panel, plot
 from .series import folder_prefixes
 from .servers import distance_label

@@ -6,9 +6,9 @@ from support import BUILT_IN, ROOT, TINY
 from distgen_hf import ENCODINGS, FILLER, Episode, EpisodeTask
 from distgen_hf.tasks.task import TASKS
 from eval_harness import UsageError, check, run_study
-from eval_harness.checks.contract import is_built_in
-from eval_harness.checks.encodings import check_encoding
-from eval_harness.checks.tasks import check_task
+from eval_harness.studies.checks.contract import is_built_in
+from eval_harness.studies.checks.encodings import check_encoding
+from eval_harness.studies.checks.tasks import check_task
 
 PLANTED = ROOT / "tests" / "data" / "planted"
 MISTAKES = {

@@ -8,7 +8,7 @@ from support import ROOT, TINY
 
 from distgen_hf import Episode, EpisodeTask, scatter
 from eval_harness import UsageError, check, evaluate_model, run_study
-from eval_harness.checks.tasks import check_task
+from eval_harness.studies.checks.tasks import check_task
 
 FAR = ROOT / "tests" / "data" / "planted" / "far.py"
 

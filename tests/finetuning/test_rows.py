@@ -9,11 +9,10 @@ import pytest
 from language import tokenizer
 from support import ROOT
 
-from eval_harness.finetuning.generated import GeneratedRows
+from eval_harness.finetuning.generated import TRAINING_WORDS, WORDINGS, GeneratedRows
 from eval_harness.finetuning.records import RecordRows
-from eval_harness.finetuning.wordings import TRAINING_WORDS, WORDINGS
-from eval_harness.probes.probe import PROBES
-from eval_harness.probes.words import FILLER_WORDS, NAMES, PAYLOAD_WORDS
+from eval_harness.probing.rows.probe import PROBES
+from eval_harness.probing.rows.words import FILLER_WORDS, NAMES, PAYLOAD_WORDS
 from eval_harness.records import held_out
 from eval_harness.records.sources import Data
 from eval_harness.text.tokens import Tokens

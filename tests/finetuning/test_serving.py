@@ -17,7 +17,7 @@ sys.path.append(str(ROOT / "tests/probes"))
 from test_families import DENSE, FAMILIES, LINEAR, TINY
 
 from eval_harness import UsageError, probe, tune
-from eval_harness.backends import adapters, checkpoints
+from eval_harness.backends.local import adapters, checkpoints
 from eval_harness.text.tokens import Tokens
 
 QUICK = {"train.steps": 2, "train.learning_rate": 0.05, "train.warmup_steps": 1, "train.context_length": 96}
@@ -65,7 +65,7 @@ def quick(tmp_path, monkeypatch):
     """Without the figures, which take longer than these models."""
     monkeypatch.setattr("eval_harness.folders.kind.ResultFolder.draw", lambda *_: None)
     monkeypatch.setattr("eval_harness.folders.tuning.plot", lambda *_, **__: b"")
-    monkeypatch.setattr("eval_harness.runs.tuner.plain_loss", lambda *_: 1.0)
+    monkeypatch.setattr("eval_harness.studies.tuner.plain_loss", lambda *_: 1.0)
 
     return lambda **more: tune(
         tmp_path / "base", QUICK, context_length=72, out=tmp_path / "out", progress=False, **more
@@ -159,7 +159,7 @@ def test_an_adapter_is_kept_apart_from_a_quantized_model(quick, tmp_path, monkey
 
 def test_on_a_mac_all_steps_stay_on_one_device(quick, tmp_path, monkeypatch):
     save_language_model(tmp_path / "base", "llama")
-    monkeypatch.setattr("eval_harness.backends.local.torch.backends.mps.is_available", lambda: True)
+    monkeypatch.setattr("eval_harness.backends.local.model.torch.backends.mps.is_available", lambda: True)
     tuned = quick()
     assert tuned.before.meta.device == tuned.after.meta.device == tuned.meta.training["device"]
 

@@ -9,10 +9,10 @@ from support import ROOT, python
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe, tune
+from eval_harness.analysis.comparison import overall
 from eval_harness.commands.bundles import bundle
 from eval_harness.finetuning.plain_text import SHIPPED
 from eval_harness.folders.tuning import judge_tuning
-from eval_harness.metrics.comparison import overall
 
 SMALL = {"train.steps": 6, "train.learning_rate": 0.02, "eval.examples": 3, "eval.distances": [0, 40]}
 

@@ -116,7 +116,7 @@ def test_studies_on_records(home, distgen, hub, monkeypatch):
     path = write_study(home, study, eval={"examples": 2, "distances": 40, "text": str(home / "filler.txt")})
     path.write_text("# A canary's comment.\n" + path.read_text())
     assert distgen("run", path, "--out", "study", "--jobs", 1)[0] == 0
-    monkeypatch.setattr("eval_harness.runs.execute.train", lambda *_, **__: int("a canary of the records"))
+    monkeypatch.setattr("eval_harness.studies.execute.train", lambda *_, **__: int("a canary of the records"))
     assert distgen("run", path, "--out", "failed", "--jobs", 1)[0] == 1
     assert b"canary" in (home / "failed" / "summary.csv").read_bytes()
     assert {"study", "failed"} <= pushed_from(home, distgen, hub)

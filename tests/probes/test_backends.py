@@ -15,7 +15,7 @@ from eval_harness.backends.backend import BACKENDS
 from eval_harness.backends.choice import backend_options
 from eval_harness.changes.change import CHANGES
 from eval_harness.cli.probe import probe as probe_command
-from eval_harness.probes.options import ProbeOptions
+from eval_harness.probing.rows.options import ProbeOptions
 
 ROWS = {"context_length": 128, "distances": [0, 40], "examples": 3, "progress": False}
 

@@ -11,7 +11,7 @@ from test_layout import NAMES, branches, layout
 
 from eval_harness import compare, probe
 from eval_harness.commands.bundles import bundle
-from eval_harness.probes.plan import default_distances
+from eval_harness.probing.plan import default_distances
 
 FACT = re.compile(r"Code (\w+) =([ \w]+)\.")
 ROWS = {"context_length": 320, "distances": [64, 100, 133, 170, 200], "examples": 32, "shots": 0}
@@ -97,7 +97,7 @@ def test_a_planted_shape_is_named(holds, shape, words):
 
 
 def test_a_slight_drop_is_never_said_to_leave_neither_axis_mattering(monkeypatch):
-    monkeypatch.setattr("eval_harness.metrics.slots.weigh_axes", lambda _: {"matters_more": "neither"})
+    monkeypatch.setattr("eval_harness.analysis.slots.weigh_axes", lambda _: {"matters_more": "neither"})
     results = run(recalls_if(lambda slot, between, distance, position: distance < 100))
     assert results.summary[["shape", "matters_more"]].values.tolist() == [["falls", "unclear"]]
 

@@ -10,7 +10,7 @@ from language import TEMPLATE, tokenizer
 from support import ROOT, api
 
 from eval_harness import UsageError, load_results, probe
-from eval_harness.backends import chat, routes
+from eval_harness.backends.servers import chat, routes
 from eval_harness.report.servers import distance_label
 
 ACCEPTED = {"model", "messages", "max_completion_tokens"}

@@ -9,7 +9,7 @@ from support import torchrun
 from transformers import AutoConfig
 
 from eval_harness import load_results
-from eval_harness.backends import local
+from eval_harness.backends.local.model import LocalModel
 
 pytestmark = pytest.mark.renders
 
@@ -23,7 +23,7 @@ def model(tmp_path):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    return lambda: monkeypatch.setattr(local.LocalModel, "opened", lambda *_: pytest.fail("the weights were loaded"))
+    return lambda: monkeypatch.setattr(LocalModel, "opened", lambda *_: pytest.fail("the weights were loaded"))
 
 
 def test_with_no_flags_it_picks_a_context_and_distances(distgen, model, tmp_path):

@@ -11,7 +11,7 @@ from support import ROOT, TINY
 from test_endpoint import server, solved
 
 from eval_harness import UsageError, compare, evaluate_model, load_results, probe, run_study
-from eval_harness.probes.staleness import FEWEST_CHECKED
+from eval_harness.probing.staleness import FEWEST_CHECKED
 
 ROWS = {"context_length": 256, "distances": [16, 48, 120, 150], "examples": 16, "layout": "scattered"}
 ROWS |= {"progress": False}

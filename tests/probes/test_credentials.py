@@ -87,7 +87,7 @@ def test_a_redirect_takes_no_secret_along(monkeypatch):
 )
 def test_openais_own_host_is_known_by_its_whole_name(url, gets_the_key):
     """The request is only made up, and never sent."""
-    from eval_harness.backends.credentials import Credentials
+    from eval_harness.backends.servers.credentials import Credentials
 
     request = SimpleNamespace(url=url, headers={})
     Credentials(url, None).restrict(request)

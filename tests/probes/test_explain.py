@@ -16,7 +16,7 @@ from test_block import FACT, reader
 
 from distgen_hf.training.stock_attention import with_heads_off
 from eval_harness import UsageError, compare, explain, load_results
-from eval_harness.probes.heads import answer_attention
+from eval_harness.probing.attention import answer_attention
 from eval_harness.text.rows import Branch, Context
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/explain_rates.py"))  # run as a script, it is the long version
@@ -202,7 +202,7 @@ def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     llm = save_language_model(tmp_path / "llm", "llama")
     assert run(llm, heads=True, examples=4).heads.empty  # random weights give no right answer to choose heads by
     monkeypatch.setattr(
-        "eval_harness.probes.store.Store.is_right", lambda _, curve, row: curve.arm.variant.condition.is_alone
+        "eval_harness.probing.store.Store.is_right", lambda _, curve, row: curve.arm.variant.condition.is_alone
     )
     run(llm, heads=True, examples=4, out=tmp_path / "out")
     found = load_results(tmp_path / "out")
@@ -221,6 +221,6 @@ def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     logprobs = switched_off.items.groupby("variant")["logprob"].sum()
     assert logprobs["base"] == pytest.approx(found.items.query("condition == 'alone'")["logprob"].sum(), abs=1e-3)
     assert logprobs["chosen"] != logprobs["base"]
-    monkeypatch.delattr("eval_harness.backends.local.LocalModel.score")  # so a repeat scores nothing
+    monkeypatch.delattr("eval_harness.backends.local.model.LocalModel.score")  # so a repeat scores nothing
     monkeypatch.delattr("eval_harness.backends.backend.Backend.score")
     pd.testing.assert_frame_equal(run(llm, heads=True, examples=4, out=tmp_path / "out").ablation, found.ablation)

@@ -12,7 +12,7 @@ from test_layout import branches, layout
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from eval_harness import UsageError, probe
-from eval_harness.backends.checkpoints import Checkpoint
+from eval_harness.backends.local.checkpoints import Checkpoint
 
 TINY = {
     "vocab_size": 4000,

@@ -62,7 +62,7 @@ def test_what_b_lacks_fails(good):
 @pytest.mark.parametrize("examples", [16, 64, 150])
 def test_a_drop_of_the_margin_passes_at_most_one_time_in_twenty(margin, churn, examples):
     """Exactly, over all counts of lost and gained items, where B also gains a share `churn` and loses as many."""
-    from eval_harness.metrics.gate import drop_bound
+    from eval_harness.analysis.gate import drop_bound
 
     counts = [(lost, gained) for lost in range(examples + 1) for gained in range(examples + 1 - lost)]
     passing = [each for each in counts if drop_bound(*np.divide(each, examples), examples) <= margin]

@@ -12,9 +12,8 @@ from test_chat import run as run_chat
 from test_endpoint import server, solved
 
 from eval_harness import probe
-from eval_harness.backends.grading import grade
-from eval_harness.backends.thinking import after_thinking
-from eval_harness.metrics.f1 import token_f1
+from eval_harness.backends.grading import after_thinking, grade
+from eval_harness.probing.diagnosis import token_f1
 
 DECOYS = ["oak tree", "1234", "New South Wales"]
 

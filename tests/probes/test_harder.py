@@ -8,8 +8,8 @@ from language import language_model, read_items, tokenizer
 from test_layout import branches, layout
 
 from eval_harness import UsageError, probe
-from eval_harness.metrics.scores import wilson
-from eval_harness.probes.probe import PROBES
+from eval_harness.analysis.scores import wilson
+from eval_harness.probing.rows.probe import PROBES
 
 PINS = "source: 'The pin of {key} is {value}.'\ncue: 'The pin of {key} is'\n"
 CODE, BOX = r"Code (\w+) = ([\w ]+)\.", r"Box (\w+) holds ([\w ]+)\."
@@ -110,7 +110,7 @@ def run(**options):
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_yaml_file_and_a_plugin_give_the_same_exact_rows(tmp_path, codec, monkeypatch):
-    monkeypatch.setattr("eval_harness.study.plugins._loaded", {})
+    monkeypatch.setattr("eval_harness.studies.plugins._loaded", {})
     (tmp_path / "pins.yaml").write_bytes(PINS.replace("\n", "\r\n").encode(codec))
     (tmp_path / "own.py").write_text(
         "from eval_harness import Probe, register_probe\n"

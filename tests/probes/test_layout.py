@@ -5,11 +5,11 @@ from collections import defaultdict
 import pytest
 from language import tokenizer
 
-from eval_harness.probes.layouts.layout import LAYOUTS
-from eval_harness.probes.plan import default_distances
-from eval_harness.probes.probe import PROBES
-from eval_harness.probes.variants import parse_options
-from eval_harness.probes.words import PAYLOAD_WORDS
+from eval_harness.probing.plan import default_distances
+from eval_harness.probing.rows.layouts.layout import LAYOUTS
+from eval_harness.probing.rows.probe import PROBES
+from eval_harness.probing.rows.words import PAYLOAD_WORDS
+from eval_harness.probing.variants import parse_options
 from eval_harness.text.tokens import Tokens
 
 NAMES = list(PROBES)

@@ -16,9 +16,9 @@ from test_scoring import run, scripted
 
 from distgen_hf import DistGenForCausalLM, get_task
 from eval_harness import write_report
+from eval_harness.analysis.mistakes import CUT_SHORT
 from eval_harness.commands.bundles import bundle
-from eval_harness.metrics.mistakes import CUT_SHORT
-from eval_harness.runs.tasks.answers import describe_answers
+from eval_harness.studies.tasks.answers import describe_answers
 
 HOSTILE = "Secret notes <script>document.title = 'run'</script> and <img src=x> \x1b[2J stay as text here. " * 9
 

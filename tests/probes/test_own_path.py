@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, DynamicCache, QuantizedCache
 from transformers.cache_utils import DynamicLayer
 
 from eval_harness import UsageError, explain, load_results, probe
-from eval_harness.backends.stock_code import runs_only_stock_code
+from eval_harness.backends.local.ways import runs_only_stock_code
 
 TWO_BITS = {"backend": "hqq", "nbits": 2, "q_group_size": 16}
 THROUGH_THE_CACHE, GENERATE = "fed through that cache", "the model's own generate"

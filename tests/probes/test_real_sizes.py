@@ -11,12 +11,12 @@ from test_families import plain_scores, run
 from transformers import AttentionInterface, LlamaConfig
 
 from eval_harness import UsageError, probe, tune
-from eval_harness.backends import passes
-from eval_harness.backends.checkpoints import Checkpoint
-from eval_harness.backends.local import LocalModel
-from eval_harness.backends.placement import place_for_probing
-from eval_harness.runs.division import divide
+from eval_harness.backends.local import passes
+from eval_harness.backends.local.checkpoints import Checkpoint
+from eval_harness.backends.local.memory import place_for_probing
+from eval_harness.backends.local.model import LocalModel
 from eval_harness.runtime.hardware import Hardware
+from eval_harness.studies.division import divide
 
 sys.path.append(str(ROOT / "benchmarks"))
 from llm_memory import GPU, LLAMA_8B, trace, tuning
@@ -34,7 +34,7 @@ def llama_8b(tmp_path):
 @pytest.fixture
 def on(monkeypatch):
     def pretend(hardware):
-        for module in ("backends.local", "runs.kinds.pretrained", "runs.tasks.text", "commands.dry_run"):
+        for module in ("backends.local.model", "studies.kinds.pretrained", "studies.tasks.text", "commands.dry_run"):
             monkeypatch.setattr(f"eval_harness.{module}.hardware", lambda: hardware)
 
     return pretend

@@ -8,7 +8,7 @@ from language import Scripted, language_model, plain_logprob, read_items, tokeni
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, probe
-from eval_harness.metrics.scores import clustered_interval, wilson
+from eval_harness.analysis.scores import clustered_interval, wilson
 
 WAYS = {
     "llama": "one prefill of what contexts share, queries side by side",

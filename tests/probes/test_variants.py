@@ -19,10 +19,10 @@ from test_scoring import reader
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, compare, load_results, probe, write_report
-from eval_harness.backends.checkpoints import Checkpoint
+from eval_harness.analysis.variants import differences
+from eval_harness.backends.local.checkpoints import Checkpoint
 from eval_harness.changes.change import CHANGES, ModelChange, RowEdit
 from eval_harness.commands.bundles import bundle
-from eval_harness.metrics.variants import differences
 
 ROWS = {"context_length": 128, "distances": [16, 50], "examples": 2, "shots": 0, "decoys": 1}
 

@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from eval_harness import UsageError, audit, probe
-from eval_harness.metrics.histogram import band_of, never_seen
+from eval_harness.analysis.histogram import band_of, never_seen
 from eval_harness.records.sources import Data
 
 WESTERN = ["007", "NA", "1.50", "Zoë Müller", 'the "Swan", Kent; no\tless', "null", "=1+1"]

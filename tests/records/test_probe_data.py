@@ -12,9 +12,9 @@ from transformers import PreTrainedTokenizerFast
 
 from eval_harness import UsageError, audit, probe
 from eval_harness.backends.grading import grade
-from eval_harness.probes.layouts.layout import LAYOUTS
-from eval_harness.probes.options import ProbeOptions
-from eval_harness.probes.selection import fitting_records
+from eval_harness.probing.rows.layouts.layout import LAYOUTS
+from eval_harness.probing.rows.options import ProbeOptions
+from eval_harness.probing.rows.selection import fitting_records
 from eval_harness.records.sample import Sample
 from eval_harness.records.sources import Data
 from eval_harness.text.tokens import Tokens

@@ -11,9 +11,9 @@ from repositories import mine, write
 
 from eval_harness import UsageError, audit, explain, load_results, probe, spread, tune
 from eval_harness.commands.bundles import bundle
-from eval_harness.runs.execute import new_model, new_training
-from eval_harness.runs.plan import load_study
 from eval_harness.runtime.ranks import new_accelerator
+from eval_harness.studies.execute import new_model, new_training
+from eval_harness.studies.plan import load_study
 
 SAMPLES = {
     "a.py": "def count_harbours(x):\n    return x\n\n\ndef main():\n    return count_harbours(1)\n",

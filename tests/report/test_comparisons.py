@@ -6,15 +6,15 @@ from scipy import stats
 from support import TINY
 
 from eval_harness import load_results, write_report
+from eval_harness.analysis.runs import tabulate_runs
+from eval_harness.analysis.scores import wilson
 from eval_harness.folders.scores import StudyResults
-from eval_harness.metrics.runs import tabulate_runs
-from eval_harness.metrics.scores import wilson
 from eval_harness.report.series import gather_series
 from eval_harness.report.transfer import _by_rows, _transfers
-from eval_harness.runs.plan import load_study
-from eval_harness.runs.run import describe
 from eval_harness.storage.folder import OutputFolder
 from eval_harness.storage.manifests import StudyManifest
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.run import describe
 
 pytestmark = pytest.mark.renders
 

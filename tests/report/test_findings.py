@@ -8,8 +8,8 @@ import redraw
 from support import ROOT
 
 from eval_harness import load_results
-from eval_harness.runs.plan import load_study
-from eval_harness.runs.run import describe
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.run import describe
 
 EXPERIMENTS = ROOT / "experiments"
 SCORE = re.compile(r"(?<![\d.])\d\.\d{2,}")

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from eval_harness.metrics.scores import score_answers, totals, wilson
-from eval_harness.metrics.summary import summarize
+from eval_harness.analysis.scores import score_answers, totals, wilson
+from eval_harness.analysis.summary import summarize
 
 
 @pytest.mark.parametrize(("right", "n"), [(0, 1), (0, 256), (3, 10), (255, 256), (32, 32)])

@@ -4,14 +4,14 @@ import math
 
 import pytest
 
+from eval_harness.analysis.runs import tabulate_runs
 from eval_harness.folders.scores import StudyResults
-from eval_harness.metrics.runs import tabulate_runs
 from eval_harness.report import sweeps, transfer
 from eval_harness.report.seeds import BEST_PLOT
 from eval_harness.report.series import gather_series
-from eval_harness.runs.plan import load_study
-from eval_harness.runs.run import describe
 from eval_harness.storage.manifests import StudyManifest
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.run import describe
 
 pytestmark = pytest.mark.renders
 

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, TINY, python
 
 from eval_harness import UsageError, load_results, run_study, write_report
-from eval_harness.metrics.summary import summarize
+from eval_harness.analysis.summary import summarize
 from eval_harness.report.curves import arrange, score_lines
 from eval_harness.report.sentences import describe_seeds
 from eval_harness.report.series import Series

@@ -10,7 +10,7 @@ from scipy import stats
 from support import TINY
 
 from eval_harness import compare, evaluate_model, load_results, run_study, write_report
-from eval_harness.metrics.seeds import difference_interval, mean_interval
+from eval_harness.analysis.intervals import difference_interval, mean_interval
 from eval_harness.report.paper import as_latex, as_markdown
 
 DRAWS = {

@@ -10,12 +10,12 @@ import pytest
 from language import tokenizer
 
 from eval_harness import compare, load_results, probe
+from eval_harness.analysis.gate import OpenPoint
+from eval_harness.analysis.pairing import Paired, pair_items
 from eval_harness.backends.backend import BACKENDS, Backend, Score
-from eval_harness.metrics.gate import OpenPoint
-from eval_harness.metrics.pairing import Paired, pair_items
-from eval_harness.report.budget import describe_loss_changes
-from eval_harness.report.differences import _cells
-from eval_harness.report.gate import _describe
+from eval_harness.report.comparison import _describe
+from eval_harness.report.explanation import describe_loss_changes
+from eval_harness.report.leaderboard import _cells
 
 DISTANCES = [16, 48, 120, 150]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from eval_harness.metrics.verdict import judge, largest_fall
+from eval_harness.analysis.verdict import judge, largest_fall
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/error_rates.py"))  # run as a script, it is the long version
 SETTINGS = [(0.5, 4, 16), (0.9, 8, 32), (0.98, 16, 16)]
@@ -72,5 +72,5 @@ def test_few_examples_are_unclear_until_there_are_as_many_as_it_asks():
 def test_many_scores_get_the_same_answer_by_approximation(monkeypatch):
     table = scores([0.6] * 20 + [0.54] * 20, 50)
     exact = largest_fall(table)
-    monkeypatch.setattr("eval_harness.metrics.verdict.MAX_SHUFFLED", 0)
+    monkeypatch.setattr("eval_harness.analysis.verdict.MAX_SHUFFLED", 0)
     assert largest_fall(table).p_value == pytest.approx(exact.p_value, abs=0.04)

@@ -11,8 +11,8 @@ from support import ROOT, TINY, weights
 
 from distgen_hf.training.loop import Training
 from eval_harness import UsageError, audit, evaluate_model, export_dataset, load_results, probe, run_study
-from eval_harness.backends.local import LocalModel
-from eval_harness.runs.tasks import scoring
+from eval_harness.backends.local.model import LocalModel
+from eval_harness.studies.tasks import scoring
 
 PROBE = {"context_length": 128, "distances": [0, 40], "examples": 3, "progress": False}
 

@@ -4,8 +4,8 @@ import pytest
 from support import TINY
 
 from eval_harness import UsageError
-from eval_harness.runs.plan import load_study
-from eval_harness.study.document import shipped_studies
+from eval_harness.studies.document import shipped_studies
+from eval_harness.studies.plan import load_study
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True)

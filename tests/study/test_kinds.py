@@ -15,12 +15,12 @@ from transformers import AutoModelForCausalLM
 from distgen_hf import get_task
 from distgen_hf.training.loop import Training
 from eval_harness import UsageError, evaluate_model, load_results, run_study
-from eval_harness.runs.execute import new_model, new_training
-from eval_harness.runs.kinds.kind import KINDS
-from eval_harness.runs.plan import load_study
-from eval_harness.runs.run import describe
-from eval_harness.runs.tasks.choice import task_of, training_of
 from eval_harness.runtime.ranks import new_accelerator
+from eval_harness.studies.execute import new_model, new_training
+from eval_harness.studies.kinds.kind import KINDS
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.run import describe
+from eval_harness.studies.tasks.choice import task_of, training_of
 
 LLAMA = {"architecture": "llama", "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 LLAMA |= {"intermediate_size": 64, "initializer_range": 0.08}

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 from distgen_hf import get_task
 from distgen_hf.tasks.task import IGNORED
 from eval_harness import UsageError, evaluate_model, export_dataset, load_results, run_study, write_report
-from eval_harness.runs.plan import load_study
+from eval_harness.studies.plan import load_study
 
 STUDY = {
     "task": {"name": "bucket_sort"},

@@ -7,9 +7,9 @@ import pytest
 from support import LEARNS, TINY, write_study
 
 from eval_harness import UsageError, evaluate_model, export_dataset, run_study
-from eval_harness.runs.plan import load_study
-from eval_harness.runs.tasks.choice import task_of
-from eval_harness.runs.tasks.scoring import rows_to_test
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.tasks.choice import task_of
+from eval_harness.studies.tasks.scoring import rows_to_test
 
 MIXED = {"train.mix": {"Selective-Copy": "8-9"}, "train.batch_size": 8}
 

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from distgen_hf import get_task
 from distgen_hf.training.loop import Training
 from eval_harness import UsageError, evaluate_model, export_dataset, inspect_model, push, run_study
-from eval_harness.runs.plan import load_study
+from eval_harness.studies.plan import load_study
 
 STUDIES = {"paper-encodings": 30, "paper-diversity": 75, "paper-transfer": 105, "paper-size": 150}
 SMALL = {
@@ -85,8 +85,8 @@ def test_a_size_lies_between_the_file_and_the_command_line(tmp_path):
 
 
 def test_a_dry_run_counts_the_trainings_and_writes_nothing(distgen, tmp_path, monkeypatch):
-    monkeypatch.setattr("eval_harness.runs.cost._seconds_a_call", lambda step: step() or 0.25)
-    monkeypatch.setattr("eval_harness.runs.cost._time_test", lambda run: 60)
+    monkeypatch.setattr("eval_harness.studies.cost._seconds_a_call", lambda step: step() or 0.25)
+    monkeypatch.setattr("eval_harness.studies.cost._time_test", lambda run: 60)
     status, output, _ = distgen("run", "paper-transfer", "size=cpu", "model.encoding=rope", "--dry-run", "--jobs", 1)
     assert status == 0
     assert f"21 runs take about {(15 * 5000 * 0.25 + 21 * 60) / 3600:.1f} hours" in output

@@ -6,8 +6,8 @@ from support import TINY
 
 from distgen_hf import get_task
 from eval_harness import UsageError, evaluate_model, export_dataset, inspect_model, run_study
-from eval_harness.runs.plan import load_study
-from eval_harness.runs.tasks.scoring import rows_to_test
+from eval_harness.studies.plan import load_study
+from eval_harness.studies.tasks.scoring import rows_to_test
 
 STUDY = TINY | {"task": {"context_length": 48, "copy_length": 2}, "eval": {"examples": 5}}
 

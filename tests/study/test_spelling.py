@@ -4,7 +4,7 @@ import pytest
 from support import TINY, weights, write_study
 
 from eval_harness import UsageError, export_dataset, run_study
-from eval_harness.runs.plan import load_study
+from eval_harness.studies.plan import load_study
 
 MIXED_IN = """
 from distgen_hf import DelayTask, register_task

@@ -11,7 +11,7 @@ import pytest
 from support import TINY, Started, wait_for, weights, write_study
 
 from eval_harness import UsageError, load_results, run_study
-from eval_harness.runs import execute
+from eval_harness.studies import execute
 
 KILLS = int(os.environ.get("DISTGEN_KILLS", 1))
 RANDOM = TINY | {

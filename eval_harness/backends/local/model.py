@@ -1,0 +1,243 @@
+"""A transformers model in this process: what identifies it, and how it is loaded and scored."""
+
+import contextlib
+import copy
+import functools
+import gc
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import field_validator
+from torch import Tensor
+
+from distgen_hf.training.cpu import fast_products
+from distgen_hf.training.sharding import is_sharded, unwrapped
+
+from ...changes.change import ModelChange
+from ...errors import UsageError, at_place
+from ...flags import flag
+from ...runtime.hardware import gigabytes, hardware, naming_lack_of_memory
+from ...runtime.ranks import describe_device
+from ...text.rows import Context
+from ..backend import Backend, Scores, Work, register_backend
+from . import adapters, configs
+from .checkpoints import Checkpoint
+from .memory import Placement, place_for_probing, refusal_to_probe
+from .scores import RowScorer
+from .ways import Way, choose_way
+
+_LOGPROB_NOISE = {torch.float16: 0.05, torch.bfloat16: 0.3}  # by which rounding moves a score between two passes
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_AS_STORED = "as stored"
+_SMALLER = "Try a shorter --context-length, --dtype bfloat16, or more GPUs."
+
+
+@dataclass
+class _Weights:
+    """What the back ends of several variants share."""
+
+    model: Any = None
+    users: int = 0  # the blocks that keep it loaded
+    longest_row: int = 0
+
+
+@register_backend("local")
+class LocalModel(Backend):
+    """A transformers model in this process."""
+
+    gives_logprobs = True
+    weights: _Weights
+
+    class Options(Backend.Options):
+        dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+        device_map: Any = None
+        attn_implementation: str | None = None
+
+        @field_validator("dtype", mode="before")
+        @classmethod
+        def _spell_dtype(cls, given: Any) -> str:
+            name = str(given).removeprefix("torch.").lower()
+            return _DTYPES.get(name, name)
+
+    def __init__(self, label: str, source: Any, options: Options, device: torch.device) -> None:
+        if "/" in (options.attn_implementation or "") and not options.trust_remote_code:
+            problem = f"--attn-implementation {options.attn_implementation}: is code from the Hub"
+            raise UsageError(f"{problem}. If you trust it, add --trust-remote-code.")
+        self._checkpoint = Checkpoint(source, options) if isinstance(source, str) else None
+        if self._checkpoint:
+            config, virtual = self._checkpoint.config, (self._checkpoint.adapter or {}).get("num_virtual_tokens") or 0
+            configs.require_causal(label, config)
+            weights, generation_config = self._checkpoint.fingerprint(), self._checkpoint.generation_config
+            default_dtype = "float32" if device.type == "cpu" else _AS_STORED
+            dtype = default_dtype if options.dtype == "auto" else options.dtype
+        elif isinstance(source, torch.nn.Module):
+            if idle := options.model_fields_set & {"dtype", "device_map", "revision", "attn_implementation"}:
+                raise UsageError(f"{min(idle)} does nothing for a model that is already in memory. Remove it.")
+            config, weights = getattr(source, "config", None), configs.fingerprint_in_memory(source)
+            virtual, generation_config = (
+                adapters.virtual_tokens(source),
+                getattr(unwrapped(source), "generation_config", None),
+            )
+            dtype = str(next(source.parameters(), torch.empty(0)).dtype).removeprefix("torch.")
+        else:
+            kind = type(source).__name__
+            raise UsageError(f"cannot probe a {kind}. Give a Hub id, a folder or a transformers model.")
+        super().__init__(label, source, options, device)
+        self._virtual_tokens, self._changes = virtual, list[ModelChange]()
+        self._configure(config)
+        self.identity = {"weights": weights, "dtype": dtype}
+        if generation := configs.generation_fingerprint(generation_config):
+            self.identity["generation"] = generation
+        self.may_be_patched = self._checkpoint is None
+        if options.attn_implementation:
+            self.identity["attn_implementation"] = options.attn_implementation
+        self._vocabulary = getattr(config.get_text_config(), "vocab_size", None) if config else None
+        self._vocabulary = self._checkpoint.vocabulary_size if self._checkpoint else self._vocabulary
+        self.way: Way | None = None  # how its rows are scored, once it is prepared
+        self.weights = _Weights()
+
+    def with_changes(self, changes: Sequence[ModelChange]) -> Self:
+        changed = copy.copy(self)
+        changed._changes = list(changes)
+        changed.may_be_patched |= any(change.runs_users_code for change in changes)
+        for change in changes:
+            with _blamed_on(change):
+                changed._configure(change.configured(changed._config))
+        return changed
+
+    def share_weights(self, others: Iterable[Backend]) -> None:
+        def how_loaded(backend: Backend) -> tuple[Any, ...]:
+            return backend.source, backend.options.model_dump(exclude={"tokenizer", "chat"})
+
+        same = (each for each in others if isinstance(each, LocalModel) and how_loaded(each) == how_loaded(self))
+        self.weights = next(same, self).weights
+
+    def _configure(self, config: Any) -> None:
+        self._config = config
+        limit, self.window = configs.limit_and_window(config)
+        self.limit = limit and limit - self._virtual_tokens
+
+    @classmethod
+    def needs_one_process(cls, options: Options) -> str | None:
+        return "device_map" if options.device_map else None
+
+    def origin(self) -> tuple[str, str | None]:
+        return self._checkpoint.tokenizer_home if self._checkpoint else super().origin()
+
+    def check_rows(self, contexts: Sequence[Context]) -> None:
+        first_row = contexts[0].row(contexts[0].branches[0])
+        highest = max(*first_row, *(max(context.ids) for context in contexts))
+        if self._vocabulary and highest >= self._vocabulary:
+            problem = f"{self.label} knows {self._vocabulary} tokens, but its rows need token {highest}"
+            raise UsageError(f"{problem}. Name the model's own tokenizer with --tokenizer.")
+        self.weights.longest_row = max(self.weights.longest_row, *(context.row_length for context in contexts))
+
+    def require_room(self) -> None:
+        """Whoever gives a device map has placed the model themselves, perhaps partly on a disk."""
+        if (checkpoint := self._checkpoint) and not self.options.device_map and not self._place(checkpoint).fits:
+            dtype = self._dtype(checkpoint)
+            raise refusal_to_probe(self.label, checkpoint.footprint, self.weights.longest_row, dtype, hardware())
+
+    def describe_memory(self) -> str | None:
+        if not self._checkpoint:
+            return None
+        placed, dtype = self._place(self._checkpoint), self._dtype(self._checkpoint)
+        needs = f"{self.label} needs about {gigabytes(placed.needed)} {placed.where}, in {dtype}"
+        return f"{needs}. {'That fits' if placed.fits else 'That does not fit'}: {hardware()}."
+
+    @functools.cached_property
+    def needs_all_ranks(self) -> bool:
+        if self._checkpoint is None:
+            return is_sharded(self.source)
+        return not self.options.device_map and "distributed_config" in self._place(self._checkpoint).options
+
+    @contextlib.contextmanager
+    def kept_loaded(self) -> Iterator[None]:
+        self.weights.users += 1
+        try:
+            yield
+        finally:
+            self.weights.users -= 1
+            if not self.weights.users and self.weights.model is not None:
+                self.weights.model = None
+                if self._checkpoint:
+                    gc.collect()  # hooks form cycles, in which a model would outlive the loading of the next
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """The model is left as it was found, in its mode too."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.kept_loaded())
+            stack.callback(setattr, self, "way", None)
+            if self.weights.model is None:
+                with naming_lack_of_memory(f"loading {self.label}", _SMALLER):
+                    self.weights.model = self._load(self._checkpoint) if self._checkpoint else self.source
+            for module in () if self._checkpoint else self.model.modules():
+                stack.callback(setattr, module, "training", module.training)
+            self.model.eval()
+            for change in self._changes:
+                with _blamed_on(change):
+                    stack.enter_context(change.applied(unwrapped(self.model)))
+            with fast_products(), naming_lack_of_memory(f"scoring {self.label}", _SMALLER):
+                yield
+
+    @property
+    def model(self) -> Any:
+        """The weights, while the back end is opened."""
+        return self.weights.model
+
+    @property
+    def has_adapter(self) -> bool:
+        return bool(self._checkpoint.adapter if self._checkpoint else adapters.active_names(self.source))
+
+    @property
+    def _weight(self) -> Tensor:
+        return next(self.model.parameters(), torch.empty(0))
+
+    def facts(self) -> dict[str, str]:
+        return {"device": describe_device(self._weight.device), "dtype": str(self._weight.dtype).removeprefix("torch.")}
+
+    @torch.no_grad()
+    def prepare(self, context: Context) -> str:
+        self.way = None  # which lets go of its cache
+        with at_place(self.label):
+            self.way = choose_way(self.model, context, self.window)
+        return self.way.description
+
+    def score(self, work: Work) -> Scores:
+        assert self.way
+        score_rows = RowScorer(self.model, self.way, self.tokens, self.limit)
+        for context, indices in work:
+            indices = sorted(indices, key=lambda index: context.branches[index].cut)
+            scores = score_rows(context, [context.branches[index] for index in indices])
+            yield [(context.number, index, score) for index, score in zip(indices, scores, strict=True)]
+
+    def logprob_tolerance(self) -> float:
+        return _LOGPROB_NOISE.get(self._weight.dtype, 1e-3)
+
+    def _dtype(self, checkpoint: Checkpoint) -> str:
+        return checkpoint.stored_dtype if self.identity["dtype"] == _AS_STORED else self.identity["dtype"]
+
+    def _place(self, checkpoint: Checkpoint) -> Placement:
+        given = checkpoint.footprint, self.weights.longest_row, self._dtype(checkpoint), hardware(), self.device
+        return place_for_probing(*given, can_shard=checkpoint.can_shard)
+
+    def _load(self, checkpoint: Checkpoint) -> Any:
+        dtype = "auto" if self.identity["dtype"] == _AS_STORED else self.identity["dtype"]
+        if self.options.device_map:
+            return checkpoint.load(dtype, device_map=self.options.device_map)
+        model = checkpoint.load(dtype, **self._place(checkpoint).options)
+        kept_on_cpu = "WORLD_SIZE" in os.environ or "ACCELERATE_USE_CPU" in os.environ
+        on_apple_gpu = self.device.type == "cpu" and not kept_on_cpu and torch.backends.mps.is_available()
+        return model.to("mps") if on_apple_gpu else model
+
+
+@contextlib.contextmanager
+def _blamed_on(change: ModelChange) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{flag(change.key)} {change.identity()}: {error}") from None

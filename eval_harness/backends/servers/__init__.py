@@ -1,0 +1,1 @@
+"""A model behind a server: its routes, and the requests that are sent to them."""

@@ -1,0 +1,259 @@
+"""Every row of a probe, built and checked before any weights load."""
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from distgen_hf.tasks.distances import format_distances, parse_distances
+
+from ..backends.backend import Backend
+from ..errors import UsageError, at_place
+from ..progress import Bars
+from ..records.sample import Sample, sample_of
+from ..storage.manifests import ProbeCurve
+from ..text.rows import Context
+from .rows.layouts.layout import LAYOUTS, RowBuilder
+from .rows.options import ProbeOptions
+from .rows.selection import fitting_records
+from .rows.wording import find_probes
+from .variants import Arm, Variant
+
+DEFAULT_CONTEXT = 1024
+MAX_TOKENS = 10**8  # in all contexts together, which are held in memory
+MAX_ROWS = 10**6
+FEWEST_ALONE_AND_FAR = 32  # examples, and otherwise half of them
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One arm, probe and context length."""
+
+    arm: Arm
+    contexts: list[Context]
+    settings: ProbeCurve
+    about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
+    examples: list[int]  # their numbers, in the order in which more are added
+
+    @property
+    def backend(self) -> Backend:
+        return self.arm.backend
+
+    @property
+    def record(self) -> ProbeCurve:
+        """Its settings under the model's present label, which a folder may have changed."""
+        return self.settings.model_copy(update={"model": self.arm.unchanged.label})
+
+    @property
+    def farthest_context(self) -> Context:
+        """The one with the farthest source and then the longest prompt, in which a limit or a loss shows first."""
+
+        def reach(context: Context) -> tuple[int, int]:
+            return max((branch.distance or 0, branch.answer_start) for branch in context.branches)
+
+        return max(self.contexts, key=reach)
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return self.settings.labels | {"model": self.arm.unchanged.label}
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return tuple(self.labels.values())
+
+
+def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
+    """Read the user's records, if the probe is of any."""
+    return sample_of(options.open(options.data), options.seed, bars) if options.of_records else None
+
+
+def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -> list[Curve]:
+    """Give each arm's curves in turn. `rounds` take the place of the number of examples."""
+    options = arms[0].variant.rows.model_copy(update={"examples": sum(rounds)})
+    limits = [arm.backend.limit for arm in arms if arm.backend.limit and not arm.variant.rows.context_length]
+    lengths = options.context_length or [min([DEFAULT_CONTEXT, *limits])]
+    is_explanation = arms[0].variant.condition is not None
+
+    planned: list[tuple[Arm, RowBuilder, list[int]]] = []
+    tokens, rows = 0, 0
+    for length, layouts in _layouts(arms, options, lengths, sample):
+        distances = _distances(layouts, options, must_fit=length == lengths[-1] or is_explanation)
+        if is_explanation:
+            distances = _near_and_far(layouts, distances, are_given=options.distances is not None)
+        for arm, layout in zip(arms, layouts, strict=True) if distances else ():
+            rows += options.examples * (len(distances) + 1)
+            tokens += 0 if rows > MAX_ROWS else _count_contexts(arm.variant, layout, distances) * layout.context_length
+            if tokens > MAX_TOKENS or rows > MAX_ROWS:
+                most = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
+                raise UsageError(f"this probe is past the limit of {most}. Use fewer examples or distances.")
+            planned.append((arm, layout, distances))
+    lines = [(arm.unchanged, arm.variant.name) for arm in arms]
+    planned.sort(key=lambda each: lines.index((each[0].unchanged, each[0].variant.name)))
+    by_condition = len({arm.variant.condition for arm in arms}) > 1
+    return [_build(*each, rounds, by_condition=by_condition) for each in planned]
+
+
+def _layouts(
+    arms: Sequence[Arm], options: ProbeOptions, lengths: list[int], sample: Sample | None
+) -> Iterator[tuple[int, Sequence[RowBuilder]]]:
+    """For each probe and context length of `base`, give a layout for each arm. Arms with the same rows share one."""
+    readers = list(dict.fromkeys(arm.backend.tokens for arm in arms))
+    selection = sample and fitting_records(sample, readers, options, lengths[0])
+    if selection and arms[0].variant.condition:
+        selection = replace(selection, wants_look_alikes=True)
+    layout, probes = LAYOUTS[options.layout], [None] if selection else find_probes(options.probe)
+    for kind, length in itertools.product(probes, lengths):
+        made: list[RowBuilder] = []
+        for arm in arms:
+            own, tokens = arm.variant.rows.model_copy(update={"examples": options.examples}), arm.backend.tokens
+            own_length = length if own.context_length == options.context_length else (own.context_length or [length])[0]
+            with at_place(arm.variant.place):
+                _require_fit(arm.backend, own_length, f"--context-length {own_length}", "Use {} or less")
+                if same := next((each for each in made if (each.tokens, each.options) == (tokens, own)), None):
+                    made.append(same)
+                elif selection:
+                    made.append(layout.of_records(selection, tokens, own, own_length))
+                else:
+                    wording = kind if kind and own.probe == options.probe else find_probes(own.probe)[0]
+                    made.append(layout(wording(tokens), own, own_length))
+        yield length, made
+
+
+def _require_fit(backend: Backend, length: int, cause: str, remedy: str) -> None:
+    if backend.limit and length > backend.limit:
+        raise UsageError(
+            f"{cause}: {backend.label} reads at most {backend.limit} tokens. {remedy.format(backend.limit)}."
+        )
+
+
+def _count_contexts(variant: Variant, layout: RowBuilder, distances: list[int]) -> int:
+    """Count about as many as a curve will have, so that a probe that is too large is refused before it is built."""
+    examples = layout.options.examples
+    if variant.edits:  # which may give each row a context of its own, twice as long
+        return 2 * examples * (len(distances) + 1)
+    if variant.condition:
+        return examples if variant.condition.is_alone else layout.count_contexts(distances[1:])
+    return layout.count_contexts(distances)
+
+
+def default_distances(layouts: Sequence[RowBuilder]) -> list[int]:
+    """A grid that fits all the layouts: doubling at first, then in about 8 even steps."""
+    spacing = 8 * math.ceil(max(layout.spacing for layout in layouts) / 8)
+    nearest = max(layout.grid_span.start for layout in layouts)
+    largest = min(layout.grid_span.stop for layout in layouts) - 1
+    step = max(2 ** round(math.log2(layouts[0].context_length / 8)), spacing)
+    ends = [16 * math.ceil(nearest / 16), largest // 8 * 8]
+    wanted = [*(2**power for power in range(4, step.bit_length())), *range(step, largest + 1, step), *ends]
+    grid: list[int] = []
+    for distance in sorted(wanted):
+        if max((grid[-1] if grid else 0) + spacing, nearest) <= distance <= largest:
+            grid.append(distance)
+    if len(grid) > 1:
+        return grid
+    if 0 < nearest < largest:
+        return [nearest, largest]
+    tight = min(layout.largest for layout in layouts)
+    return sorted({0, tight // 2, tight})
+
+
+def _distances(layouts: Sequence[RowBuilder], options: ProbeOptions, *, must_fit: bool) -> list[int]:
+    """The same for every model. A shorter context of several takes the distances that fit it."""
+    tightest = min(layouts, key=lambda layout: layout.largest)
+    length, largest = tightest.context_length, tightest.largest
+    what = f"{tightest.probe_name} in the tokens of {tightest.tokens.name}"
+    if largest < 0:
+        fewer = ", or fewer --shots" if tightest.shots else ""
+        raise UsageError(
+            f"--context-length {length}: too short for {what}. It needs at least {length - largest}{fewer}."
+        )
+    if options.distances is None:
+        return default_distances(layouts)
+    asked = parse_distances(options.distances, range(largest + 1))
+    fitting = [distance for distance in asked if distance <= largest]
+    if must_fit and fitting != asked:
+        raise UsageError(
+            f"--distances: {asked[len(fitting)]} does not fit {what} at context length {length}. "
+            f"Use distances in 0-{largest}, or a context length of at least {length + asked[-1] - largest}."
+        )
+    return fitting
+
+
+def _near_and_far(layouts: Sequence[RowBuilder], distances: list[int], *, are_given: bool) -> list[int]:
+    """Give the near distance and then the far ones, at all of which the source has all of its decoys."""
+    grid = default_distances(layouts)
+    if not are_given:
+        distances = distances[-1:]
+    distances = [grid[0], *distances] if len(distances) == 1 else distances
+    nearest, farthest = max(each.unexposed.start for each in layouts), min(each.unexposed.stop for each in layouts) - 1
+    where = f"{layouts[0].probe_name} at context length {layouts[0].context_length}"
+    if nearest >= farthest or not distances:
+        raise UsageError(f"{where} has no room for both a near and a far source among decoys. Raise --context-length.")
+    if not nearest <= distances[0] < distances[1] <= distances[-1] <= farthest:
+        raise UsageError(f"--distances: give a near one and a farther one from {nearest} to {farthest}, for {where}.")
+    return distances
+
+
+def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int], *, by_condition: bool) -> Curve:
+    """Build the arm's rows, and the record of them. With `by_condition`, the curve is labelled by its condition."""
+    backend, variant, condition = arm.backend, arm.variant, arm.variant.condition
+    options, digest, examples = layout.options, hashlib.sha256(), layout.example_numbers()
+    of_condition: dict[str, Any] = {}
+    changes = {change.key: change.identity() for change in (*variant.changes, *variant.edits)}
+    if condition is None:
+        arrangement = layout.arrange_rounds(distances, rounds)
+    else:
+        distances = distances[1:] if condition.is_far else distances[:1]
+        if condition.is_far and condition.is_alone:  # each of these rows takes a whole prefill of its own
+            examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
+        arrangement = layout.arrange_under(condition, distances).of_examples(examples)
+        of_condition["examples"] = len(examples)
+        (of_condition if by_condition else changes)["condition"] = condition.name
+    for edit in variant.edits:
+        arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
+    if condition or variant.edits:
+        of_condition["row_tokens"] = longest = max(context.row_length for context in arrangement.contexts)
+        with at_place(variant.place):
+            _require_fit(backend, longest, f"its rows have {longest} tokens", "Lower --context-length")
+    for context in arrangement.contexts:
+        for ids in (context.ids, *([branch.cut, *branch.query, *branch.answer] for branch in context.branches)):
+            digest.update(np.array(ids, "<i4").tobytes())
+        for other in context.branches[0].other_answers:
+            digest.update(np.array(other, "<i4").tobytes())
+    backend.check_rows(arrangement.contexts)
+    first = arrangement.contexts[0]
+    row = first.row(first.branches[0])
+    settings = {
+        "model": arm.unchanged.label,
+        "variant": variant.name,
+        "changes": changes,
+        "probe": layout.probe_name,
+        "context_length": layout.context_length,
+        "distances": format_distances(distances),
+        "prompt": backend.tokens.form,
+        **layout.facts(distances),
+        **of_condition,
+        "layout": options.layout,
+        "anchor": options.anchor,
+        "isolated": options.isolated,
+        "filler": layout.filler_name,
+        "shots": layout.shots,
+        "seed": options.seed,
+        "decoys": arrangement.decoys,
+        "look_alikes": arrangement.look_alikes,
+        "moves_with_distance": arrangement.moves_with_distance(),
+        "paired": arrangement.paired,
+        "exposed": arrangement.exposed,
+        "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),
+        "rows": sum(len(context.branches) for context in arrangement.contexts),
+        "window": backend.window,
+        "inputs_sha256": digest.hexdigest()[:16],
+    }
+    if taken := backend.identity.keys() & settings.keys():
+        raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
+    record = ProbeCurve.model_validate(settings | backend.identity)
+    return Curve(arm, arrangement.contexts, record, layout.about_examples(), examples)

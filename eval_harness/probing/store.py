@@ -1,0 +1,215 @@
+"""A probe's output folder: which curves it holds, and their items, which are saved as they finish."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..analysis.probes import SCORED
+from ..backends.backend import Backend, Score
+from ..errors import Damaged, UsageError
+from ..storage.contexts import CONTEXTS, StoredContext, context_lines
+from ..storage.folder import OutputFolder
+from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
+from ..storage.json_files import differences
+from ..storage.keeping import set_aside
+from ..storage.manifests import BASE, ProbeCurve, line_of
+from ..storage.migrate import migrate_item
+from ..text.rows import Branch, Context
+from .diagnosis import diagnose, token_f1
+from .plan import Curve
+
+Key = tuple[Any, ...]  # an item's curve's key, its distance and its example
+Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
+
+
+class Store:
+    """The items of one command's curves. Only rank 0 opens it."""
+
+    def __init__(self, folder: OutputFolder[Any], curves: Sequence[Curve], smaller: Sequence[Curve] = ()) -> None:
+        """`smaller` are the same curves with as many examples as the folder holds, if that is fewer."""
+        self.folder, self.curves, self._smaller = folder, curves, smaller
+        self._path = folder.path / ITEMS
+        self._items: dict[Key, Item] = {}  # without their inputs, which the curves can give again
+        self._backends = list(dict.fromkeys(curve.arm.unchanged for curve in curves))
+        self._was_changed = False  # the file of items, since it got its checksum
+
+    def open(self) -> None:
+        """Read what an earlier command scored. The caller holds the folder's lock.
+
+        More models, probes and context lengths may join a folder. Those that it has scores of must stay as they are.
+        """
+        held = self.folder.manifest
+        names = [*held.label_names, "distance", "example"]
+        self._items = {tuple(map(item.get, names)): item for item in map(migrate_item, read_items(self._path))}
+        self._was_changed = ITEMS in held.checksums and not self.folder.is_intact(ITEMS)
+        binding = held.curves
+        if self._path.exists() and not self._was_changed:
+            binding = self._forget_unscored(binding)
+        _keep_stored_names(self._backends, [curve for curve in binding if curve.variant == BASE])
+        self._refuse_changes(binding)
+        counts = Counter(key[:-2] for key in self._items)
+        if self._was_changed and all(counts[curve.key] >= curve.rows for curve in binding):  # so not just cut
+            raise Damaged(self._path, "Delete it, and the same command scores every row again.")
+
+    def forget(self, is_stale: Callable[[Item], bool]) -> Path | None:
+        """Before `begin`. If any item is stale, returns where the folder is kept as it was."""
+        if not any(map(is_stale, self._items.values())):
+            return None
+        self._items = {key: item for key, item in self._items.items() if not is_stale(item)}
+        return self.folder.keep_copy([ITEMS, CONTEXTS])
+
+    def begin(self, rounds: list[int], band: list[int] | None, *, save_inputs: bool, uses_plugins: bool) -> None:
+        """Record this command, and put the items that still count in order."""
+        held = self.folder.manifest
+        if self._was_changed or not holds_only_items(self._path):
+            set_aside(self._path)
+        self.folder.begin(
+            name=", ".join(backend.label for backend in self._backends),
+            curves=[curve.record for curve in self.curves],
+            rounds=rounds,
+            band=band,
+            seconds=held.seconds if self._items else 0.0,
+            save_inputs=save_inputs or held.save_inputs,
+            uses_plugins=uses_plugins or held.uses_plugins,
+        )
+        self.rewrite()
+        scored = set(map(line_of_item, self._items.values()))
+        self.folder.note(
+            outdated_models=[],
+            max_drop=None,
+            penalized=[model for model in held.penalized if model in scored],
+            refused_parameters={model: names for model, names in held.refused_parameters.items() if model in scored},
+        )
+        distinct = {curve.settings.inputs_sha256: curve for curve in self.curves}.values()
+        texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
+        self.folder.write(CONTEXTS, context_lines(texts))
+
+    def lines(self) -> list[list[Curve]]:
+        """Group the curves by their model and variant."""
+        return [list(curves) for _, curves in itertools.groupby(self.curves, lambda curve: curve.record.line)]
+
+    def scored(self, curve: Curve, branch: Branch) -> Item | None:
+        item = self._items.get(_key(curve, branch))
+        return item if item and item["status"] in SCORED else None
+
+    def is_right(self, curve: Curve, branch: Branch) -> bool:
+        return bool((self.scored(curve, branch) or {}).get("exact_match"))
+
+    def missing(self, curve: Curve) -> Missing:
+        """Errors are tried again."""
+        found = []
+        for context in curve.contexts:
+            if lacking := [index for index, branch in enumerate(context.branches) if not self.scored(curve, branch)]:
+                found.append((context.number, lacking))
+        return found
+
+    def add(self, curve: Curve, scores: Iterable[tuple[int, int, Score]]) -> None:
+        self._note_sampling(curve.backend, curve.record.line)
+        lines = []
+        for number, index, score in scores:
+            context = curve.contexts[number]
+            branch = context.branches[index]
+            labels = curve.labels | {"distance": branch.distance, "example": branch.example}
+            labels |= {"context_id": number, "control": branch.distance is None}
+            item = self._items[_key(curve, branch)] = labels | score.fields()
+            if score.prediction is not None and not score.exact_match:
+                item |= diagnose(score.prediction, context, branch, curve.backend.tokens)
+            lines.append(self._line(curve, context, branch))
+        append_items(self._path, lines)
+
+    def rewrite(self) -> None:
+        """Put the file in order, with each item once and no line cut short."""
+        write_items(self._path, self._lines())
+
+    def _note_sampling(self, backend: Backend, line: str) -> None:
+        """Record how a server's decoding may differ from the greedy one, before any score that it bears on."""
+        held = self.folder.manifest
+        if (refused := backend.refused_parameters()) and refused != held.refused_parameters.get(line):
+            self.folder.note(refused_parameters=held.refused_parameters | {line: refused})
+        if backend.may_penalize_repeats() and line not in held.penalized:
+            self.folder.note(penalized=[*held.penalized, line])
+
+    def _forget_unscored(self, curves: list[ProbeCurve]) -> list[ProbeCurve]:
+        """A curve without a single score holds nothing worth keeping, so its settings may be mended or dropped."""
+        scored = {key[:-2] for key, item in self._items.items() if item["status"] in SCORED}
+        self._items = {key: item for key, item in self._items.items() if key[:-2] in scored}
+        return [curve for curve in curves if curve.key in scored]
+
+    def _lines(self) -> Iterator[Item]:
+        for curve in self.curves:
+            for context in curve.contexts:
+                scored = (branch for branch in context.branches if _key(curve, branch) in self._items)
+                yield from (self._line(curve, context, branch) for branch in scored)
+
+    def _line(self, curve: Curve, context: Context, branch: Branch) -> Item:
+        inputs = context.inputs(branch) if self.folder.manifest.save_inputs else {}
+        known: Item = {"context_id": context.number, "answer": curve.backend.tokens.answer_text(branch.answer)}
+        known["slot"] = branch.slot
+        if branch.distance in curve.settings.exposed:
+            known["exposed"] = True
+        if context.block is not None:
+            known["block"] = context.block
+        known |= curve.about_examples.get(branch.example, {})
+        item = self._items[_key(curve, branch)]
+        if branch.is_free_text and branch.distance is not None and item.get("prediction") is not None:
+            answers = map(curve.backend.tokens.answer_text, (branch.answer, *branch.other_answers))
+            known["f1"] = 1.0 if item["exact_match"] else token_f1(item["prediction"], answers)
+        return item | known | inputs
+
+    def _refuse_changes(self, kept: list[ProbeCurve]) -> None:
+        wanted, smaller = ({curve.key: curve.record for curve in each} for each in (self.curves, self._smaller))
+        for old in kept:
+            holds = f"{self.folder.path} holds {old.probe} of {old.line} at context length {old.context_length}"
+            if (new := wanted.get(old.key)) is None:
+                raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
+            grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
+            if _differences(old, new) and (gaps := _differences(old, grown_from)):
+                raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")
+
+
+def line_of_item(item: Item) -> str:
+    return line_of(item["model"], item.get("variant", BASE))
+
+
+def _as_text(curve: Curve, context: Context) -> StoredContext:
+    tokens = curve.backend.tokens
+    edges = sorted({0, *itertools.chain(*context.spans), *(branch.cut for branch in context.branches)})
+    pieces = [(start, tokens.piece_text(context.ids[start:end])) for start, end in itertools.pairwise(edges)]
+    rows = [
+        {"distance": each.distance, "example": each.example, "cut": each.cut, "query": tokens.piece_text(each.query)}
+        for each in context.branches
+    ]
+    key = {"inputs_sha256": curve.settings.inputs_sha256, "context_id": context.number}
+    return key | {"pieces": pieces, "spans": context.spans, "rows": rows}
+
+
+def _keep_stored_names(backends: Sequence[Backend], kept: list[ProbeCurve]) -> None:
+    """Models of one name are numbered. One that the folder knows keeps its label there, and the others avoid it."""
+    new = list(backends)
+    for label, curve in {curve.model: curve for curve in kept}.items():
+        namesakes = [each for each in new if _unnumbered(each.label) == _unnumbered(label)]
+        if same := [each for each in namesakes if each.identity.items() <= curve.model_dump().items()]:
+            known = next((each for each in same if each.label == label), same[0])
+            known.label = label
+            new.remove(known)
+    for backend in new:
+        taken, number = {other.label for other in backends if other is not backend}, 1
+        while backend.label in taken:
+            number += 1
+            backend.label = f"{_unnumbered(backend.label)} ({number})"
+
+
+def _unnumbered(label: str) -> str:
+    return re.sub(r" \(\d+\)$", "", label)
+
+
+def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:
+    """Leave out what follows from the rows."""
+    return differences(*(curve.model_dump(exclude={"moves_with_distance", "filler_sha256"}) for curve in (old, new)))
+
+
+def _key(curve: Curve, branch: Branch) -> Key:
+    return *curve.key, branch.distance, branch.example

@@ -1,0 +1,178 @@
+"""What an explanation says and shows: each cause's loss, what has changed between two, and the heads that it found."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.patches import Patch
+
+from ..analysis.ladder import detectable
+from ..analysis.summary import LEARNED
+from ..storage.columns import LABELS
+from .content import Grid, number
+from .plot import SHARE
+from .style import COLOURS, GREY, Picture, finish, house_style, panels
+
+Row = dict[Any, Any]
+_WHAT_COSTS = {
+    "task": "even alone and near in a short row, it misses",
+    "competition": "decoys that look like the source cost",
+    "length": "the longer context costs",
+    "distance": "moving the source back costs",
+}
+_MAY_BE_CUT = (
+    "The server gave no token counts to check, so it may have cut the prompts, and that would look the same. Have it "
+    "report its usage, or explain the model locally"
+)
+_CHANGES = "A loss of B minus the same loss of A, on the same examples, with its 95% interval."
+_NAMED, _OTHER, _KEPT = COLOURS[1], "#BBBBBB", COLOURS[0]
+_NOTE = (
+    "The chosen heads put the most attention on the source in rows that were answered rightly. A head is written as "
+    "layer.head, both from 0. To switch it off is to make its output zero. Random sets are drawn from the other heads."
+)
+
+
+def title_of(key: tuple[Any, ...]) -> str:
+    return "{}, {}, context {}".format(*key)
+
+
+def with_interval(row: Row, column: str, sign: str = "") -> str:
+    return f"{row[column]:{sign}.2f} ({row['ci_low']:{sign}.2f} to {row['ci_high']:{sign}.2f})"
+
+
+def describe_budget(losses: pd.DataFrame, cause: str, alone_and_far: float) -> str:
+    """`losses` are one curve's rows of the budget, and `alone_and_far` is its score under that condition."""
+    score = f"it scores {max(1 - losses['loss'].sum(), 0):.2f} with the source far"
+    if cause == "unclear":
+        return f"{score}, but no cause can be named. {_MAY_BE_CUT}"
+    if not (found := detectable(losses).to_dict("records")):
+        too_few = " with so few examples" if losses["loss"].sum() > 1 - LEARNED else ""
+        return f"{score}, and no cause of misses is detectable{too_few}"
+    first, *others = found
+    words = f"{score}, and the largest cause is {first['cause']}: {_WHAT_COSTS[first['cause']]}"
+    besides = "".join(f"; {row['cause']} costs {with_interval(row, 'loss')}" for row in others)
+    if first["cause"] in ("length", "distance"):
+        besides += f"; without decoys, the far source scores {alone_and_far:.2f}"
+    return f"{words} {with_interval(first, 'loss')}{besides}"
+
+
+def describe_order(row: Row) -> str | None:
+    if row["ci_low"] <= 0 <= row["ci_high"]:
+        return None
+    costs = f"decoys cost {row['competition_near']:.2f} in a short row and {row['competition_far']:.2f} far back"
+    if row["change"] > 0:
+        meaning = "some of what length and distance cost is lost only among decoys"
+    else:
+        meaning = "with decoys added last, more of the loss would fall to length and distance"
+    return f"the order of the steps matters: {costs}, a change of {with_interval(row, 'change', '+')}. So {meaning}"
+
+
+@house_style()
+def budget_figure(budget: pd.DataFrame, causes: dict[tuple[Any, ...], str]) -> Picture:
+    curves = list(budget.groupby(LABELS, sort=False))
+    figure, grid = panels([title_of(key) for key, _ in curves], "", "exact match", columns=min(len(curves), 2))
+    for axes, (key, losses) in zip(grid, curves, strict=True):
+        loss, places = losses["loss"].to_numpy(), np.arange(len(losses))
+        left = 1 - loss.cumsum()  # after each step
+        colours = np.where(losses["cause"] == causes[key], _NAMED, _OTHER)
+        axes.bar(places, loss, 0.6, bottom=left, color=colours)
+        axes.bar(len(loss), left[-1], 0.6, color=_KEPT)
+        axes.hlines(left, places - 0.3, places + 1.3, color=GREY, linewidth=0.6)
+        axes.vlines(places, left + loss - losses["ci_high"], left + loss - losses["ci_low"], color="black", linewidth=1)
+        names = [f"{cause}\n{each:.2f}" for cause, each in zip(losses["cause"], loss, strict=True)]
+        axes.set_xticks([*places, len(loss)], [*names, f"far score\n{max(left[-1], 0):.2f}"], fontsize=9)
+        axes.set_ylim(SHARE)
+    legend = {"the largest detectable loss": Patch(color=_NAMED), "other losses": Patch(color=_OTHER)}
+    caption = "From 1 down to the far score: what each step loses, with that loss's 95% interval."
+    return Picture("budget", finish(figure, legend), caption)
+
+
+def describe_loss_changes(changes: pd.DataFrame) -> list[tuple[str, str]]:
+    found = []
+    for (a, b, *rows), own in changes.groupby(["a", "b", "probe", "context_length"], sort=False):
+        left = own.assign(a_left=1 - own["a_loss"].cumsum(), b_left=1 - own["b_loss"].cumsum())  # after each step
+        clauses = [
+            _describe_loss_change(row)
+            for row in left.sort_values("change").to_dict("records")
+            if not row["ci_low"] <= 0 <= row["ci_high"]
+        ]
+        found.append((title_of((f"{b} against {a}", *rows)), "; ".join(clauses) or "no loss has detectably changed"))
+    return found
+
+
+def _describe_loss_change(row: Row) -> str:
+    """A loss also falls where earlier steps leave less to lose, and that is no gain."""
+    sizes = f"from {row['a_loss']:.2f} to {row['b_loss']:.2f}, a change of {with_interval(row, 'change', '+')}"
+    if row["change"] > 0:
+        return f"the loss to {row['cause']} grew {sizes}"
+    words = f"the loss to {row['cause']} fell {sizes}"
+    if row["b_left"] > row["a_left"]:
+        return words
+    scores = f"{max(row['b_left'], 0):.2f} against {max(row['a_left'], 0):.2f}"
+    return f"{words}, but B had less left to lose: after this step it scores {scores}"
+
+
+def loss_change_grid(changes: pd.DataFrame) -> Grid:
+    rows = [
+        {"probe": f"{row['probe']}, context {row['context_length']}", "cause": row["cause"]}
+        | {"A": number(row["a_loss"]), "B": number(row["b_loss"]), "change": with_interval(row, "change", "+")}
+        for row in changes.to_dict("records")
+    ]
+    return Grid("Which loss has changed", rows, _CHANGES)
+
+
+@house_style()
+def loss_change_figure(changes: pd.DataFrame) -> Picture:
+    curves = list(changes.groupby(["a", "b", "probe", "context_length"], sort=False))
+    titles = [title_of((f"{b} against {a}", *rows)) for (a, b, *rows), _ in curves]
+    figure, grid = panels(titles, "", "loss of exact match", columns=min(len(curves), 2))
+    legend = {}
+    for axes, (_, own) in zip(grid, curves, strict=True):
+        places = np.arange(len(own))
+        for side, (label, column) in enumerate({"A": "a_loss", "B": "b_loss"}.items()):
+            legend[label] = axes.bar(places + 0.36 * (side - 0.5), own[column], 0.34, color=COLOURS[side])
+            axes.bar_label(legend[label], fmt="%.2f", fontsize=9, padding=2)
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        axes.set_xticks(places, own["cause"])
+    return Picture("losses", finish(figure, legend), "What each cause costs A and B. The table has the intervals.")
+
+
+def describe_ablation(ablation: pd.DataFrame) -> list[tuple[str, str]]:
+    found = []
+    for key, rows in ablation.groupby(LABELS, sort=False):
+        whole, chosen, *others = rows.to_dict("records")
+        words = f"switching off the {len(chosen['heads'].split())} that look most at the source takes exact match from "
+        words += f"{whole['exact_match']:.2f} to {chosen['exact_match']:.2f} under the condition {whole['condition']}"
+        if scores := [row["exact_match"] for row in others]:
+            are_needed = chosen["ci_high"] < min(*scores, whole["exact_match"])
+            meaning = "the answers depend on them" if are_needed else "they are not shown to matter more than others"
+            words += f"; as many random ones leave {min(scores):.2f} to {max(scores):.2f}, so {meaning}"
+        found.append((f"{title_of(key)}, heads", words))
+    return found
+
+
+def ablation_grid(ablation: pd.DataFrame) -> Grid:
+    rows = [
+        {"curve": title_of(tuple(row[name] for name in LABELS)), "switched off": row["switched_off"]}
+        | {"heads": row["heads"], "exact match": number(row["exact_match"])}
+        for row in ablation.to_dict("records")
+    ]
+    return Grid("Switching heads off", rows, _NOTE, long=True)
+
+
+@house_style()
+def heads_figure(attention: pd.DataFrame) -> Picture:
+    curves = list(attention[attention["chosen"]].groupby(LABELS, sort=False))
+    titles = [title_of(key) for key, _ in curves]
+    figure, grid = panels(titles, "condition", "share of attention", columns=min(len(curves), 2))
+    legend = {}
+    for axes, (_, rows) in zip(grid, curves, strict=True):
+        places, conditions = pd.factorize(rows["condition"])
+        for side, (column, label) in enumerate({"on_source": "on the source", "on_decoys": "on all decoys"}.items()):
+            shift, means = 0.36 * (side - 0.5), rows[column].groupby(places).mean()
+            legend[label] = axes.bar(means.index + shift, means, 0.34, color=COLOURS[side], alpha=0.55)
+            axes.scatter(places + shift, rows[column], s=9, color=COLOURS[side])
+        axes.set_xticks(np.arange(len(conditions)), conditions)
+        axes.set_ylim(0, 1)
+    caption = "Where the chosen heads look as they predict the answer. A dot is one head, and a bar their mean."
+    return Picture("heads", finish(figure, legend), caption)

@@ -1,1 +1,0 @@
-"""Doing a run: resolving its settings, training, testing, and continuing where it stopped."""

@@ -1,0 +1,61 @@
+"""What each kind of task answers for itself."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from distgen_hf.tasks.task import Rows
+
+from ...progress import Bars
+from ...runtime.ranks import Ranks
+from ...storage.manifests import Settings
+from ...storage.runs import RunFolder
+from ..schema import Run, RunSettings
+
+
+class RunTask:
+    needs_tokenizer: ClassVar[bool]  # its rows are text, in a pretrained model's own tokens
+    derived: ClassVar[tuple[str, ...]] = ()  # the keys whose defaults follow from other settings
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings = settings
+
+    def resolve(self) -> RunSettings:
+        """Check every section but `model`, and fill in its defaults. The other methods need resolved settings."""
+        raise NotImplementedError
+
+    def training_rows(self) -> Callable[[range], Rows]:
+        """Give a function from indices to rows."""
+        raise NotImplementedError
+
+    def is_ragged(self) -> bool:
+        """Whether batches differ in length."""
+        return self.settings.axis.ragged
+
+    def longest_row(self) -> int:
+        """Give the length that positions are drawn for."""
+        raise NotImplementedError
+
+    def identity(self) -> dict[str, dict[str, Any]]:
+        """Give, by section, what a manifest records besides the settings, such as a hash of the files they name."""
+        return {}
+
+    @staticmethod
+    def training_of(recorded: Settings) -> Settings:
+        """Keep the recorded settings that decide the weights."""
+        raise NotImplementedError
+
+    def test(self, model: Any, run: Run, test_id: str, folder: RunFolder, ranks: Ranks, bars: Bars) -> dict[str, Any]:
+        """Score the items that the folder lacks, and return what the run's result says of the test."""
+        raise NotImplementedError
+
+    def curve(self, model: Any) -> list[dict[str, Any]]:
+        """Score the test in this process alone and keep no items. Gives a row of totals for each distance or length."""
+        raise NotImplementedError
+
+    def validate(self, model: Any) -> dict[str, float]:
+        """Give what the run's result says of rows in its band that are neither trained on nor tested."""
+        return {}
+
+    def time_test(self, model: Any, run: Run) -> float:
+        """Estimate the seconds that `test` would take."""
+        raise NotImplementedError

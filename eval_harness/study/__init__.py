@@ -1,1 +1,0 @@
-"""What a study is: its settings, its overrides, and its variants and sweep."""
