@@ -30,9 +30,9 @@ def rows_of(tokenizer: Any, examples: int) -> pd.DataFrame:
     variants = explanation_variants({"context_length": CONTEXT, "examples": examples}, heads=False)
     reader = Backend("scripted", "", Backend.Options(tokenizer=tokenizer), torch.device("cpu"))
     return pd.DataFrame(
-        {"condition": curve.settings.condition, "example": branch.example, "context_id": branch.example}
+        {"condition": curve.planned.condition, "example": branch.example, "context_id": branch.example}
         | {"block": context.block, "distance": branch.distance, "logprob": 0.0, "token_accuracy": 0.0}
-        | {"context": f"{curve.settings.condition} {context.number}"}
+        | {"context": f"{curve.planned.condition} {context.number}"}
         | {"decoys": context.visible(branch) - 1, "tokens": branch.cut}
         for curve in plan_curves([Arm(variant, reader, reader) for variant in variants], [examples], None)
         for context, branch in sourced_rows(curve.contexts)

@@ -27,6 +27,7 @@ class Cache(ModelChange):
 
     @contextlib.contextmanager
     def applied(self, model: Any) -> Iterator[None]:
+        """Only `generate` uses this cache. `ways.choose_way` sees that it loses something, and scores through it."""
         with contextlib.ExitStack() as undo:
             undo.callback(setattr, model, "generation_config", model.generation_config)
             model.generation_config = copy.deepcopy(model.generation_config)

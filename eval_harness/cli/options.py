@@ -31,7 +31,7 @@ _READING = {
 
 
 def reads_records(command: Any) -> Any:
-    """Give a command the flags that say how to read records, in place of its `**reading`."""
+    """Give a command the flags that say how to read records, in place of its `**` parameter."""
     *own, _ = inspect.signature(command).parameters.values()
     for name, annotation in _READING.items():
         default = False if name == "question_first" else None
@@ -40,7 +40,7 @@ def reads_records(command: Any) -> Any:
     return command
 
 
-def makes_changes(command: Any) -> Any:
+def with_change_flags(command: Any) -> Any:
     """Give a command a flag for each change to a model or to its rows."""
     own = list(inspect.signature(command).parameters.values())
     for key, kind in CHANGES.items():

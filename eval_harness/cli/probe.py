@@ -9,7 +9,7 @@ from typer import Argument, Option
 import eval_harness
 
 from ..errors import UsageError
-from .options import Out, Quiet, makes_changes, reads_records
+from .options import Out, Quiet, reads_records, with_change_flags
 from .output import print_estimate, print_results, say
 
 Text = str | None
@@ -17,7 +17,7 @@ Number = int | None
 Texts = list[str] | None
 
 
-@makes_changes
+@with_change_flags
 @reads_records
 def probe(
     context: typer.Context,
@@ -79,7 +79,7 @@ def probe(
         Number, Option(help="The most tokens in a reply. By default a reply that needs more gets up to 8,192.")
     ] = None,
     quiet: Quiet = False,
-    **reading: Any,
+    **added_flags: Any,  # by the two decorators. Like all others, they are read from `context.params`
 ) -> None:
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
     if fail_under is not None and not 0 <= fail_under <= 1:

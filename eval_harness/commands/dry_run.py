@@ -34,7 +34,7 @@ class Estimate:
 def estimate_probe(models: list[str], variants: Sequence[Variant], price: str | None, *, progress: bool) -> Estimate:
     """Count the rows and tokens of a probe in a new folder. `price` is written as `--price` takes it."""
     prices = None if price is None else _read_price(price)
-    settings, arms = variants[0].rows, make_arms(models, variants, Ranks(), ProbeManifest(), offline=True)
+    settings, arms = variants[0].row_options, make_arms(models, variants, Ranks(), ProbeManifest(), offline=True)
     with progress_bars(progress) as bars:
         curves = plan_curves(arms, [settings.examples], read_sample(settings, bars))
     backends = {id(arm.backend.weights): arm.backend for arm in arms}.values()

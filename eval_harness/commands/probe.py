@@ -8,7 +8,7 @@ from ..analysis.gate import check_max_drop
 from ..backends.backend import BACKENDS
 from ..errors import UsageError
 from ..folders.scores import ProbeResults
-from ..probing.loop import publish, scored
+from ..probing.loop import score_missing_rows, write_results
 from ..probing.variants import Variants, parse_variants
 from ..progress import progress_bars
 from ..runtime.ranks import Ranks
@@ -49,14 +49,10 @@ def probe(
     check_max_drop(max_drop)
     if max_drop is not None and len(parsed) == 1 and not (isinstance(models, list | tuple) and models[1:]):
         raise UsageError("--max-drop compares variants with base. Add a --variant, or use --fail-under.")
-    with (
-        progress_bars(progress and ranks.is_rank_0) as bars,
-        output_folder(out, ProbeManifest) as folder,
-        scored(models, parsed, folder, ranks, bars),
-    ):
-        ranks.on_rank_0(lambda: folder.note(max_drop=max_drop))
-        results: ProbeResults = publish(folder, ranks)
-        return results
+    with progress_bars(progress and ranks.is_rank_0) as bars, output_folder(out, ProbeManifest) as folder:  # noqa: SIM117
+        with score_missing_rows(models, parsed, folder, ranks, bars):
+            ranks.on_rank_0(lambda: folder.note(max_drop=max_drop))
+            return write_results(ProbeResults, folder, ranks)
 
 
 def folder_for(command: str, models: Sequence[str], options: dict[str, Any]) -> Path:

@@ -1,6 +1,6 @@
 """Repairing a pretrained model's recall: probe it, train an adapter, probe it again, and compare.
 
-Each step does only what the output folder lacks, so the same command continues.
+The same command continues, since saved scores, checkpoints and models are used again.
 """
 
 import gc
@@ -23,6 +23,7 @@ from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, Tuning,
 from ..probing.loop import run_probe
 from ..probing.variants import parse_variants
 from ..progress import Bars, progress_bars
+from ..records.flags import ReadingFlags
 from ..runtime.loading import quiet_libraries
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath, default_folder
@@ -79,23 +80,25 @@ def tune(
     flags = {"data": data, "context_length": context_length, "trust_remote_code": trust_remote_code, **reading}
     study, tasks = plan_tuning(model, overrides, merge=merge, **flags)
     task, ranks = tasks[0], Ranks()
-    runs = [describe(run).settings for run in study.runs]
-    path = Path(out or default_folder("tune", task.tokens.name, short_hash(runs))).expanduser()
+    recorded = [describe(run).settings for run in study.runs]
+    path = Path(out or default_folder("tune", task.tokens.name, short_hash(recorded))).expanduser()
     folder = OutputFolder(path, TuningManifest)
 
     with progress_bars(progress and ranks.is_rank_0) as bars, ranks.held_by_rank_0(folder.locked(bars.say)):
-        ranks.on_rank_0(lambda: _begin(folder, tasks, runs))
-        rows = ranks.on_rank_0(lambda: _tested_rows(study, task, path))
+        ranks.on_rank_0(lambda: _begin(folder, tasks, recorded))
+        row_options = ranks.on_rank_0(lambda: _tested_rows(study, task, path))
 
         bars.say(f"Step 1 of 3: probing the model. Results go to {path}.")
-        before = _probe(task.settings.model["pretrained"], rows | _loading(task, ranks), path / BEFORE, ranks, bars)
+        before = _probe(
+            task.settings.model["pretrained"], row_options | _loading(task, ranks), path / BEFORE, ranks, bars
+        )
 
         bars.say("Step 2 of 3: training the adapter.")
         if not ranks.on_rank_0(lambda: bool(folder.manifest.training) and _is_whole(path / ADAPTER)):
             _train(task.settings, folder, ranks, bars)
 
         bars.say("Step 3 of 3: probing the model with the adapter.")
-        after = _probe_with_adapter(task, rows, folder, ranks, bars)
+        after = _probe_with_adapter(task, row_options, folder, ranks, bars)
 
         if merge:
             ranks.on_rank_0(lambda: _merge(task, path))
@@ -113,6 +116,7 @@ def plan_tuning(
     **reading: Any,
 ) -> tuple[Study, list[TextTask]]:
     """Write the arguments of `tune` as a study, and check all that can be checked without the weights."""
+    ReadingFlags.of_keywords(reading)
     section = {key: value for key, value in reading.items() if value}
     if context_length is not None:
         section["context_length"] = context_length
@@ -149,12 +153,12 @@ def _tasks_of_one_adapter(study: Study) -> list[TextTask]:
     return tasks
 
 
-def _begin(folder: Folder, tasks: list[TextTask], runs: list[Settings]) -> None:
-    folder.refuse_changes(*({run["task"]["name"]: run for run in each} for each in (folder.manifest.runs, runs)))
-    refuse_edited_plugins(folder.path, folder.manifest.plugins, runs)
+def _begin(folder: Folder, tasks: list[TextTask], recorded: list[Settings]) -> None:
+    folder.refuse_changes(*({run["task"]["name"]: run for run in each} for each in (folder.manifest.runs, recorded)))
+    refuse_edited_plugins(folder.path, folder.manifest.plugins, recorded)
     wordings = {task.settings.task["name"]: task.describe_test() for task in tasks}
-    name = f"{runs[0]['model']['pretrained']}, tuned"
-    folder.begin(name=name, runs=runs, wordings=wordings, plugins=plugins_used(runs))
+    name = f"{recorded[0]['model']['pretrained']}, tuned"
+    folder.begin(name=name, runs=recorded, wordings=wordings, plugins=plugins_used(recorded))
 
 
 def _tested_rows(study: Study, task: TextTask, path: Path) -> dict[str, Any]:
@@ -200,7 +204,9 @@ def _save_adapter(model: Any, settings: RunSettings, result: dict[str, Any], fol
     (folder.path / CHECKPOINT).unlink(missing_ok=True)
 
 
-def _probe_with_adapter(task: TextTask, rows: dict[str, Any], folder: Folder, ranks: Ranks, bars: Bars) -> ProbeResults:
+def _probe_with_adapter(
+    task: TextTask, row_options: dict[str, Any], folder: Folder, ranks: Ranks, bars: Bars
+) -> ProbeResults:
     """Probe the adapter as it was saved, and record the loss on plain text without it and with it."""
     gc.collect()  # the model that was trained
     text = task.plain_text_rows()
@@ -208,7 +214,7 @@ def _probe_with_adapter(task: TextTask, rows: dict[str, Any], folder: Folder, ra
     losses = [plain_loss(model, text)]
     model = attach(model, str(folder.path / ADAPTER), None).eval()
     with merged(model):
-        after = _probe(model, rows | {"tokenizer": task.origin.tokenizer}, folder.path / AFTER, ranks, bars)
+        after = _probe(model, row_options | {"tokenizer": task.origin.tokenizer}, folder.path / AFTER, ranks, bars)
         losses.append(plain_loss(model, text))
     ranks.on_rank_0(lambda: folder.note(plain_loss=losses))
     return after

@@ -36,7 +36,7 @@ def attention_shares(curves: Sequence[Curve], is_right: Callable[[Curve, Branch]
         for done, curve in enumerate(curves):
             bars.show(backend.label, "reading attention", done, len(curves))
             for branch, table in _shares_by_row(backend.model, curve):
-                tables.append(table.assign(condition=curve.settings.condition, is_right=is_right(curve, branch)))
+                tables.append(table.assign(condition=curve.planned.condition, is_right=is_right(curve, branch)))
     bars.drop(backend.label)
     return pd.concat(tables, ignore_index=True)
 

@@ -2,50 +2,63 @@
 
 import contextlib
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..backends.backend import Backend, Halted, Score, Work
 from ..errors import UsageError, at_place
 from ..folders.audit import AuditManifest
-from ..folders.kind import FOLDERS, open_manifest
+from ..folders.kind import open_manifest
 from ..folders.scores import ProbeResults
 from ..progress import Bars
+from ..records.sample import Sample
 from ..runtime.ranks import Ranks
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
+from ..storage.manifests import ProbeManifest
 from ..text.counting import TokenCounter
 from .plan import Curve, plan_curves, read_sample
 from .staleness import forget_stale_scores
 from .store import Missing, Store
-from .variants import Variant, make_arms
+from .variants import Arm, Variant, make_arms
 
+Planner = Callable[[Sequence[Arm], list[int], Sample | None], Sequence[Curve]]  # as `plan_curves` is
+Found = TypeVar("Found", bound=ProbeResults)
 Batches = Generator[list[tuple[int, int, Score]], None, None]
 
 
 def run_probe(
-    models: Any, variants: Sequence[Variant], folder: OutputFolder[Any], ranks: Ranks, bars: Bars
+    models: Any,
+    variants: Sequence[Variant],
+    folder: OutputFolder[ProbeManifest],
+    ranks: Ranks,
+    bars: Bars,
+    plan: Planner = plan_curves,
 ) -> ProbeResults:
     """Score each model under each variant, and write the tables and the report."""
-    with scored(models, variants, folder, ranks, bars):
-        results: ProbeResults = publish(folder, ranks)
-        return results
+    with score_missing_rows(models, variants, folder, ranks, bars, plan):
+        return write_results(ProbeResults, folder, ranks)
 
 
 @contextlib.contextmanager
-def scored(
-    models: Any, variants: Sequence[Variant], folder: OutputFolder[Any], ranks: Ranks, bars: Bars
+def score_missing_rows(
+    models: Any,
+    variants: Sequence[Variant],
+    folder: OutputFolder[Any],
+    ranks: Ranks,
+    bars: Bars,
+    plan: Planner = plan_curves,
 ) -> Iterator[Store]:
-    """Score what the folder lacks of each model under each variant. Rank 0 holds its lock until the block ends."""
+    """Score what the folder lacks of each model under each variant. Rank 0 then keeps its lock until the block ends."""
     held = ranks.on_rank_0(folder.read)
-    settings, arms = variants[0].rows, make_arms(models, variants, ranks, held)
+    settings, arms = variants[0].row_options, make_arms(models, variants, ranks, held)
     band = held.band if settings.audit is None else _audited_band(settings.audit, [arm.backend for arm in arms])
 
     # Rows are planned before the folder is made, so that bad input leaves nothing behind.
     rounds, sample = _rounds(settings.examples, held.rounds), read_sample(settings, bars)
-    smaller = plan_curves(arms, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
-    store = Store(folder, plan_curves(arms, rounds, sample), smaller)
+    smaller = plan(arms, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
+    store = Store(folder, plan(arms, rounds, sample), smaller)
     for arm in arms:
         arm.backend.require_room()
 
@@ -63,9 +76,8 @@ def scored(
         yield store
 
 
-def publish(folder: OutputFolder[Any], ranks: Ranks) -> Any:
-    """Work the tables out from the folder's items, write them and the report, and give the results."""
-    kind: Any = FOLDERS[folder.manifest.kind]
+def write_results(kind: type[Found], folder: OutputFolder[Any], ranks: Ranks) -> Found:
+    """Work the tables out from the folder's items, and write them and the report."""
     return ranks.on_rank_0(lambda: kind.tabulate(folder.path, folder.manifest).publish(folder, [ITEMS]))
 
 
@@ -90,7 +102,7 @@ def _audited_band(folder: str, backends: Sequence[Backend]) -> list[int]:
 
 def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars) -> None:
     """Score the curves of one model under one variant."""
-    backend, line, folder = curves[0].backend, curves[0].record.line, store.folder
+    backend, line, folder = curves[0].backend, curves[0].stored.line, store.folder
     missing = ranks.on_rank_0(lambda: [store.missing(curve) for curve in curves])
     if not any(missing):
         return  # and the weights are never loaded
@@ -109,8 +121,8 @@ def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars)
 
 def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
     """Each rank takes a context in turn, and rank 0 saves the scores of all."""
-    folder, label, started = store.folder, curve.record.name, time.perf_counter()
-    total = curve.settings.rows
+    folder, label, started = store.folder, curve.stored.name, time.perf_counter()
+    total = curve.planned.rows
     done = total - sum(len(indices) for _, indices in work)
     bars.show(label, "scoring", done, total)
     method = ranks.each(lambda: curve.backend.prepare(curve.farthest_context))[0]

@@ -36,7 +36,7 @@ class Curve:
 
     arm: Arm
     contexts: list[Context]
-    settings: ProbeCurve
+    planned: ProbeCurve  # all that decides its scores
     about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
     examples: list[int]  # their numbers, in the order in which more are added
 
@@ -45,9 +45,9 @@ class Curve:
         return self.arm.backend
 
     @property
-    def record(self) -> ProbeCurve:
-        """Its settings under the model's present label, which a folder may have changed."""
-        return self.settings.model_copy(update={"model": self.arm.unchanged.label})
+    def stored(self) -> ProbeCurve:
+        """Give it as the manifest has it: as planned, under the label that the folder gives its model."""
+        return self.planned.model_copy(update={"model": self.arm.unchanged.label})
 
     @property
     def farthest_context(self) -> Context:
@@ -60,7 +60,7 @@ class Curve:
 
     @property
     def labels(self) -> dict[str, Any]:
-        return self.settings.labels | {"model": self.arm.unchanged.label}
+        return self.planned.labels | {"model": self.arm.unchanged.label}
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -74,8 +74,8 @@ def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
 
 def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -> list[Curve]:
     """Give each arm's curves in turn. `rounds` take the place of the number of examples."""
-    options = arms[0].variant.rows.model_copy(update={"examples": sum(rounds)})
-    limits = [arm.backend.limit for arm in arms if arm.backend.limit and not arm.variant.rows.context_length]
+    options = arms[0].variant.row_options.model_copy(update={"examples": sum(rounds)})
+    limits = [arm.backend.limit for arm in arms if arm.backend.limit and not arm.variant.row_options.context_length]
     lengths = options.context_length or [min([DEFAULT_CONTEXT, *limits])]
     is_explanation = arms[0].variant.condition is not None
 
@@ -94,8 +94,7 @@ def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -
             planned.append((arm, layout, distances))
     lines = [(arm.unchanged, arm.variant.name) for arm in arms]
     planned.sort(key=lambda each: lines.index((each[0].unchanged, each[0].variant.name)))
-    by_condition = len({arm.variant.condition for arm in arms}) > 1
-    return [_build(*each, rounds, by_condition=by_condition) for each in planned]
+    return [build_curve(*each, rounds) for each in planned]
 
 
 def _layouts(
@@ -110,7 +109,7 @@ def _layouts(
     for kind, length in itertools.product(probes, lengths):
         made: list[RowBuilder] = []
         for arm in arms:
-            own, tokens = arm.variant.rows.model_copy(update={"examples": options.examples}), arm.backend.tokens
+            own, tokens = arm.variant.row_options.model_copy(update={"examples": options.examples}), arm.backend.tokens
             own_length = length if own.context_length == options.context_length else (own.context_length or [length])[0]
             with at_place(arm.variant.place):
                 _require_fit(arm.backend, own_length, f"--context-length {own_length}", "Use {} or less")
@@ -198,12 +197,11 @@ def _near_and_far(layouts: Sequence[RowBuilder], distances: list[int], *, are_gi
     return distances
 
 
-def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int], *, by_condition: bool) -> Curve:
-    """Build the arm's rows, and the record of them. With `by_condition`, the curve is labelled by its condition."""
+def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
+    """Build the arm's rows at these distances, and the manifest's record of them."""
     backend, variant, condition = arm.backend, arm.variant, arm.variant.condition
     options, digest, examples = layout.options, hashlib.sha256(), layout.example_numbers()
     of_condition: dict[str, Any] = {}
-    changes = {change.key: change.identity() for change in (*variant.changes, *variant.edits)}
     if condition is None:
         arrangement = layout.arrange_rounds(distances, rounds)
     else:
@@ -211,8 +209,7 @@ def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]
         if condition.is_far and condition.is_alone:  # each of these rows takes a whole prefill of its own
             examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
         arrangement = layout.arrange_under(condition, distances).of_examples(examples)
-        of_condition["examples"] = len(examples)
-        (of_condition if by_condition else changes)["condition"] = condition.name
+        of_condition = {"condition": condition.name, "examples": len(examples)}
     for edit in variant.edits:
         arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
     if condition or variant.edits:
@@ -230,7 +227,7 @@ def _build(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]
     settings = {
         "model": arm.unchanged.label,
         "variant": variant.name,
-        "changes": changes,
+        "changes": variant.identity_of_changes,
         "probe": layout.probe_name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),

@@ -34,7 +34,7 @@ def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins:
     """All ranks call this, since a model may be sharded over them. The folder's earlier state is kept inside it."""
     outdated = "An earlier release scored these rows otherwise, so they are redone"
     ranks.on_rank_0(lambda: _forget(store, store.folder.manifest.outdated_models, outdated, bars))
-    backends = {curves[0].record.line: curves[0].backend for curves in store.lines()}
+    backends = {curves[0].stored.line: curves[0].backend for curves in store.lines()}
     served = {line: backend for line, backend in backends.items() if not backend.sees_weights}
     ranks.on_rank_0(lambda: _forget_changed_servers(store, served, bars))
 
@@ -70,7 +70,7 @@ def _saved_rows(store: Store, line: str) -> list[SavedRow]:
     rows = []
     for place, curve in enumerate(store.curves):
         by_distance = defaultdict(list)
-        for context in curve.contexts if curve.record.line == line else ():
+        for context in curve.contexts if curve.stored.line == line else ():
             for index, branch in enumerate(context.branches):
                 if branch.distance is not None and (item := store.scored(curve, branch)):
                     saved = SavedRow(place, context.number, index, item["exact_match"], item.get("logprob"))
@@ -108,7 +108,7 @@ def _gives_saved_scores(line: str, backend: Backend, store: Store, ranks: Ranks)
     def agrees(curve: Curve, saved: list[SavedRow]) -> bool:
         method = backend.prepare(curve.farthest_context)
         again = _score_again(curve, _spread(saved, FEWEST_CHECKED))
-        return method == methods.get(curve.record.name, method) and all(is_same(*pair) for pair in again)
+        return method == methods.get(curve.stored.name, method) and all(is_same(*pair) for pair in again)
 
     def check() -> bool:
         with backend.opened(), contextlib.suppress(Halted):

@@ -68,7 +68,7 @@ class Store:
             set_aside(self._path)
         self.folder.begin(
             name=", ".join(backend.label for backend in self._backends),
-            curves=[curve.record for curve in self.curves],
+            curves=[curve.stored for curve in self.curves],
             rounds=rounds,
             band=band,
             seconds=held.seconds if self._items else 0.0,
@@ -83,13 +83,13 @@ class Store:
             penalized=[model for model in held.penalized if model in scored],
             refused_parameters={model: names for model, names in held.refused_parameters.items() if model in scored},
         )
-        distinct = {curve.settings.inputs_sha256: curve for curve in self.curves}.values()
+        distinct = {curve.planned.inputs_sha256: curve for curve in self.curves}.values()
         texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
         self.folder.write(CONTEXTS, context_lines(texts))
 
     def lines(self) -> list[list[Curve]]:
         """Group the curves by their model and variant."""
-        return [list(curves) for _, curves in itertools.groupby(self.curves, lambda curve: curve.record.line)]
+        return [list(curves) for _, curves in itertools.groupby(self.curves, lambda curve: curve.stored.line)]
 
     def scored(self, curve: Curve, branch: Branch) -> Item | None:
         item = self._items.get(_key(curve, branch))
@@ -107,7 +107,7 @@ class Store:
         return found
 
     def add(self, curve: Curve, scores: Iterable[tuple[int, int, Score]]) -> None:
-        self._note_sampling(curve.backend, curve.record.line)
+        self._note_sampling(curve.backend, curve.stored.line)
         lines = []
         for number, index, score in scores:
             context = curve.contexts[number]
@@ -117,12 +117,12 @@ class Store:
             item = self._items[_key(curve, branch)] = labels | score.fields()
             if score.prediction is not None and not score.exact_match:
                 item |= diagnose(score.prediction, context, branch, curve.backend.tokens)
-            lines.append(self._line(curve, context, branch))
+            lines.append(self._stored_item(curve, context, branch))
         append_items(self._path, lines)
 
     def rewrite(self) -> None:
         """Put the file in order, with each item once and no line cut short."""
-        write_items(self._path, self._lines())
+        write_items(self._path, self._stored_items())
 
     def _note_sampling(self, backend: Backend, line: str) -> None:
         """Record how a server's decoding may differ from the greedy one, before any score that it bears on."""
@@ -138,17 +138,17 @@ class Store:
         self._items = {key: item for key, item in self._items.items() if key[:-2] in scored}
         return [curve for curve in curves if curve.key in scored]
 
-    def _lines(self) -> Iterator[Item]:
+    def _stored_items(self) -> Iterator[Item]:
         for curve in self.curves:
             for context in curve.contexts:
                 scored = (branch for branch in context.branches if _key(curve, branch) in self._items)
-                yield from (self._line(curve, context, branch) for branch in scored)
+                yield from (self._stored_item(curve, context, branch) for branch in scored)
 
-    def _line(self, curve: Curve, context: Context, branch: Branch) -> Item:
+    def _stored_item(self, curve: Curve, context: Context, branch: Branch) -> Item:
         inputs = context.inputs(branch) if self.folder.manifest.save_inputs else {}
         known: Item = {"context_id": context.number, "answer": curve.backend.tokens.answer_text(branch.answer)}
         known["slot"] = branch.slot
-        if branch.distance in curve.settings.exposed:
+        if branch.distance in curve.planned.exposed:
             known["exposed"] = True
         if context.block is not None:
             known["block"] = context.block
@@ -160,7 +160,7 @@ class Store:
         return item | known | inputs
 
     def _refuse_changes(self, kept: list[ProbeCurve]) -> None:
-        wanted, smaller = ({curve.key: curve.record for curve in each} for each in (self.curves, self._smaller))
+        wanted, smaller = ({curve.key: curve.stored for curve in each} for each in (self.curves, self._smaller))
         for old in kept:
             holds = f"{self.folder.path} holds {old.probe} of {old.line} at context length {old.context_length}"
             if (new := wanted.get(old.key)) is None:
@@ -182,7 +182,7 @@ def _as_text(curve: Curve, context: Context) -> StoredContext:
         {"distance": each.distance, "example": each.example, "cut": each.cut, "query": tokens.piece_text(each.query)}
         for each in context.branches
     ]
-    key = {"inputs_sha256": curve.settings.inputs_sha256, "context_id": context.number}
+    key = {"inputs_sha256": curve.planned.inputs_sha256, "context_id": context.number}
     return key | {"pieces": pieces, "spans": context.spans, "rows": rows}
 
 

@@ -41,7 +41,7 @@ class Variant:
     """A name, and checked settings in three parts: for the rows, for the model, and for the back end."""
 
     name: str
-    rows: ProbeOptions
+    row_options: ProbeOptions
     edits: list[RowEdit]
     changes: list[ModelChange]
     backend: type[Backend]
@@ -53,6 +53,10 @@ class Variant:
     def place(self) -> str:
         """Name it for an error's message. An error of `base` is one of the whole probe."""
         return "" if self.name == BASE else f"the variant {self.name}"
+
+    @property
+    def identity_of_changes(self) -> dict[str, str]:
+        return {change.key: change.identity() for change in (*self.changes, *self.edits)}
 
     @classmethod
     def parse(cls, name: str, options: Mapping[str, Any]) -> "Variant":
@@ -71,7 +75,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Arm:
-    """One model under one variant."""
+    """One model under one variant, while it is scored. Manifests and reports know it by a name, its `line`."""
 
     variant: Variant
     backend: Backend
@@ -112,7 +116,10 @@ def parse_variants(options: Mapping[str, Any], variants: Variants | None = None)
                 raise UsageError(f"cannot change {shared[0]}, since all variants are scored on the same examples.")
             parsed.append(variant := Variant.parse(name, {**inherited_options(options, own), **own}))
             for key in ("probe", "context_length"):
-                if key in own and len([*(getattr(base.rows, key) or [0]), *(getattr(variant.rows, key) or [0])]) > 2:
+                if (
+                    key in own
+                    and len([*(getattr(base.row_options, key) or [0]), *(getattr(variant.row_options, key) or [0])]) > 2
+                ):
                     raise UsageError(f"changes {key}, so it and {BASE} must each have only one.")
     return parsed
 

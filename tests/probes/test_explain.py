@@ -165,6 +165,7 @@ def test_it_works_on_a_server_and_its_next_command_runs(distgen, tmp_path):
         ({"distances": [0, 200]}, "give a near one and a farther one from"),
         ({"context_length": [200, 320], "distances": [60, 220]}, "220 does not fit"),
         ({"decoys": 0}, "no competition"),
+        ({"heads": True, "cache": "window:64"}, "--heads reads plain passes"),
         ({"heads": True, "endpoint": "http://127.0.0.1:9"}, "a server does not allow"),
     ],
 )

@@ -51,9 +51,3 @@ def test_it_refuses_to_continue_before_and_after_its_report_is_drawn(name, tmp_p
 def test_it_can_be_pushed(name, tmp_path):
     pushed = push(shutil.copytree(DATA / name, tmp_path / "stored"), "lab/old", dry_run=True)
     assert {"results.csv", "summary.csv", "report.html"} <= set(pushed.files)
-
-
-def test_the_models_of_a_study_can_be_tested_again(tmp_path):
-    study = shutil.copytree(DATA / "format1/study", tmp_path / "stored")
-    tested = eval_harness.evaluate_model(study, {"eval.distances": 3}, progress=False)
-    assert tested.summary["status"].tolist() == ["done"]

@@ -123,7 +123,7 @@ class TextTask(RunTask):
         if "examples" not in self.settings.eval.model_fields_set:
             self._set(eval=self.settings.eval.model_copy(update={"examples": self.options.examples}))
         with blamed_on("task"):
-            tested = self._plan_test().settings
+            tested = self._plan_test().planned
         if self.settings.task.get("name", tested.probe) != tested.probe:
             raise OptionError("task.name", f"follows from task.probe or task.data, and is '{tested.probe}'. Remove it.")
         tests = self.settings.eval.model_copy(update={"distances": tested.distances})
@@ -210,10 +210,10 @@ class TextTask(RunTask):
         with tempfile.TemporaryDirectory() as scratch:
             given = self.prepare_probe(Path(scratch)) | {"tokenizer": self.origin.tokenizer}
             (base,) = parse_variants(given)
-            sample = read_sample(base.rows, RelayedBars())
+            sample = read_sample(base.row_options, RelayedBars())
         reader = Backend(self.tokens.name, "", base.backend_options, new_accelerator().device)
         reader.limit = self.limit
-        return plan_curves([Arm(base, reader, reader)], [base.rows.examples], sample)[0]
+        return plan_curves([Arm(base, reader, reader)], [base.row_options.examples], sample)[0]
 
 
 def _begin(folder: RunFolder, test_id: str) -> None:
