@@ -8,6 +8,7 @@ from .commands.dataset import export_dataset
 from .commands.evaluate import evaluate_model
 from .commands.explain import explain
 from .commands.inspect import inspect_model
+from .commands.locate import locate
 from .commands.probe import probe
 from .commands.push import push
 from .commands.report import write_report
@@ -33,6 +34,7 @@ __all__ = [
     "export_dataset",
     "inspect_model",
     "load_results",
+    "locate",
     "metric_path",
     "probe",
     "push",

@@ -36,3 +36,15 @@ def as_usage_error(*kinds: type[Exception]) -> Iterator[None]:
         yield
     except kinds as error:
         raise UsageError(str(error)) from None
+
+
+class Halted(Exception):
+    """Going on with a probe would give wrong numbers, or none. What was scored is kept."""
+
+
+class ContextExceeded(Halted):
+    """A server cut a prompt, or stopped a reply, at the end of its context."""
+
+
+class RowRefused(UsageError):
+    """A server takes a short prompt, but not a row of the probe."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from .terminal import inert
+from .terminal import inert, wrapped
 
 
 class Bars:
@@ -27,7 +27,7 @@ class Bars:
             self._progress.remove_task(self._bars.pop(name)[0])
 
     def say(self, line: str) -> None:
-        self._progress.console.print(inert(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._progress.console.print(wrapped(inert(line)), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class RelayedBars(Bars):

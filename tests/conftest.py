@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 from contextlib import nullcontext
@@ -33,16 +34,17 @@ def _unrendered(request):
 
 @pytest.fixture
 def distgen(monkeypatch, capsys, tmp_path):
-    """The command, run in this process from a scratch folder. Gives its status, output and errors."""
+    """The command, run in this process from a scratch folder. Gives its status, and its output and errors unwrapped."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
-    def call(*words):
+    def call(*words, wrapped=False):
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["distgen", *map(str, words)])
         with pytest.raises(SystemExit) as ending:
             main()
-        return ending.value.code or 0, *capsys.readouterr()
+        printed = [text if wrapped else re.sub(r"\n {4}(?=\S)", " ", text) for text in capsys.readouterr()]
+        return ending.value.code or 0, *printed
 
     return call
 

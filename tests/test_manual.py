@@ -25,6 +25,7 @@ SET_UP = ("make", "source")  # which CI itself runs
 STUDY = ["train.steps=2", "eval.examples=2", "eval.distances=9,20"]
 SMALL = {
     "probe": ["--examples", "2", "--distances", "64"],
+    "locate": ["--examples", "6"],
     "explain": ["--examples", "2"],
     "tune": ["train.steps=1", "eval.examples=1", "eval.distances=64"],
     "run": [*STUDY, "--jobs", "1"],

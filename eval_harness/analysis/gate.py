@@ -2,6 +2,9 @@
 
 Each distance of each curve gets a one-sided 95% bound on its drop, and all must lie within the margin. So a true drop
 of the margin or more, even at one distance, passes at most one time in twenty, however many distances there are.
+
+A distance that does not pass has *regressed* if its measured drop exceeds the margin and is detectable, allowing for
+the number of distances. Any other is *inconclusive*.
 """
 
 import math
@@ -12,8 +15,10 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from ..errors import UsageError
-from .comparison import paired_design_effect
+from ..storage.manifests import FailedPoint
+from .comparison import difference, paired_design_effect
 from .pairing import Paired, Scored
+from .summary import reaches
 
 FALSE_PASSES = 0.05
 MOST_EXAMPLES = 100_000
@@ -27,6 +32,7 @@ class OpenPoint(NamedTuple):
     drop: float  # as measured
     bound: float
     examples: int | None  # that would rule it out, if the scores stay as they are and any number would
+    has_regressed: bool
 
 
 def check_max_drop(max_drop: float | None) -> None:
@@ -34,13 +40,69 @@ def check_max_drop(max_drop: float | None) -> None:
         raise UsageError(f"--max-drop {max_drop:g}: must be at least 0 and below 1, such as 0.05.")
 
 
-def open_points(pair: Paired, max_drop: float) -> list[OpenPoint]:
-    found = []
-    for point, items in pair.items.groupby(pair.items.columns[0]):
+def check_fail_under(fail_under: float | None) -> None:
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
+
+
+def outcome_of(failed: Sequence[FailedPoint]) -> str:
+    if any(point.outcome == "regressed" for point in failed):
+        return "regressed"
+    return "inconclusive" if failed else "pass"
+
+
+def dropped_points(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: float) -> list[FailedPoint]:
+    """List each point of A's `curves` that B lacks, and each of the pairs at which a drop is not ruled out."""
+    failed = [
+        FailedPoint(rule="max_drop", curve=curve_name(curve.labels), distance=point, outcome="inconclusive")
+        for curve, points in unchecked(curves, pairs)
+        for point in ([None] if points is None else points)
+    ]
+    return failed + [
+        FailedPoint(
+            rule="max_drop",
+            curve=f"{pair.b}, {curve_name(pair.labels)}",
+            distance=each.point,
+            outcome="regressed" if each.has_regressed else "inconclusive",
+            measured=0 - each.drop,
+            lowest=-each.bound,
+            examples_needed=each.examples,
+        )
+        for pair in pairs
+        for each in open_points(pair, max_drop, len(pairs))
+    ]
+
+
+def low_points(results: pd.DataFrame, names: Sequence[str], axis: str, fail_under: float) -> list[FailedPoint]:
+    """List the rows of a table of results that score less. One has regressed if its whole interval lies below."""
+    return [
+        FailedPoint(
+            rule="fail_under",
+            curve=f"{name}, {row['probe']}, context {row['context_length']}",
+            distance=row[axis],
+            outcome="regressed" if row["ci_high"] < fail_under else "inconclusive",
+            measured=row["exact_match"],
+            lowest=row["ci_low"],
+        )
+        for name, row in zip(names, results.to_dict("records"), strict=True)
+        if not reaches(row["exact_match"], fail_under)
+    ]
+
+
+def curve_name(labels: dict[str, object]) -> str:
+    name, context, *condition = labels.values()
+    return str(name) if context is None else ", ".join(map(str, [name, f"context {context}", *condition]))
+
+
+def open_points(pair: Paired, max_drop: float, pairs: int = 1) -> list[OpenPoint]:
+    """`pairs` is the number of curves that are gated together."""
+    found, by_point = [], pair.items.groupby(pair.items.columns[0])
+    for point, items in by_point:
         lost, gained, size = _changes(items)
         if (bound := drop_bound(lost, gained, size)) > max_drop:
             examples = _examples_needed(lost, gained, size / len(items), len(items), max_drop)
-            found.append(OpenPoint(pair, int(str(point)), lost - gained, bound, examples))
+            has_regressed = lost - gained > max_drop and difference(items, pairs * len(by_point))["ci_high"] < 0
+            found.append(OpenPoint(pair, int(str(point)), lost - gained, bound, examples, bool(has_regressed)))
     return found
 
 

@@ -95,7 +95,7 @@ def scored_curve(manifest: ProbeManifest, items: pd.DataFrame, curve: ProbeCurve
         labels={name: value for name, value in curve.labels.items() if name not in ("model", "variant")},
         settings=curve.model_dump(include=_MUST_AGREE),
         rows=curve.inputs_sha256,
-        items=_paired_columns(own[~own["control"]], "distance"),
+        items=_paired_columns(own[~own["control"]], manifest.axis),
         if_rows_differ=_BY_RECORD if curve.data else _BY_EXAMPLE,
         exposed=tuple(curve.exposed),
         of_records=bool(curve.data),

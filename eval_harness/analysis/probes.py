@@ -15,7 +15,7 @@ from .scores import TOTALS, tabulate, totals
 _TOKEN_COUNTS = ["prompt_tokens", "cached_tokens", "completion_tokens"]
 _USAGE = [*_TOKEN_COUNTS, "approximate", "count_error", "count_error_low", "count_error_high", "unfinished"]
 _JOIN_TOKENS = 2  # by which counts may vary where a message meets its template
-SCORED = ("ok", "unverified")  # an item with any other status is not counted, and is tried again
+SCORED = ("ok", "unverified", "over_limit")  # an item with any other status is not counted, and is tried again
 _SETTINGS = ["prompt", "layout", "anchor", "filler", "shots", "decoys", "window"]
 _SUMMARY = [
     *("status", "signal", "near_distance", "near", "holds_to", "worst", "worst_distance", "mean", "ci_low", "ci_high"),

@@ -1,6 +1,6 @@
 """Each variant of a probe against `base`, and each further model against the first, on the same examples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
@@ -32,11 +32,11 @@ def paired_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[tuple[Pr
     return found
 
 
-def differences(manifest: ProbeManifest, items: pd.DataFrame) -> pd.DataFrame:
+def differences(manifest: ProbeManifest, paired: Sequence[tuple[ProbeCurve, ProbeCurve, Paired]]) -> pd.DataFrame:
     """Give the table of a comparison, with a `variant` and a `verdict`. Intervals allow for their number."""
     family = sum(curve.variant != BASE for _, curve in baselines(manifest))
     tables = []
-    for _, curve, pair in paired_curves(manifest, items):
+    for _, curve, pair in paired:
         table = comparison_table([pair], family=family if curve.variant != BASE else 1)
         table.insert(2, "variant", curve.variant)
         tables.append(table.assign(verdict=level_verdicts(table)))

@@ -20,17 +20,17 @@ from ..runtime.loading import load_tokenizer
 from ..storage.manifests import ProbeManifest
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
-
-
-class Halted(Exception):
-    """Going on would give wrong numbers, or none. What was scored is kept."""
+from .budget import Budget
 
 
 @dataclass(frozen=True)
 class Score:
-    """Only `ok` and `unverified` rows count. The others are tried again when the command is repeated."""
+    """Rows that are `unfinished` or an `error` do not count, and are tried again when the command is repeated.
 
-    status: Literal["ok", "unverified", "unfinished", "error"]
+    Only a search for the longest row has `over_limit`, for a row that the server refused or cut.
+    """
+
+    status: Literal["ok", "unverified", "over_limit", "unfinished", "error"]
     exact_match: bool | None = None
     logprob: float | None = None  # summed over the answer's tokens
     token_accuracy: float | None = None
@@ -64,6 +64,7 @@ class Backend(Component):
     chosen_by: ClassVar[str | None] = None  # the option that selects this back end; None for the default one
     pace_options: ClassVar[tuple[str, ...]] = ()  # those that cannot change a score, and so may change in a folder
     gives_logprobs: ClassVar[bool] = False
+    trial_rows: ClassVar[int] = 0  # how many times `prepare` may send a curve's longest row
     sees_weights: ClassVar[bool] = True  # False if the model may change while its `identity` stays the same
 
     class Options(Flags):
@@ -87,11 +88,15 @@ class Backend(Component):
         self.may_be_patched = False  # True if hooks or patches, which `identity` cannot show, may change its scores
         self.weights: object = object()  # the same object for back ends that share what they load
         self.stand_in: str | None = None  # the tokenizer that counts for the model's own, if that is unknown
+        self.is_remote = False  # True for a server on another machine, where tokens may cost money
+        self.budget = Budget()
+        self.sent_tokens = 0  # of all prompts so far, retries and trials included, if the back end counts them
+        self.seeks_limit = False  # if True, a row that is too long for a server is a result, and halts nothing
         self.tokens = self.load_tokens()
 
     @classmethod
-    def for_model(cls, source: Any, options: Any, held: ProbeManifest, *, offline: bool) -> type["Backend"]:
-        """Picks among the back ends that one option selects. `held` is the folder's manifest."""
+    def for_model(cls, source: Any, options: Any, held: ProbeManifest, budget: Budget | None) -> type["Backend"]:
+        """Pick among the back ends that one option selects. Without a budget, no server may be asked anything."""
         return cls
 
     @classmethod
@@ -153,6 +158,10 @@ class Backend(Component):
 
     def new_tokens(self, branch: Branch) -> int:
         """The most that are generated for a row, thinking aside."""
+        return 0
+
+    def cached_tokens(self, work: Work) -> int:
+        """Count the prompt tokens that a server's prefix cache could serve, in the order in which they are sent."""
         return 0
 
     def refused_parameters(self) -> list[str]:

@@ -11,6 +11,7 @@ from ..flags import flag
 from ..runtime.ranks import Ranks
 from ..storage.manifests import ProbeManifest
 from .backend import BACKENDS, Backend
+from .budget import Budget
 from .local import adapters
 
 
@@ -38,9 +39,9 @@ def choose_backend(given: Mapping[str, Any]) -> tuple[type[Backend], Backend.Opt
 
 
 def make_backends(
-    models: Any, kind: type[Backend], options: Backend.Options, ranks: Ranks, held: ProbeManifest, *, offline: bool
+    models: Any, kind: type[Backend], options: Backend.Options, ranks: Ranks, held: ProbeManifest, budget: Budget | None
 ) -> list[Backend]:
-    """`held` is the output folder's manifest. With `offline`, no server is asked anything."""
+    """`held` is the output folder's manifest. Without a budget, no server is asked anything."""
     sources = list(models) if isinstance(models, list | tuple) else [models]
     sources = [os.path.expanduser(each) if isinstance(each, str | os.PathLike) else each for each in sources]
     if not sources:
@@ -49,7 +50,7 @@ def make_backends(
         raise UsageError(f"{flag(option)} needs one process. Start it without a launcher.")
     names = [short_name(source) for source in sources]
     labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
-    kind = kind.for_model(sources[0], options, held, offline=offline)
+    kind = kind.for_model(sources[0], options, held, budget)
     return [kind(label, source, options, ranks.device) for label, source in zip(labels, sources, strict=True)]
 
 

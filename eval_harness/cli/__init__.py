@@ -10,7 +10,8 @@ from ..startup import tune_process
 from ..terminal import inert
 from .commands import app
 
-_CONTINUING = ("run", "eval", "probe", "explain", "tune", "spread", "dataset")  # the others save nothing until they end
+# The other commands save nothing until they end.
+_CONTINUING = ("run", "eval", "probe", "locate", "explain", "tune", "spread", "dataset")
 
 
 def main() -> None:

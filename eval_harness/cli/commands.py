@@ -11,9 +11,9 @@ import eval_harness
 from ..storage.atomic import default_folder
 from ..storage.json_files import short_hash
 from .help import Command
-from .options import Out, Overrides, Quiet, StudyName, Trained, reads_records
-from .output import print_estimate, print_list, print_results, say
-from .probe import explain, probe
+from .options import Json, Out, Overrides, Quiet, StudyName, Trained, reads_records
+from .output import conclude, print_estimate, print_list, print_results, say
+from .probe import explain, locate, probe
 from .show import show
 
 SPARE_TOKENS = 8  # for the special tokens that a trainer adds to a row
@@ -55,12 +55,11 @@ def compare(
         float | None, Option(metavar="X", help="Exit 1 unless a drop of more than X is ruled out at every distance.")
     ] = None,
     out: Out = None,
+    as_json: Json = False,
 ) -> None:
     """Say whether B is better or worse than A, item by item."""
     folder = out or Path("results", f"compare-{short_hash([str(a.resolve()), str(b.resolve())])}")
-    found = eval_harness.compare(a, b, max_drop=max_drop, out=folder)
-    print_results(found)
-    raise typer.Exit(int(found.failed))
+    conclude(eval_harness.compare(a, b, max_drop=max_drop, out=folder), as_json)
 
 
 @reads_records
@@ -74,22 +73,20 @@ def tune(
     out: Out = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the memory that it needs. Load nothing.")] = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    as_json: Json = False,
     quiet: Quiet = False,
     **reading: Any,
 ) -> None:
     """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
-    options = {key: value for key, value in context.params.items() if key not in ("out", "quiet", "dry_run")}
+    options = {key: value for key, value in context.params.items() if key not in ("out", "as_json", "quiet", "dry_run")}
     if dry_run:
         from ..commands.dry_run import estimate_tuning
 
-        print_estimate(estimate_tuning(**options))
+        print_estimate(estimate_tuning(**options), as_json=as_json)
         return
     tuning = eval_harness.tune(out=out, progress=not quiet, **options)
-    print_results(tuning)
-    say(f"Adapter: {tuning.folder}/adapter")
-    if merge:
-        say(f"Merged model: {tuning.folder}/model")
-    raise typer.Exit(int(tuning.failed))
+    models = [f"Adapter: {tuning.folder}/adapter", *([f"Merged model: {tuning.folder}/model"] if merge else [])]
+    conclude(tuning, as_json, *models)
 
 
 @reads_records
@@ -113,7 +110,8 @@ def spread(
     for why, count in written.left_out.items():
         say(f"Left out {count:,} that {why}.")
     say(f"With TRL, set max_length={context_length + SPARE_TOKENS}. It cuts the answer off a longer row.")
-    say(f"\nTo see their distances:\n{written.command}")
+    say("\nTo see their distances:")
+    say(written.command, wrap=False)
 
 
 def _folder_of_test(command: str, model: str, overrides: list[str] | None) -> Path:
@@ -189,7 +187,7 @@ def inspect(
     found = eval_harness.inspect_model(model, overrides, seen=seen, unseen=unseen, out=folder, progress=not quiet)
     for label, sentence in found.content().verdicts:
         say(f"{label}: {sentence}.")
-    say(f"\nReport: {folder}/report.html")
+    say(f"\nReport: {folder}/report.html", wrap=False)
 
 
 def dataset(
@@ -199,7 +197,7 @@ def dataset(
     quiet: Quiet = False,
 ) -> None:
     """Write a study's tasks as a dataset that is ready for the Hub."""
-    say(f"Dataset: {eval_harness.export_dataset(study, overrides, out=out, progress=not quiet)}")
+    say(f"Dataset: {eval_harness.export_dataset(study, overrides, out=out, progress=not quiet)}", wrap=False)
 
 
 def push(
@@ -229,7 +227,7 @@ def report(
 ) -> None:
     """Draw a report again, or compare several results folders."""
     names = [name.strip() for name in lines.split(",")] if lines else []
-    say(f"Report: {eval_harness.write_report(folders, out=out, format=format, lines=names, width=width)}")
+    say(f"Report: {eval_harness.write_report(folders, out=out, format=format, lines=names, width=width)}", wrap=False)
 
 
 def list_choices(
@@ -240,7 +238,7 @@ def list_choices(
         print_list(kind, choices.items())
 
 
-_FOR_AN_LLM = {"probe": probe, "explain": explain, "tune": tune, "audit": audit, "spread": spread}
+_FOR_AN_LLM = {"probe": probe, "locate": locate, "explain": explain, "tune": tune, "audit": audit, "spread": spread}
 _FOR_A_STUDY = {"check": check, "run": run, "eval": evaluate, "inspect": inspect, "dataset": dataset}
 _FOR_RESULTS = {"compare": compare, "show": show, "report": report, "push": push, "list": list_choices}
 for _name, _command in (_FOR_AN_LLM | _FOR_A_STUDY | _FOR_RESULTS).items():

@@ -7,6 +7,7 @@ from typer.core import TyperCommand
 _MODEL, _RUN = "HuggingFaceTB/SmolLM2-135M", "results/quickstart/runs/rope_seed0/model"
 EXAMPLES = {
     "probe": f"{_MODEL} --context-length 384 --out results/base",
+    "locate": f"{_MODEL} --context-length 512 --cache window:256 --out results/edge",
     "explain": f"{_MODEL} --context-length 512 --out results/why",
     "tune": f"{_MODEL} --context-length 512 --out results/tuned",
     "compare": "results/base results/instruct --max-drop 0.2",
@@ -24,13 +25,13 @@ EXAMPLES = {
 }
 # Any flag that is not named here is one of the command's own "Options".
 _GROUPS = {
-    "Rows": "probe context_length distances examples chat filler shots layout anchor isolated decoys seed",
+    "Rows": "probe context_length distances examples chat filler shots layout anchor isolated decoys controls seed",
     "Your own records": "data repo audit against against_split split subset context_column question_column "
     "answer_column evidence_column question_first",
     "The model": "tokenizer revision dtype device_map attn_implementation trust_remote_code",
-    "A server": "endpoint api_key_env api price concurrency retries timeout max_new_tokens",
+    "A server": "endpoint api_key_env api price budget concurrency retries timeout max_new_tokens",
     "For a paper": "lines width",
-    "Output": "out save_inputs dry_run quiet help",
+    "Output": "out save_inputs dry_run as_json quiet help",
 }
 _GROUP_OF = {flag: group for group, flags in _GROUPS.items() for flag in flags.split()}
 

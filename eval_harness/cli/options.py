@@ -12,6 +12,7 @@ StudyName = Annotated[str, Argument(metavar="STUDY", help="A YAML file, or the n
 Trained = Annotated[str, Argument(metavar="MODEL", help="A folder or Hub id of a model that distgen trained.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as eval.distances=0-40:5.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under results/.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object, and nothing else.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 _COLUMNS = {
     "context": "The context's column, or a path such as docs.body.",

@@ -1,35 +1,40 @@
 """What the commands print when they end."""
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..terminal import inert
+from ..terminal import WIDTH, inert, wrapped
+from .names import ShortNames
 
 if TYPE_CHECKING:
     from ..commands.dry_run import Estimate
     from ..folders.kind import ResultFolder
 
+PROMPT_MARGIN = 1000  # characters that a dry run shows of each end of a long prompt
 _STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
 
 
 def console() -> Console:
-    """It reads no markup, and prints in one process of a launch. A log file gets lines of any length."""
+    """It reads no markup, and prints in one process of a launch."""
     printer = Console(markup=False, highlight=False, emoji=False, quiet=os.environ.get("RANK", "0") != "0")
-    if not printer.is_terminal:
-        printer.width = 200
+    printer.width = min(printer.width, WIDTH) if printer.is_terminal else WIDTH
     return printer
 
 
-def say(line: str) -> None:
-    console().print(inert(line), soft_wrap=True)
+def say(text: str, *, wrap: bool = True) -> None:
+    """A command or a path is not wrapped, so that it can be copied."""
+    printer = console()
+    printer.print(wrapped(inert(text), printer.width) if wrap else inert(text), soft_wrap=True)
 
 
 def marked_text(parts: Iterable[tuple[str, str]]) -> Text:
@@ -45,33 +50,59 @@ def marked_text(parts: Iterable[tuple[str, str]]) -> Text:
     return text
 
 
+def conclude(results: "ResultFolder[Any]", as_json: bool, *paths: str) -> None:
+    """Print the results and any lines that name more `paths`, and exit with 1 if they have failed."""
+    if as_json:
+        _print_json(results.as_json())
+    else:
+        print_results(results)
+        for line in paths:
+            say(line, wrap=False)
+    raise typer.Exit(int(results.failed))
+
+
 def print_results(results: "ResultFolder[Any]") -> None:
     content, folder = results.content(), results.folder
+    names = ShortNames(results.model_names())
+    for line in names.legend:
+        say(line)
     for heading, parts in content.samples:
         console().print(f"\n{inert(heading)}", marked_text(parts), sep="\n", soft_wrap=True)
-    _print_table(content.table)
+    _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in content.table])
     for label, sentence in content.verdicts + content.mistakes:
-        say(f"{label}: {sentence.rstrip('.')}.")
+        say(f"{names.in_label(label)}: {names.in_sentence(sentence).rstrip('.')}.")
     for caveat in content.caveats:
-        say(caveat)
+        say(names.in_sentence(caveat))
     for grid in [grid for grid in content.grids if not grid.long][:1]:
-        say(f"\n{grid.title}")
-        _print_table(grid.rows)
+        say(f"\n{names.in_label(grid.title)}")
+        _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in grid.rows])
         say(grid.note)
     for label, sentence in content.conclusion:
         if (label, sentence) not in content.verdicts:
             say(f"\n{label}: {sentence.rstrip('.')}.")
     if content.command:
-        command = re.sub(r"(?<= )DIR\b", lambda _: shlex.quote(str(folder)), content.command)
-        say(f"\n{content.purpose}:\n{command}")
-    say(f"\nReport: {folder}/report.html")
+        say(f"\n{content.purpose}:")
+        say(re.sub(r"(?<= )DIR\b", lambda _: shlex.quote(str(folder)), content.command), wrap=False)
+    say(f"\nReport: {folder}/report.html", wrap=False)
 
 
-def print_estimate(estimate: "Estimate") -> None:
+def print_estimate(estimate: "Estimate", *, as_json: bool = False) -> None:
+    if as_json:
+        _print_json({"kind": "dry_run", "conclusion": estimate.sentences} | estimate.numbers)
+        return
+    if prompt := estimate.prompt:
+        if len(prompt) > 3 * PROMPT_MARGIN:
+            left_out = f" [{len(prompt) - 2 * PROMPT_MARGIN:,} characters] "
+            prompt = prompt[:PROMPT_MARGIN] + left_out + prompt[-PROMPT_MARGIN:]
+        say(f"One prompt:\n{prompt}\n")
     if estimate.table:
         _print_table(estimate.table)
     for sentence in estimate.sentences:
         say(sentence)
+
+
+def _print_json(found: dict[str, Any]) -> None:
+    console().out(json.dumps(found, allow_nan=False), highlight=False)
 
 
 def _print_table(rows: list[dict[str, str]]) -> None:

@@ -1,6 +1,8 @@
-"""`distgen probe` and `distgen explain`. A flag that is not given stays None, and the library has its default."""
+"""`distgen probe`, `locate` and `explain`. A flag that is not given stays None, and the library has its default."""
 
 import inspect
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,9 +10,8 @@ from typer import Argument, Option
 
 import eval_harness
 
-from ..errors import UsageError
-from .options import Out, Quiet, reads_records, with_change_flags
-from .output import print_estimate, print_results, say
+from .options import Json, Out, Quiet, reads_records, with_change_flags
+from .output import conclude, print_estimate
 
 Text = str | None
 Number = int | None
@@ -52,6 +53,13 @@ def probe(
     anchor: Annotated[Text, Option(help="What stays in place: query (default) or source.")] = None,
     isolated: Annotated[bool, Option("--isolated", help="One source in each context. Slower.")] = False,
     decoys: Annotated[Number, Option(help="Other sources that each query faces (default 7).")] = None,
+    controls: Annotated[
+        Number,
+        Option(
+            help="How many examples are also asked without their source, for the floor. The default is all of them, "
+            "and 16 in a context of more than 8,192 tokens."
+        ),
+    ] = None,
     seed: Annotated[Number, Option(help="Of the examples and the filler (default 0).")] = None,
     save_inputs: Annotated[bool, Option("--save-inputs", help="Keep each row's tokens in items.jsonl.")] = False,
     tokenizer: Annotated[Text, Option(help="A Hub id or folder, if not the model's own.")] = None,
@@ -71,63 +79,115 @@ def probe(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the rows, tokens, memory and a prompt. Send nothing.")
     ] = False,
-    price: Annotated[Text, Option(metavar="IN/OUT", help="Of a million tokens, for --dry-run.")] = None,
+    price: Annotated[
+        Text, Option(metavar="IN/OUT", help="The price of a million tokens, by which costs are printed.")
+    ] = None,
+    budget: Annotated[
+        Text,
+        Option(
+            metavar="TOKENS",
+            help="The most prompt tokens that the command may send, retries included, such as 500k or 50M. The default "
+            "is 20M for a server on another machine, and otherwise no limit.",
+        ),
+    ] = None,
     concurrency: Annotated[Number, Option(help="Requests at once (default 4).")] = None,
     retries: Annotated[Number, Option(help="Of a failed request (default 4).")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for each 256 tokens of a reply (default 120).")] = None,
     max_new_tokens: Annotated[
         Number, Option(help="The most tokens in a reply. By default a reply that needs more gets up to 8,192.")
     ] = None,
+    as_json: Json = False,
     quiet: Quiet = False,
     **added_flags: Any,  # by the two decorators. Like all others, they are read from `context.params`
 ) -> None:
     """Find how far back a pretrained model still recalls. Repeat it to continue."""
-    if fail_under is not None and not 0 <= fail_under <= 1:
-        raise UsageError(f"--fail-under {fail_under:g}: a score is a number from 0 to 1, such as 0.9.")
-    from ..analysis.summary import reaches
-    from ..commands.probe import folder_for
-    from ..storage.manifests import line_of
-
     options = _options(context)
     if dry_run:
         from ..commands.dry_run import estimate_probe
         from ..probing.variants import parse_variants
-        from ..studies.plugins import load_plugins
 
-        load_plugins(plugin or ())
-        print_estimate(estimate_probe(models, parse_variants(options, variant), price, progress=not quiet))
+        _load_plugins(options)
+        print_estimate(estimate_probe(models, parse_variants(options, variant), progress=not quiet), as_json=as_json)
         return
-    folder = out or folder_for("probe", models, options | ({"variant": variant} if variant else {}))
-    results = eval_harness.probe(models, variants=variant, max_drop=max_drop, out=folder, progress=not quiet, **options)
-    print_results(results)
-    short = [row for row in results.results.itertuples() if not reaches(row.exact_match, fail_under or 0)]
-    if short:
-        worst = min(short, key=lambda row: row.exact_match)
-        line = line_of(str(worst.model), str(worst.variant))
-        where = f"{line}, {worst.probe}, context {worst.context_length}, distance {worst.distance}"
-        lowest = f"the lowest is {worst.exact_match:.2f} ({where})"
-        say(f"Below --fail-under {fail_under:g} at {len(short)} distance(s); {lowest}.")
-    raise typer.Exit(int(results.failed or bool(short)))
+    options |= {"variants": variant, "max_drop": max_drop, "fail_under": fail_under}
+    conclude(eval_harness.probe(models, out=_folder(context), progress=not quiet, **options), as_json)
 
 
 def _options(context: typer.Context) -> dict[str, Any]:
-    """Give the flags that are keywords of the library's function."""
-    if context.params["price"] is not None and not context.params["dry_run"]:
-        raise UsageError("--price does nothing without --dry-run. Add that, or remove it.")
-    own = ("models", "out", "variant", "max_drop", "fail_under", "heads", "dry_run", "price", "quiet")
+    """Give the flags that are settings of the probe, which all three of the library's functions take as keywords."""
+    own = ("models", "out", "variant", "max_drop", "fail_under", "heads", "over", "dry_run", "as_json", "quiet")
     return {key: value for key, value in context.params.items() if key not in own and value not in (None, ())}
 
 
-def _with_the_flags_of_probe(command: Any) -> Any:
-    """Those that the conditions of an explanation set are left out."""
-    own, shared = (dict(inspect.signature(each).parameters) for each in (command, probe))
-    left_out = ("flags", "variant", "max_drop", "fail_under", "audit", "layout", "anchor", "isolated")
-    kept = [each for name, each in (shared | own).items() if name not in left_out]
-    command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in kept])
-    return command
+def _folder(context: typer.Context) -> Path:
+    from ..commands.probe import folder_for
+
+    given = context.params
+    decisive = _options(context) | {key: given[key] for key in ("variant", "over") if given.get(key)}
+    return Path(given["out"] or folder_for(str(context.command.name), list(given["models"]), decisive))
 
 
-@_with_the_flags_of_probe
+def _load_plugins(options: dict[str, Any]) -> None:
+    from ..studies.plugins import load_plugins
+
+    load_plugins(options.get("plugin") or ())
+
+
+def _with_the_flags_of_probe(*left_out: str) -> Callable[[Any], Any]:
+    """Give a command all other flags of `probe` in place of its `**flags`. Its own replace their namesakes."""
+
+    def decorate(command: Any) -> Any:
+        own, shared = (dict(inspect.signature(each).parameters) for each in (command, probe))
+        kept = [each for name, each in (shared | own).items() if name not in ("flags", *left_out)]
+        command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in kept])
+        return command
+
+    return decorate
+
+
+@_with_the_flags_of_probe("audit", "layout", "controls")
+def locate(
+    context: typer.Context,
+    over: Annotated[
+        str,
+        Option(
+            metavar="distance|length",
+            help="What is searched: the distance at a fixed context length, or the length with the source near.",
+        ),
+    ] = "distance",
+    context_length: Annotated[
+        Texts,
+        Option(help="The tokens in a row (default 1024). With --over length it is the longest, and two give a range."),
+    ] = None,
+    distances: Annotated[
+        Texts,
+        Option(
+            metavar="FIRST,LAST",
+            help="The range to search, by default all that fits. With --over length, give the source's one distance.",
+        ),
+    ] = None,
+    examples: Annotated[
+        Number,
+        Option(help="The fresh examples that confirm an edge, from 6 to 128 (default 16). The search grows too."),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Find the distance or the length at which recall breaks, with few requests. Repeat it to continue."""
+    models, variants, options, progress = flags["models"], flags["variant"], _options(context), not flags["quiet"]
+    if flags["dry_run"]:
+        from ..commands.dry_run import estimate_probe
+        from ..commands.locate import plan_location
+
+        _load_plugins(options)
+        estimate = estimate_probe(models, *plan_location(over, options, variants), progress=progress)
+        print_estimate(estimate, as_json=flags["as_json"])
+        return
+    options |= {"variants": variants, "max_drop": flags["max_drop"], "fail_under": flags["fail_under"]}
+    found = eval_harness.locate(models, over=over, out=_folder(context), progress=progress, **options)
+    conclude(found, flags["as_json"])
+
+
+@_with_the_flags_of_probe("variant", "max_drop", "fail_under", "audit", "layout", "anchor", "isolated")
 def explain(
     context: typer.Context,
     context_length: Annotated[Texts, Option(help="Tokens in a full row (default 1024).")] = None,
@@ -136,18 +196,14 @@ def explain(
     **flags: Any,
 ) -> None:
     """Tell why a model misses: the task, competition, length or distance. Repeat it to continue."""
-    from ..commands.dry_run import estimate_probe
-    from ..commands.explain import explanation_variants
-    from ..commands.probe import folder_for
-    from ..studies.plugins import load_plugins
-
     models, options, progress = flags["models"], _options(context), not flags["quiet"]
     if flags["dry_run"]:
-        load_plugins(flags["plugin"] or ())
-        variants = explanation_variants(options, heads=heads)
-        print_estimate(estimate_probe(models, variants, flags["price"], progress=progress))
+        from ..commands.dry_run import estimate_probe
+        from ..commands.explain import explanation_variants
+
+        _load_plugins(options)
+        estimate = estimate_probe(models, explanation_variants(options, heads=heads), progress=progress)
+        print_estimate(estimate, as_json=flags["as_json"])
         return
-    folder = flags["out"] or folder_for("explain", models, options)
-    found = eval_harness.explain(models, heads=heads, out=folder, progress=progress, **options)
-    print_results(found)
-    raise typer.Exit(int(found.failed))
+    found = eval_harness.explain(models, heads=heads, out=_folder(context), progress=progress, **options)
+    conclude(found, flags["as_json"])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.comparison import comparison_table, overall
-from ..analysis.gate import check_max_drop
+from ..analysis.gate import check_max_drop, dropped_points
 from ..analysis.ladder import loss_changes
 from ..analysis.pairing import pair_curves, pool_seeds
 from ..folders.comparison import Comparison, ComparisonManifest
@@ -29,16 +29,17 @@ def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath
         a: A results folder, one run's folder (`OUT/runs/RUN`), one variant or model of a folder (`OUT:NAME`), or
             `Results`. The seeds of a variant are pooled.
         b: The same. A probe may differ from A in its wording, filler, prompt or server, and the `notes` say in what.
-        max_drop: `failed` is then true unless a larger drop is ruled out at every distance of every curve of A.
+        max_drop: `gate` is then `pass` only if a larger drop is ruled out at every distance of every curve of A.
         out: Where to write the table and the report. By default nothing is written. A comparison replaces only an
             earlier one of the same folders.
     """
     check_max_drop(max_drop)
     first, second = _Side(a, "A"), _Side(b, "B")
     pairs = pair_curves(pool_seeds(first.curves), pool_seeds(second.curves))
-    failures = []
+    gate: dict[str, Any] = {"max_drop": max_drop, "gate_failures": [], "failed_points": []}
     if max_drop is not None:  # a gate is of each model as it is
-        failures = gate_failures(first.curves, pair_curves(first.curves, second.curves), max_drop)
+        gated = first.curves, pair_curves(first.curves, second.curves), max_drop
+        gate |= {"gate_failures": gate_failures(*gated), "failed_points": dropped_points(*gated)}
     names = [first.name, second.name] if first.name != second.name else ["A", "B"]
     pairs = [  # where both have one name, their folders tell them apart
         replace(pair, a=f"{names[0]}: {pair.a}", b=f"{names[1]}: {pair.b}") if pair.a == pair.b else pair
@@ -54,7 +55,7 @@ def compare(a: Folder, b: Folder, *, max_drop: float | None = None, out: StrPath
     with progress_bars(True) as bars, output_folder(out, ComparisonManifest) as folder, folder.locked(bars.say):
         if folder.is_ours and folder.manifest.folders_sha256 != places:
             raise folder.holds_another(folder.manifest.name)
-        folder.begin(name=name, folders_sha256=places, notes=notes, max_drop=max_drop, gate_failures=failures)
+        folder.begin(name=name, folders_sha256=places, notes=notes, **gate)
         return Comparison(folder.path, folder.manifest, table, overall(table), losses=loss_changes(pairs)).publish(
             folder
         )

@@ -1,16 +1,20 @@
 """`--dry-run`: what a command would cost, worked out without sending or writing anything."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from ..backends.budget import Budget
 from ..errors import UsageError
-from ..probing.plan import plan_curves, read_sample
+from ..probing.costs import over_budget
+from ..probing.loop import Planner
+from ..probing.plan import Curve, plan_curves, read_sample
+from ..probing.rows.layouts.layout import sourced_rows
 from ..probing.variants import Variant, make_arms
 from ..progress import progress_bars
+from ..report.content import describe_price
 from ..runtime.hardware import gigabytes, hardware
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath
@@ -25,43 +29,61 @@ from .tune import plan_tuning
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a dry run prints: a table, if it has one, and then its sentences."""
+    """What a dry run prints: a prompt or a table, if it has one, and then its sentences."""
 
     sentences: list[str]
     table: list[dict[str, str]] = field(default_factory=list)
+    prompt: str | None = None
+    numbers: dict[str, Any] = field(default_factory=dict)  # which `--json` prints beside the sentences
 
 
-def estimate_probe(models: list[str], variants: Sequence[Variant], price: str | None, *, progress: bool) -> Estimate:
-    """Count the rows and tokens of a probe in a new folder. `price` is written as `--price` takes it."""
-    prices = None if price is None else _read_price(price)
-    settings, arms = variants[0].row_options, make_arms(models, variants, Ranks(), ProbeManifest(), offline=True)
+def estimate_probe(
+    models: list[str], variants: Sequence[Variant], plan: Planner = plan_curves, *, progress: bool
+) -> Estimate:
+    """Count the rows and tokens of a probe, an explanation or a search, in a new folder."""
+    options, arms = variants[0].row_options, make_arms(models, variants, Ranks(), ProbeManifest(), budget=None)
     with progress_bars(progress) as bars:
-        curves = plan_curves(arms, [settings.examples], read_sample(settings, bars))
+        curves = plan(arms, [options.examples], read_sample(options, bars))
     backends = {id(arm.backend.weights): arm.backend for arm in arms}.values()
-    rows = [
-        (each.backend, context, branch) for each in curves for context in each.contexts for branch in context.branches
-    ]
-    prompt_tokens = sum(branch.answer_start for *_, branch in rows)
-    new_tokens = sum(backend.new_tokens(branch) for backend, _, branch in rows)
-    distances = sorted({branch.distance for *_, branch in rows if branch.distance is not None})
-
-    backend, context, branch = next(row for row in rows if row[2].distance is not None)
+    backend, (context, branch) = curves[0].backend, next(sourced_rows(curves[0].contexts))
     prompt = backend.prompt(context, branch)
+    rows, new_tokens = sum(curve.planned.rows for curve in curves), sum(map(_new_tokens, curves))
+    prompt_tokens = sum(curve.prompt_tokens(curve.all_rows) for curve in curves)
+
     what = f"requests on the {backend.name} route" if new_tokens else "rows"
     counted = next((f", as {each.stand_in} counts them" for each in backends if each.stand_in), "")
-    sentences = [
-        f"One prompt:\n{prompt if isinstance(prompt, str) else backend.tokens.text(prompt)}\n",
-        f"{len(rows):,} {what}, with {prompt_tokens:,} prompt tokens{counted}.",
-        f"The distances are {', '.join(map(str, distances))}.",
-    ]
+    sentences = [f"{rows:,} {what}, with {prompt_tokens:,} prompt tokens{counted}.", _describe_points(curves)]
+    numbers: dict[str, Any] = {"rows": rows, "prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
     if new_tokens:
         sentences.append(f"The requests generate at most {new_tokens:,} tokens, and more if the model thinks.")
-    if prices:
-        cost = (prompt_tokens * prices[0] + new_tokens * prices[1]) / 1e6
-        amount = f"{cost:,.2f}" if cost >= 1 else f"{cost:.4f}"
+    if new_tokens and not curves[0].is_adaptive:
+        numbers["cached_tokens"] = cached = sum(map(_cached_tokens, curves))
+        sentences.append(f"A server's prefix cache can serve {cached / prompt_tokens:.0%} of the prompt tokens.")
+    if options.price:
+        amount = describe_price(prompt_tokens, new_tokens, options.price)
         sentences.append(f"At your price that costs {amount}, before any thinking or discount for cached tokens.")
-    memory = filter(None, (each.describe_memory() for each in backends))
-    return Estimate([*sentences, *memory, "Nothing was sent or written."])
+    if problem := over_budget(curves, lambda curve: curve.all_rows, Budget(options.budget)):
+        sentences.append(f"It would be refused, since with its trials of the server {problem}")
+    sentences += filter(None, (each.describe_memory() for each in backends))
+    sample = prompt if isinstance(prompt, str) else backend.tokens.text(prompt)
+    return Estimate([*sentences, "Nothing was sent or written."], [], sample, numbers | {"within_budget": not problem})
+
+
+def _describe_points(curves: Sequence[Curve]) -> str:
+    if searched := curves[0].planned.searched:
+        return f"That is the most that a search from {searched[0]:,} to {searched[1]:,} can take."
+    distances = sorted({branch.distance or 0 for curve in curves for _, branch in sourced_rows(curve.contexts)})
+    return f"The distances are {', '.join(map(str, distances))}."
+
+
+def _new_tokens(curve: Curve) -> int:
+    """Of a search, only the first rows are known, and they stand for all."""
+    known = [curve.backend.new_tokens(branch) for context in curve.contexts for branch in context.branches]
+    return sum(known) * curve.planned.rows // len(known)
+
+
+def _cached_tokens(curve: Curve) -> int:
+    return curve.backend.cached_tokens([(curve.contexts[number], indices) for number, indices in curve.all_rows])
 
 
 def estimate_tuning(model: str, overrides: list[str] | None, **options: Any) -> Estimate:
@@ -115,15 +137,3 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
     return f"{seconds:.0f} seconds"
-
-
-def _read_price(written: str) -> tuple[float, float]:
-    try:
-        prices = [float(part.strip().lstrip("$")) for part in written.split("/")]
-    except ValueError:
-        prices = []
-    if len(prices) not in (1, 2) or not all(0 <= each < math.inf for each in prices):
-        raise UsageError(
-            f"--price {written}: give that of a million tokens, as in 2.50, or 2.50/10 for prompts/replies."
-        )
-    return prices[0], prices[-1]

@@ -7,11 +7,12 @@ from typing import Self
 import pandas as pd
 
 from ..analysis.comparison import SLOPE_COLUMNS, axis_column, overall
-from ..report.comparison import TABLE, comparison_content, comparison_figures, gate_verdicts
+from ..analysis.gate import outcome_of
+from ..report.comparison import TABLE, comparison_content, comparison_figures, gate_headline, gate_verdicts
 from ..report.content import Content
 from ..report.explanation import describe_loss_changes, loss_change_figure, loss_change_grid
 from ..report.style import Picture
-from ..storage.manifests import Manifest
+from ..storage.manifests import FailedPoint, Manifest
 from .kind import ResultFolder, register_folder, whole_table
 
 LOSSES = "losses.csv"
@@ -25,6 +26,7 @@ class ComparisonManifest(Manifest):
     notes: list[str] = []  # on how the items were paired
     max_drop: float | None = None
     gate_failures: list[str] = []
+    failed_points: list[FailedPoint] = []
 
 
 @register_folder
@@ -63,14 +65,29 @@ class Comparison(ResultFolder[ComparisonManifest]):
     def tables(self) -> dict[str, pd.DataFrame]:
         return {TABLE: self.table} if self.losses.empty else {TABLE: self.table, LOSSES: self.losses}
 
+    @property
+    def failed_points(self) -> list[FailedPoint]:
+        return self.meta.failed_points
+
+    @property
+    def gate(self) -> str | None:
+        """A folder that was stored without its failed points cannot show a regression."""
+        if self.meta.max_drop is None:
+            return None
+        return outcome_of(self.failed_points) if self.failed_points or not self.failed else "inconclusive"
+
+    def model_names(self) -> list[str]:
+        """A study's runs have short names of their own."""
+        return list(dict.fromkeys([*self.table["a"], *self.table["b"]])) if "probe" in self.table else []
+
     def content(self, *others: Self) -> Content:
-        content = comparison_content(self.table, self.notes, self.meta.max_drop, self.gate_failures)
-        if self.losses.empty:
-            return content
+        content = comparison_content(self.table, self.notes)
+        if not self.losses.empty:
+            content = replace(
+                content, verdicts=describe_loss_changes(self.losses), grids=[loss_change_grid(self.losses)]
+            )
         gate = [] if self.meta.max_drop is None else gate_verdicts(self.gate_failures, self.meta.max_drop)
-        return replace(
-            content, verdicts=describe_loss_changes(self.losses) + gate, grids=[loss_change_grid(self.losses)]
-        )
+        return replace(content, verdicts=gate_headline(self.gate) + gate + content.verdicts)
 
     def figures(self, *others: Self) -> list[Picture]:
         return (

@@ -106,6 +106,12 @@ class Explanation(ProbeResults):
     def subject(self) -> str:
         return f"the explanation in {self.folder}"
 
+    def findings(self) -> dict[str, Any]:
+        causes = [dict(zip(LABELS, key, strict=True)) | {"cause": cause} for key, cause in self.causes.items()]
+        only = self.cause if len(causes) == 1 and not self.failed else None
+        sent = sum(self.meta.sent_tokens.values())
+        return {"cause": only, "causes": pd.DataFrame(causes), "losses": self.budget, "sent_tokens": sent}
+
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = {"results.csv": self.results, "summary.csv": self.summary, BUDGET: self.budget, ORDER: self.order}
         return tables if self.heads.empty else tables | {HEADS: self.heads, ABLATION: self.ablation}

@@ -1,6 +1,7 @@
 """What every kind of folder can do, and how to open one of any kind."""
 
 import base64
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,13 @@ import pandas as pd
 from ..analysis.pairing import Scored
 from ..errors import Damaged, UsageError
 from ..report.content import Content
+from ..report.paper import short_summary
 from ..report.style import Picture
 from ..results import M, Results
 from ..storage.atomic import StrPath
 from ..storage.folder import MANIFEST, OutputFolder, parse_manifest, stored_manifest
 from ..storage.json_files import has_checksum
-from ..storage.manifests import Manifest
+from ..storage.manifests import FailedPoint, Manifest
 from ..storage.tables import as_csv, read_table
 
 
@@ -53,6 +55,44 @@ class ResultFolder(Results[M]):
         """Keep only these, for a figure."""
         return self
 
+    def model_names(self) -> list[str]:
+        """List the long names that its sentences repeat, which a terminal spells out only once."""
+        return []
+
+    @property
+    def gate(self) -> str | None:
+        """One of `pass`, `regressed` and `inconclusive`, or None if the command was given no gate."""
+        return None
+
+    @property
+    def failed_points(self) -> list[FailedPoint]:
+        """Each distance at which the gate did not pass."""
+        return []
+
+    def findings(self) -> dict[str, Any]:
+        """Give what this kind of folder adds to `as_json`. A value may be a table."""
+        return {}
+
+    def as_json(self) -> dict[str, Any]:
+        """Give the object that `--json` prints."""
+        content = self.content()
+        found: dict[str, Any] = {
+            "kind": self.meta.kind,
+            "folder": self.folder and str(self.folder),
+            "failed": self.failed,
+        }
+        found["conclusion"] = [
+            f"{label}: {words.rstrip('.')}." for label, words in content.conclusion or content.verdicts
+        ]
+        found["caveats"] = content.caveats
+        if self.gate:
+            found |= {"gate": self.gate, "failed_points": [point.model_dump() for point in self.failed_points]}
+        found |= self.findings() | {"summary": self.summary, "results": self.results}
+        return {
+            key: json.loads(value.to_json(orient="records")) if isinstance(value, pd.DataFrame) else value
+            for key, value in found.items()
+        }
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Give the tables to write, by the name of their file."""
         return {}
@@ -74,16 +114,19 @@ class ResultFolder(Results[M]):
         """Write damaged tables again, if the folder holds what they were made from."""
 
     def draw(self, out: OutputFolder[Any], *others: Self) -> None:
-        """Write the report: one HTML file that needs no other, and each figure as a PNG."""
+        """Write the report: one HTML file that needs no other, each figure as a PNG, and a summary in Markdown."""
         manifests, pictures = [each.meta for each in (self, *others)], self.figures(*others)
         for picture in pictures:
             out.write(f"{picture.name}.png", picture.image)
         loader = jinja2.PackageLoader("eval_harness.report")
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+        title = self.heading.format(", ".join(dict.fromkeys(manifest.name for manifest in manifests)))
+        content = self.content(*others)
+        out.write("summary.md", short_summary(title, content))
         page = environment.get_template("report.html").render(
-            title=self.heading.format(", ".join(dict.fromkeys(manifest.name for manifest in manifests))),
-            content=self.content(*others),
+            title=title,
+            content=content,
             pictures=pictures,
             manifests=[manifest for manifest in manifests if manifest.seconds is not None],
         )

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from ..analysis.axes import AXES
-from ..analysis.pairing import Scored, probe_curves, run_curves
+from ..analysis.gate import dropped_points, low_points, outcome_of
+from ..analysis.pairing import Paired, Scored, probe_curves, run_curves
 from ..analysis.probes import SCORED, item_table, tabulate_probe
 from ..analysis.runs import chosen_runs, tabulate_progress, tabulate_runs
-from ..analysis.variants import baselines, differences
+from ..analysis.variants import baselines, differences, paired_curves
 from ..analysis.verdict import COLUMNS as VERDICT_COLUMNS
 from ..errors import Damaged, UsageError
 from ..report import comparison
@@ -21,13 +22,12 @@ from ..report.probe import probe_content
 from ..report.probe_figures import probe_figures
 from ..report.study import study_content, study_figures
 from ..report.style import Picture
-from ..report.variants import variant_gate
 from ..results import M
 from ..storage.atomic import StrPath
 from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS, read_items
 from ..storage.json_files import check_file
-from ..storage.manifests import BASE, EvalManifest, ProbeManifest, StudyManifest, line_of
+from ..storage.manifests import BASE, EvalManifest, FailedPoint, ProbeCurve, ProbeManifest, StudyManifest, line_of
 from ..storage.migrate import is_current_summary, migrate_item, migrate_summary, migrate_table
 from ..storage.runs import Outcome, RunFolder
 from .kind import ResultFolder, open_manifest, register_folder, whole_table
@@ -147,19 +147,61 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
     @functools.cached_property
     def differences(self) -> pd.DataFrame:
         """Each variant minus `base`, and each further model minus the first. An empty distance is the whole curve."""
-        return differences(self.meta, self.items) if any(baselines(self.meta)) else pd.DataFrame()
+        return differences(self.meta, self._paired_curves)
+
+    @functools.cached_property
+    def _paired_curves(self) -> list[tuple[ProbeCurve, ProbeCurve, Paired]]:
+        return paired_curves(self.meta, self.items) if any(baselines(self.meta)) else []
+
+    @property
+    def _pairs(self) -> list[Paired]:
+        return [pair for *_, pair in self._paired_curves]
 
     @property
     def gate_failures(self) -> list[str]:
         """Where a drop of more than `max_drop` is not ruled out, and what would settle it."""
-        return variant_gate(self)
+        return [] if self.meta.max_drop is None else comparison.gate_failures([], self._pairs, self.meta.max_drop)
+
+    @property
+    def failed_points(self) -> list[FailedPoint]:
+        """An incomplete curve passes no gate."""
+        max_drop, fail_under, failed = self.meta.max_drop, self.meta.fail_under, []
+        if max_drop is not None:
+            failed += dropped_points([], self._pairs, max_drop)
+        if fail_under is not None:
+            failed += low_points(self.results, list(self._lines(self.results)), self.meta.axis, fail_under)
+        for curve, status in zip(self.meta.curves, self.summary["status"], strict=False):
+            if status != "done" and (max_drop, fail_under) != (None, None):
+                rule: Any = "fail_under" if max_drop is None else "max_drop"
+                failed.append(FailedPoint(rule=rule, curve=curve.name, distance=None, outcome="inconclusive"))
+        return failed
+
+    @property
+    def gate(self) -> str | None:
+        return None if (self.meta.max_drop, self.meta.fail_under) == (None, None) else outcome_of(self.failed_points)
 
     @property
     def failed(self) -> bool:
-        return super().failed or bool(self.gate_failures)
+        return super().failed or self.gate not in (None, "pass")
+
+    def model_names(self) -> list[str]:
+        return list(dict.fromkeys(curve.model for curve in self.meta.curves))
+
+    def findings(self) -> dict[str, Any]:
+        return {"differences": self.differences, "sent_tokens": sum(self.meta.sent_tokens.values())}
 
     def content(self, *others: Self) -> Content:
-        return probe_content([self, *others], pd.DataFrame() if others else self.differences)
+        content = probe_content([self, *others], pd.DataFrame() if others else self.differences)
+        return content if others else self._with_gate(content)
+
+    def _with_gate(self, content: Content) -> Content:
+        details, max_drop, fail_under = [], self.meta.max_drop, self.meta.fail_under
+        if max_drop is not None and (self.summary["status"] == "done").all():
+            details += comparison.gate_verdicts(self.gate_failures, max_drop)
+        if fail_under is not None:
+            details += comparison.describe_low_points(self.failed_points, fail_under, self.meta.axis)
+        gate = comparison.gate_headline(self.gate) + details
+        return replace(content, verdicts=gate + content.verdicts, conclusion=gate + content.conclusion)
 
     def figures(self, *others: Self) -> list[Picture]:
         return probe_figures([self, *others], pd.DataFrame() if others else self.differences)

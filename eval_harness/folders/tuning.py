@@ -1,6 +1,7 @@
 """The folder of `distgen tune`: a probe before, an adapter, a probe after, and their comparison."""
 
 import functools
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -89,6 +90,11 @@ class Tuning(ResultFolder[TuningManifest]):
     @property
     def failed(self) -> bool:
         return self.verdict == "harms"
+
+    def findings(self) -> dict[str, Any]:
+        losses = pd.Series(self.meta.plain_loss, [BEFORE, AFTER])
+        adapter = self.folder and str(self.folder / ADAPTER)
+        return {"verdict": self.verdict, "adapter": adapter, "plain_loss": json.loads(losses.to_json())}
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {TABLE: self.table}

@@ -1,13 +1,15 @@
 """The loop of a probe: plan its rows, score those that the folder lacks, and append their items."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..backends.backend import Backend, Halted, Score, Work
-from ..errors import UsageError, at_place
+from ..backends.backend import Backend, Score, Work
+from ..backends.budget import Budget
+from ..errors import Halted, UsageError, at_place
 from ..folders.audit import AuditManifest
 from ..folders.kind import open_manifest
 from ..folders.scores import ProbeResults
@@ -18,9 +20,10 @@ from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
 from ..storage.manifests import ProbeManifest
 from ..text.counting import TokenCounter
-from .plan import Curve, plan_curves, read_sample
-from .staleness import forget_stale_scores
-from .store import Missing, Store
+from .costs import require_budget
+from .plan import Curve, Missing, plan_curves, read_sample
+from .staleness import asks_servers_afresh, forget_stale_scores
+from .store import Store
 from .variants import Arm, Variant, make_arms
 
 Planner = Callable[[Sequence[Arm], list[int], Sample | None], Sequence[Curve]]  # as `plan_curves` is
@@ -51,28 +54,38 @@ def score_missing_rows(
     plan: Planner = plan_curves,
 ) -> Iterator[Store]:
     """Score what the folder lacks of each model under each variant. Rank 0 then keeps its lock until the block ends."""
-    held = ranks.on_rank_0(folder.read)
-    settings, arms = variants[0].row_options, make_arms(models, variants, ranks, held)
-    band = held.band if settings.audit is None else _audited_band(settings.audit, [arm.backend for arm in arms])
+    held, options = ranks.on_rank_0(folder.read), variants[0].row_options
+    budget, rounds = Budget(options.budget), _rounds(options.examples, held.rounds)
 
-    # Rows are planned before the folder is made, so that bad input leaves nothing behind.
-    rounds, sample = _rounds(settings.examples, held.rounds), read_sample(settings, bars)
-    smaller = plan(arms, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else []
-    store = Store(folder, plan(arms, rounds, sample), smaller)
+    # Rows are planned before the folder is made and before any request, so that bad input costs nothing.
+    arms = make_arms(models, variants, ranks, held, budget=None)
+    band = held.band if options.audit is None else _audited_band(options.audit, [arm.backend for arm in arms])
+    sample = read_sample(options, bars)
+    curves = plan(arms, rounds, sample)
+    if not held.curves:
+        require_budget(curves, lambda curve: curve.all_rows, budget)
+    if not all(arm.backend.sees_weights for arm in arms):  # a server may answer on another route than the likely one
+        answering = make_arms(models, variants, ranks, held, budget)
+        if [type(arm.backend) for arm in answering] != [type(arm.backend) for arm in arms]:
+            arms, curves = answering, plan(answering, rounds, sample)
     for arm in arms:
+        arm.backend.budget = budget
         arm.backend.require_room()
+    store = Store(folder, curves, plan(arms, held.rounds, sample) if len(rounds) > len(held.rounds) > 0 else [])
 
     with ranks.held_by_rank_0(folder.locked(bars.say)):
         ranks.on_rank_0(store.open)
-        uses_plugins = bool(settings.plugin)
-        forget_stale_scores(store, ranks, bars, uses_plugins=uses_plugins)
-        ranks.on_rank_0(lambda: store.begin(rounds, band, save_inputs=settings.save_inputs, uses_plugins=uses_plugins))
+        _follow_answers(curves, store, ranks)
+        ranks.on_rank_0(lambda: require_budget(curves, functools.partial(_to_send, store), budget))
+        forget_stale_scores(store, ranks, bars, uses_plugins=bool(options.plugin))
+        _follow_answers(curves, store, ranks)
+        ranks.on_rank_0(lambda: store.begin(rounds, band, options))
         for backend in {id(arm.backend.weights): arm.backend for arm in arms}.values():
             with backend.kept_loaded():
-                for curves in store.lines():
-                    if curves[0].backend.weights is backend.weights:
-                        _score_line(curves, store, ranks, bars)
-        ranks.on_rank_0(store.rewrite)
+                for line in store.lines():
+                    if line[0].backend.weights is backend.weights:
+                        _score_line(line, store, ranks, bars)
+        ranks.on_rank_0(store.end)
         yield store
 
 
@@ -100,6 +113,15 @@ def _audited_band(folder: str, backends: Sequence[Backend]) -> list[int]:
     return list(audit.band)
 
 
+def _follow_answers(curves: Sequence[Curve], store: Store, ranks: Ranks) -> None:
+    for curve in filter(lambda curve: curve.is_adaptive, curves):
+        curve.follow(ranks.on_rank_0(functools.partial(store.outcomes, curve)))
+
+
+def _to_send(store: Store, curve: Curve) -> Missing:
+    return curve.all_rows if not curve.backend.sees_weights and asks_servers_afresh(store) else store.missing(curve)
+
+
 def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars) -> None:
     """Score the curves of one model under one variant."""
     backend, line, folder = curves[0].backend, curves[0].stored.line, store.folder
@@ -116,28 +138,38 @@ def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars)
                     _score_curve(curve, work, store, ranks, bars)
         except Halted as halt:
             halted[line] = str(halt)
-            ranks.on_rank_0(lambda: folder.note(halted=halted))
+    ranks.on_rank_0(lambda: folder.note(halted=halted, sent_tokens=_with_sent(folder.manifest, line, backend)))
+
+
+def _with_sent(manifest: ProbeManifest, line: str, backend: Backend) -> dict[str, int]:
+    """Add what the back end has sent since it was last asked. Variants that only edit the rows share one."""
+    sent, backend.sent_tokens = backend.sent_tokens, 0
+    return manifest.sent_tokens | ({line: manifest.sent_tokens.get(line, 0) + sent} if sent else {})
 
 
 def _score_curve(curve: Curve, work: Missing, store: Store, ranks: Ranks, bars: Bars) -> None:
-    """Each rank takes a context in turn, and rank 0 saves the scores of all."""
+    """Each rank takes a context in turn, and rank 0 saves the scores of all. A search then has more rows to score."""
     folder, label, started = store.folder, curve.stored.name, time.perf_counter()
-    total = curve.planned.rows
-    done = total - sum(len(indices) for _, indices in work)
-    bars.show(label, "scoring", done, total)
-    method = ranks.each(lambda: curve.backend.prepare(curve.farthest_context))[0]
+    shown = ranks.on_rank_0(lambda: folder.manifest.short_name(curve.stored))
+    done = sum(len(context.branches) for context in curve.contexts) - sum(len(indices) for _, indices in work)
+    bars.show(shown, "scoring", done, curve.planned.rows)
+    method = ranks.each(curve.prepare)[0]
     ranks.on_rank_0(lambda: folder.note(scoring=folder.manifest.scoring | {label: method}))
 
-    own = work if curve.backend.needs_all_ranks else work[ranks.rank :: ranks.size]
-    own_work = [(curve.contexts[number], indices) for number, indices in own]
-    with contextlib.closing(_batches(curve.backend, own_work)) as batches:
-        while (saved := _save_next_batches(batches, curve, store, ranks)) is not None:
-            done += saved
-            bars.show(label, "scoring", done, total)
+    while work:
+        own = work if curve.backend.needs_all_ranks else work[ranks.rank :: ranks.size]
+        own_work = [(curve.contexts[number], indices) for number, indices in own]
+        with contextlib.closing(_batches(curve.backend, own_work)) as batches:
+            while (saved := _save_next_batches(batches, curve, store, ranks)) is not None:
+                done += saved
+                bars.show(shown, "scoring", done, curve.planned.rows)
+        planned = len(curve.contexts)
+        _follow_answers([curve], store, ranks)
+        work = curve.all_rows[planned:]
     seconds = time.perf_counter() - started
     ranks.on_rank_0(lambda: folder.note(seconds=round((folder.manifest.seconds or 0) + seconds, 1)))
-    bars.drop(label)
-    bars.say(f"{label}: {seconds:.0f} s, {method}")
+    bars.drop(shown)
+    bars.say(f"{shown}: {seconds:.0f} s, {method}")
 
 
 def _batches(backend: Backend, work: Work) -> Batches:

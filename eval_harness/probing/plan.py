@@ -4,9 +4,9 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..errors import UsageError, at_place
 from ..progress import Bars
 from ..records.sample import Sample, sample_of
 from ..storage.manifests import ProbeCurve
-from ..text.rows import Context
+from ..text.rows import Branch, Context
 from .rows.layouts.layout import LAYOUTS, RowBuilder
 from .rows.options import ProbeOptions
 from .rows.selection import fitting_records
@@ -27,12 +27,18 @@ from .variants import Arm, Variant
 DEFAULT_CONTEXT = 1024
 MAX_TOKENS = 10**8  # in all contexts together, which are held in memory
 MAX_ROWS = 10**6
+LONG_CONTEXT = 8192  # tokens. A longer one has fewer near distances by default, and fewer controls
+CONTROLS_IF_LONG = 16
 FEWEST_ALONE_AND_FAR = 32  # examples, and otherwise half of them
+Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
+Outcomes = Mapping[tuple[int | None, int], bool]  # whether the answer at a point, to an example, was right
 
 
 @dataclass(frozen=True)
 class Curve:
     """One arm, probe and context length."""
+
+    is_adaptive: ClassVar[bool] = False  # its rows depend on the answers so far, and come with `follow`
 
     arm: Arm
     contexts: list[Context]
@@ -66,6 +72,31 @@ class Curve:
     def key(self) -> tuple[Any, ...]:
         return tuple(self.labels.values())
 
+    @property
+    def all_rows(self) -> Missing:
+        return [(context.number, list(range(len(context.branches)))) for context in self.contexts]
+
+    def about(self, branch: Branch) -> dict[str, Any]:
+        """Give the columns of a row's item that follow from the plan."""
+        return self.about_examples.get(branch.example, {})
+
+    def prepare(self) -> str:
+        """Get the opened back end ready for these rows, and say how it will score them."""
+        return self.backend.prepare(self.farthest_context)
+
+    def follow(self, outcomes: Outcomes) -> None:
+        """Bring `contexts` up to date with the answers so far."""
+
+    def most_tokens(self, examples: int) -> int:
+        """Give a bound on the prompt tokens of the same curve with so few examples."""
+        rows = [branch for context in self.contexts for branch in context.branches]
+        distances, controls = len({row.distance for row in rows} - {None}), sum(row.distance is None for row in rows)
+        return (examples * distances + min(examples, controls)) * max(row.answer_start for row in rows)
+
+    def prompt_tokens(self, missing: Missing) -> int:
+        """Count the tokens of the prompts that are yet to be scored, if those are `missing` now."""
+        return sum(self.contexts[number].branches[index].answer_start for number, own in missing for index in own)
+
 
 def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
     """Read the user's records, if the probe is of any."""
@@ -75,13 +106,12 @@ def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
 def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -> list[Curve]:
     """Give each arm's curves in turn. `rounds` take the place of the number of examples."""
     options = arms[0].variant.row_options.model_copy(update={"examples": sum(rounds)})
-    limits = [arm.backend.limit for arm in arms if arm.backend.limit and not arm.variant.row_options.context_length]
-    lengths = options.context_length or [min([DEFAULT_CONTEXT, *limits])]
+    lengths = options.context_length or [default_length(arms)]
     is_explanation = arms[0].variant.condition is not None
 
     planned: list[tuple[Arm, RowBuilder, list[int]]] = []
     tokens, rows = 0, 0
-    for length, layouts in _layouts(arms, options, lengths, sample):
+    for length, layouts in plan_layouts(arms, options, lengths, sample):
         distances = _distances(layouts, options, must_fit=length == lengths[-1] or is_explanation)
         if is_explanation:
             distances = _near_and_far(layouts, distances, are_given=options.distances is not None)
@@ -92,12 +122,20 @@ def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -
                 most = f"{MAX_ROWS:,} rows or {MAX_TOKENS:,} tokens of context"
                 raise UsageError(f"this probe is past the limit of {most}. Use fewer examples or distances.")
             planned.append((arm, layout, distances))
+    return in_order_of_arms([build_curve(*each, rounds) for each in planned], arms)
+
+
+def in_order_of_arms(curves: Sequence[Curve], arms: Sequence[Arm]) -> list[Curve]:
     lines = [(arm.unchanged, arm.variant.name) for arm in arms]
-    planned.sort(key=lambda each: lines.index((each[0].unchanged, each[0].variant.name)))
-    return [build_curve(*each, rounds) for each in planned]
+    return sorted(curves, key=lambda curve: lines.index((curve.arm.unchanged, curve.arm.variant.name)))
 
 
-def _layouts(
+def default_length(arms: Sequence[Arm]) -> int:
+    limits = [arm.backend.limit for arm in arms if arm.backend.limit and not arm.variant.row_options.context_length]
+    return min([DEFAULT_CONTEXT, *limits])
+
+
+def plan_layouts(
     arms: Sequence[Arm], options: ProbeOptions, lengths: list[int], sample: Sample | None
 ) -> Iterator[tuple[int, Sequence[RowBuilder]]]:
     """For each probe and context length of `base`, give a layout for each arm. Arms with the same rows share one."""
@@ -147,7 +185,10 @@ def default_distances(layouts: Sequence[RowBuilder]) -> list[int]:
     largest = min(layout.grid_span.stop for layout in layouts) - 1
     step = max(2 ** round(math.log2(layouts[0].context_length / 8)), spacing)
     ends = [16 * math.ceil(nearest / 16), largest // 8 * 8]
-    wanted = [*(2**power for power in range(4, step.bit_length())), *range(step, largest + 1, step), *ends]
+    doubling = [2**power for power in range(4, step.bit_length())]
+    if layouts[0].context_length > LONG_CONTEXT:  # a near row costs as much as a far one
+        doubling = doubling[-3:]
+    wanted = [*doubling, *range(step, largest + 1, step), *ends]
     grid: list[int] = []
     for distance in sorted(wanted):
         if max((grid[-1] if grid else 0) + spacing, nearest) <= distance <= largest:
@@ -210,6 +251,9 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
             examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
         arrangement = layout.arrange_under(condition, distances).of_examples(examples)
         of_condition = {"condition": condition.name, "examples": len(examples)}
+    most_controls = options.controls or (CONTROLS_IF_LONG if layout.context_length > LONG_CONTEXT else len(examples))
+    if most_controls < len(examples):
+        arrangement = arrangement.with_controls_of(examples[:most_controls])
     for edit in variant.edits:
         arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
     if condition or variant.edits:

@@ -12,7 +12,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.probes import SCORED
-from ..backends.backend import Backend, Halted, Score
+from ..backends.backend import Backend, Score
+from ..errors import Halted
 from ..progress import Bars
 from ..runtime.ranks import Ranks
 from .plan import Curve
@@ -51,13 +52,17 @@ def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins:
     ranks.on_rank_0(lambda: _forget(store, changed, why, bars))
 
 
+def asks_servers_afresh(store: Store) -> bool:
+    return store.folder.manifest.finished and not any(map(store.missing, store.curves))
+
+
 def _forget(store: Store, lines: Collection[str], why: str, bars: Bars) -> None:
     if earlier := store.forget(lambda item: line_of_item(item) in lines):
         bars.say(f"{why}. The earlier result is in {earlier}.")
 
 
 def _forget_changed_servers(store: Store, served: Mapping[str, Backend], bars: Bars) -> None:
-    if store.folder.manifest.finished and not any(map(store.missing, store.curves)):
+    if asks_servers_afresh(store):
         stale, why = list(served), "A server's model may have changed, so its rows are asked afresh"
     else:
         stale = [line for line, backend in served.items() if not _gives_saved_answers(line, backend, store)]
@@ -106,7 +111,7 @@ def _gives_saved_scores(line: str, backend: Backend, store: Store, ranks: Ranks)
         return abs(score.logprob - row.logprob) <= backend.logprob_tolerance()
 
     def agrees(curve: Curve, saved: list[SavedRow]) -> bool:
-        method = backend.prepare(curve.farthest_context)
+        method = curve.prepare()
         again = _score_again(curve, _spread(saved, FEWEST_CHECKED))
         return method == methods.get(curve.stored.name, method) and all(is_same(*pair) for pair in again)
 
@@ -132,7 +137,7 @@ def _gives_saved_answers(line: str, backend: Backend, store: Store) -> bool:
 
 
 def _answers_agree(curve: Curve, rows: Sequence[SavedRow]) -> bool:
-    curve.backend.prepare(curve.farthest_context)
+    curve.prepare()
     unconfirmed, answered, error = set(rows), set(), None
     for _ in range(TRIES):
         for row, score in _score_again(curve, list(unconfirmed)):

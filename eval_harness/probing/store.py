@@ -19,10 +19,10 @@ from ..storage.manifests import BASE, ProbeCurve, line_of
 from ..storage.migrate import migrate_item
 from ..text.rows import Branch, Context
 from .diagnosis import diagnose, token_f1
-from .plan import Curve
+from .plan import Curve, Missing, Outcomes
+from .rows.options import ProbeOptions
 
-Key = tuple[Any, ...]  # an item's curve's key, its distance and its example
-Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
+Key = tuple[Any, ...]  # an item's curve's key, its point and its example
 
 
 class Store:
@@ -35,6 +35,7 @@ class Store:
         self._items: dict[Key, Item] = {}  # without their inputs, which the curves can give again
         self._backends = list(dict.fromkeys(curve.arm.unchanged for curve in curves))
         self._was_changed = False  # the file of items, since it got its checksum
+        self._contexts_written = 0
 
     def open(self) -> None:
         """Read what an earlier command scored. The caller holds the folder's lock.
@@ -42,8 +43,10 @@ class Store:
         More models, probes and context lengths may join a folder. Those that it has scores of must stay as they are.
         """
         held = self.folder.manifest
-        names = [*held.label_names, "distance", "example"]
-        self._items = {tuple(map(item.get, names)): item for item in map(migrate_item, read_items(self._path))}
+        self._items = {
+            (*map(item.get, held.label_names), item.get("length") or item["distance"], item["example"]): item
+            for item in map(migrate_item, read_items(self._path))
+        }
         self._was_changed = ITEMS in held.checksums and not self.folder.is_intact(ITEMS)
         binding = held.curves
         if self._path.exists() and not self._was_changed:
@@ -61,7 +64,7 @@ class Store:
         self._items = {key: item for key, item in self._items.items() if not is_stale(item)}
         return self.folder.keep_copy([ITEMS, CONTEXTS])
 
-    def begin(self, rounds: list[int], band: list[int] | None, *, save_inputs: bool, uses_plugins: bool) -> None:
+    def begin(self, rounds: list[int], band: list[int] | None, options: ProbeOptions) -> None:
         """Record this command, and put the items that still count in order."""
         held = self.folder.manifest
         if self._was_changed or not holds_only_items(self._path):
@@ -69,23 +72,31 @@ class Store:
         self.folder.begin(
             name=", ".join(backend.label for backend in self._backends),
             curves=[curve.stored for curve in self.curves],
+            axis="distance" if self.curves[0].contexts[0].branches[0].length is None else "length",
             rounds=rounds,
             band=band,
             seconds=held.seconds if self._items else 0.0,
-            save_inputs=save_inputs or held.save_inputs,
-            uses_plugins=uses_plugins or held.uses_plugins,
+            price=options.price,
+            sent_tokens=held.sent_tokens if self._items else {},
+            save_inputs=options.save_inputs or held.save_inputs,
+            uses_plugins=bool(options.plugin) or held.uses_plugins,
         )
-        self.rewrite()
+        self._rewrite()
         scored = set(map(line_of_item, self._items.values()))
         self.folder.note(
             outdated_models=[],
             max_drop=None,
+            fail_under=None,
             penalized=[model for model in held.penalized if model in scored],
             refused_parameters={model: names for model, names in held.refused_parameters.items() if model in scored},
         )
-        distinct = {curve.planned.inputs_sha256: curve for curve in self.curves}.values()
-        texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
-        self.folder.write(CONTEXTS, context_lines(texts))
+        self._write_contexts()
+
+    def end(self) -> None:
+        """Put the items in order, and save the text of any contexts that a search has added."""
+        self._rewrite()
+        if self._contexts_written != sum(len(curve.contexts) for curve in self.curves):
+            self._write_contexts()
 
     def lines(self) -> list[list[Curve]]:
         """Group the curves by their model and variant."""
@@ -97,6 +108,10 @@ class Store:
 
     def is_right(self, curve: Curve, branch: Branch) -> bool:
         return bool((self.scored(curve, branch) or {}).get("exact_match"))
+
+    def outcomes(self, curve: Curve) -> Outcomes:
+        own, items = curve.key, self._items.items()
+        return {key[-2:]: item["exact_match"] for key, item in items if key[:-2] == own and item["status"] in SCORED}
 
     def missing(self, curve: Curve) -> Missing:
         """Errors are tried again."""
@@ -120,7 +135,13 @@ class Store:
             lines.append(self._stored_item(curve, context, branch))
         append_items(self._path, lines)
 
-    def rewrite(self) -> None:
+    def _write_contexts(self) -> None:
+        distinct = {curve.planned.inputs_sha256: curve for curve in self.curves}.values()
+        texts = (_as_text(curve, context) for curve in distinct for context in curve.contexts)
+        self.folder.write(CONTEXTS, context_lines(texts))
+        self._contexts_written = sum(len(curve.contexts) for curve in self.curves)
+
+    def _rewrite(self) -> None:
         """Put the file in order, with each item once and no line cut short."""
         write_items(self._path, self._stored_items())
 
@@ -152,7 +173,7 @@ class Store:
             known["exposed"] = True
         if context.block is not None:
             known["block"] = context.block
-        known |= curve.about_examples.get(branch.example, {})
+        known |= curve.about(branch)
         item = self._items[_key(curve, branch)]
         if branch.is_free_text and branch.distance is not None and item.get("prediction") is not None:
             answers = map(curve.backend.tokens.answer_text, (branch.answer, *branch.other_answers))
@@ -212,4 +233,4 @@ def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:
 
 
 def _key(curve: Curve, branch: Branch) -> Key:
-    return *curve.key, branch.distance, branch.example
+    return *curve.key, branch.point, branch.example

@@ -10,6 +10,7 @@ from distgen_hf.model.options import suggest
 
 from ..analysis.ladder import Condition
 from ..backends.backend import Backend
+from ..backends.budget import Budget
 from ..backends.choice import backend_options, choose_backend, inherited_options, make_backends
 from ..changes.change import CHANGES, ModelChange, RowEdit, parse_changes
 from ..errors import UsageError, at_place
@@ -31,6 +32,9 @@ _SHARED = (
     "audit",
     "plugin",
     "save_inputs",
+    "controls",
+    "budget",
+    "price",
     *ReadingFlags.model_fields,
 )
 Variants = Mapping[str, Mapping[str, Any]] | Sequence[str]
@@ -125,13 +129,13 @@ def parse_variants(options: Mapping[str, Any], variants: Variants | None = None)
 
 
 def make_arms(
-    models: Any, variants: Sequence[Variant], ranks: Ranks, held: ProbeManifest, *, offline: bool = False
+    models: Any, variants: Sequence[Variant], ranks: Ranks, held: ProbeManifest, budget: Budget | None
 ) -> list[Arm]:
-    """Give each model's arms in turn. `held` is the output folder's manifest. With `offline`, no server is asked."""
+    """Give each model's arms in turn. `held` is the output folder's manifest. Without a budget, no server is asked."""
     first = variants[0]
 
     def reach(sources: Any, variant: Variant) -> list[Backend]:
-        return make_backends(sources, variant.backend, variant.backend_options, ranks, held, offline=offline)
+        return make_backends(sources, variant.backend, variant.backend_options, ranks, held, budget)
 
     arms: list[Arm] = []
     for backend in reach(models, first):

@@ -1,14 +1,16 @@
 """What the report of a comparison says and shows, and why its gate did not pass."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from ..analysis.comparison import TOO_FEW_SEEDS, axis_column, overall
-from ..analysis.gate import MOST_EXAMPLES, OpenPoint, open_points, unchecked
+from ..analysis.gate import MOST_EXAMPLES, OpenPoint, curve_name, open_points, unchecked
 from ..analysis.intervals import SEEDS
 from ..analysis.pairing import Paired, Scored
+from ..storage.manifests import FailedPoint
 from .content import Content, Grid, number
 from .explanation import with_interval
 from .plot import SHARE, Guide, Line, Panel, plot
@@ -16,6 +18,11 @@ from .style import Picture
 
 TABLE = "compare.csv"
 _OVER_SEEDS = "This is over all tested distances and all seeds, learned or not, and each interval covers the seeds too"
+_OUTCOMES = {
+    "pass": "pass",
+    "regressed": "regressed. Recall is detectably worse, by more than is allowed",
+    "inconclusive": "inconclusive. These scores neither rule out a larger loss than is allowed, nor show one",
+}
 _NOTES = [
     "The difference is B's exact match minus A's on the same items. Gained are those that only B gets right, and lost "
     "those that only A does.",
@@ -41,9 +48,7 @@ def describe_changes(title: str, row: dict[Any, Any]) -> list[tuple[str, str]]:
     return found
 
 
-def comparison_content(
-    table: pd.DataFrame, notes: list[str], max_drop: float | None = None, gate_failures: Sequence[str] = ()
-) -> Content:
+def comparison_content(table: pd.DataFrame, notes: list[str]) -> Content:
     axis = axis_column(table)
     whole = [
         {"B against A": _title(row)} | _cells(row) | {"change in far minus near": _slope_change(row)}
@@ -53,8 +58,7 @@ def comparison_content(
         Grid(title, [{axis: str(row[axis])} | _cells(row) for row in rows.to_dict("records")], "", long=True)
         for title, rows in _curves(table)
     ]
-    gate = [] if max_drop is None else gate_verdicts(gate_failures, max_drop)
-    return Content(comparison_verdicts(table) + gate, whole, _NOTES + notes, grids, caveats=notes)
+    return Content(comparison_verdicts(table), whole, _NOTES + notes, grids, caveats=notes)
 
 
 def comparison_figures(table: pd.DataFrame, *, with_scores: bool = False) -> list[Picture]:
@@ -116,30 +120,38 @@ def gate_failures(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: f
     for curve, points in unchecked(curves, pairs):
         axis = curve.items.columns[0]
         what = "this curve" if points is None else f"the {axis} {', '.join(map(str, points))}"
-        failures.append(f"{_curve_name(curve.labels)}: B was not tested on {what}. Test it as A was")
+        failures.append(f"{curve_name(curve.labels)}: B was not tested on {what}. Test it as A was")
     for pair in pairs:
         if found := open_points(pair, max_drop):
-            failures.append(f"{pair.b}, {_curve_name(pair.labels)}: {_describe(found, max_drop)}")
+            failures.append(f"{pair.b}, {curve_name(pair.labels)}: {_describe(found, max_drop)}")
     return failures
 
 
 def gate_verdicts(failures: Sequence[str], max_drop: float) -> list[tuple[str, str]]:
     label = f"--max-drop {max_drop:g}"
     if not failures:
-        return [(label, "passed. A larger drop is ruled out at every tested point of every curve of A")]
+        return [(label, "passed. A larger drop is ruled out at every tested point of every curve of the baseline")]
     return [(f"{label} failed", failure) for failure in failures]
 
 
-def _curve_name(labels: dict[str, object]) -> str:
-    name, context, *condition = labels.values()
-    return str(name) if context is None else ", ".join(map(str, [name, f"context {context}", *condition]))
+def describe_low_points(failed: Sequence[FailedPoint], fail_under: float, axis: str) -> list[tuple[str, str]]:
+    label, by_curve = f"--fail-under {fail_under:g}", defaultdict(list)
+    for point in (point for point in failed if point.rule == "fail_under" and point.distance is not None):
+        by_curve[point.curve].append(f"{point.measured:.2f} at {axis} {point.distance}")
+    if not by_curve:
+        return [(label, f"every {axis} that was scored reaches it")]
+    return [(f"{label} failed", f"{curve}: the score is {', '.join(scores)}") for curve, scores in by_curve.items()]
+
+
+def gate_headline(outcome: str | None) -> list[tuple[str, str]]:
+    return [("Gate", _OUTCOMES[outcome])] if outcome else []
 
 
 def _describe(found: list[OpenPoint], max_drop: float) -> str:
     worst, axis = max(found, key=lambda each: each.bound), found[0].pair.items.columns[0]
-    others = f" and {len(found) - 1} more" if len(found) > 1 else ""
-    words = f"at {axis} {worst.point}{others}, a larger drop is not ruled out"
-    words += f" (the difference there is {0 - worst.drop:+.2f}, and may be as low as {-worst.bound:+.2f})"
+    words = f"at {axis} {', '.join(str(each.point) for each in found)}, a larger drop is not ruled out"
+    where = f"at {worst.point}" if len(found) > 1 else "there"
+    words += f" (the difference {where} is {0 - worst.drop:+.2f}, and may be as low as {-worst.bound:+.2f})"
     needed = [each.examples for each in found if each.examples]
     if len(needed) == len(found):
         return f"{words}. If the scores hold, about {max(needed):,} examples on both sides would settle it"

@@ -46,6 +46,12 @@ def number(value: Any, digits: int = 2) -> str:
     return "" if pd.isna(value) else f"{value:.{digits}f}"
 
 
+def describe_price(prompt_tokens: float, new_tokens: float, price: tuple[float, float]) -> str:
+    """`price` is that of a million tokens of each kind."""
+    cost = (prompt_tokens * price[0] + new_tokens * price[1]) / 1e6
+    return f"{cost:,.2f}" if cost >= 1 else f"{cost:.4f}"
+
+
 def without_constant(table: list[dict[str, str]], headings: list[str]) -> list[dict[str, str]]:
     """Leave out those of `headings` that say the same in every row."""
     dull = {heading for heading in headings if len({row.get(heading) for row in table}) == 1}

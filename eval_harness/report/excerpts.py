@@ -58,7 +58,7 @@ def probe_excerpts(results: OfProbe, items: pd.DataFrame, margin: int | None) ->
         title = "{model}, {probe}, context {context_length}".format_map(item)
         title += f", {item['condition']}" if "condition" in item else ""
         title += f", {item['variant']}" if item.get("variant", BASE) != BASE else ""
-        excerpts.append(excerpt_of(item, title, "distance", prompt))
+        excerpts.append(excerpt_of(item, title, results.meta.axis, prompt))
     return excerpts
 
 
@@ -95,6 +95,8 @@ def _probe_prompt(item: Item, context: StoredContext, margin: int | None) -> lis
 def _outcome(item: Item) -> str:
     if item["status"] not in SCORED:
         return f"not scored: {item['status']}" + ("" if pd.isna(item.get("error")) else f" ({item['error']})")
+    if item["status"] == "over_limit":
+        return "the server refused or cut this row"
     if item["exact_match"]:
         return "right"
     if item["mistake"] == "ambiguous":

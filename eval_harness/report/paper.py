@@ -1,4 +1,4 @@
-"""A report's tables as LaTeX and as Markdown, in which a user's text stays text."""
+"""A report's tables and its summary as LaTeX and as Markdown, in which a user's text stays text."""
 
 import re
 
@@ -6,6 +6,7 @@ import pandas as pd
 
 from .content import Content, Grid
 
+MOST_LINES = 20  # of each part of a summary
 _LATEX = {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\\": r"\textbackslash{}"}
 _LATEX |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
@@ -21,6 +22,19 @@ def table_files(content: Content) -> dict[str, str]:
             table = pd.DataFrame(grid.rows).fillna("")
             files |= {f"{name}.tex": as_latex(table, grid.note), f"{name}.md": as_markdown(table, grid.note)}
     return files
+
+
+def short_summary(title: str, content: Content) -> str:
+    """Give the conclusion, the main table and the caveats, as a comment on a pull request would have them."""
+    findings = content.conclusion or content.verdicts
+    bullets = [f"- **{_in_markdown(label)}**: {_in_markdown(words.rstrip('.'))}." for label, words in findings]
+    parts = [f"## {_in_markdown(title)}", "\n".join(bullets[:MOST_LINES])]
+    if content.table:
+        parts.append(as_markdown(pd.DataFrame(content.table[:MOST_LINES]).fillna(""), "").rstrip())
+    parts += map(_in_markdown, content.caveats[:MOST_LINES])
+    if max(len(bullets), len(content.table), len(content.caveats)) > MOST_LINES:
+        parts.append("This is cut short, and report.html has the rest.")
+    return "\n\n".join(parts) + "\n"
 
 
 def as_latex(table: pd.DataFrame, note: str) -> str:

@@ -10,12 +10,12 @@ from ..analysis.probes import items_of_curve
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve
 from . import slots, verdict
-from .comparison import comparison_verdicts, gate_verdicts
+from .comparison import comparison_verdicts
 from .content import Content, number, without_constant
 from .explanation import title_of
 from .series import folder_prefixes
 from .servers import server_caveats, server_warnings
-from .variants import as_lines, describe_changes, variant_gate, variant_notes, variant_verdicts
+from .variants import as_lines, describe_changes, variant_notes, variant_verdicts
 from .wrong_answers import describe_ambiguous, failed_rows, mistake_sentences
 
 _ANCHORS = {
@@ -55,14 +55,12 @@ def probe_content(folders: Sequence[OfProbe], differences: pd.DataFrame) -> Cont
     if differences.empty:
         return replace(content, notes=notes)
     of_models = comparison_verdicts(differences[differences["variant"] == BASE])
-    max_drop, is_done = first.meta.max_drop, (first.summary["status"] == "done").all()
-    gate = gate_verdicts(variant_gate(first), max_drop) if max_drop is not None and is_done else []
     if not (of_variants := variant_verdicts(first, differences)):
-        ending = of_models + gate
-        return replace(content, verdicts=content.verdicts + ending, conclusion=content.conclusion + ending, notes=notes)
+        verdicts, conclusion = content.verdicts + of_models, content.conclusion + of_models
+        return replace(content, verdicts=verdicts, conclusion=conclusion, notes=notes)
     lines = as_lines(first)
     incomplete = lines.summary.query("status != 'done'").to_dict("records")
-    opening = server_warnings(lines.summary, [lines.meta]) + of_variants + of_models + gate
+    opening = server_warnings(lines.summary, [lines.meta]) + of_variants + of_models
     opening += [(row["model"], verdict.describe_incomplete(row)) for row in incomplete]
     others = [each for each in content.verdicts if each not in opening]
     return replace(content, verdicts=opening + others, conclusion=opening, notes=notes)

@@ -10,7 +10,6 @@ from ..analysis.comparison import overall
 from ..analysis.variants import changes_nothing, paired_curves
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
-from .comparison import gate_failures
 from .explanation import with_interval
 
 _NOT_APPLIED = "Every score equals that of base to the last digit, which usually means that it was not applied"
@@ -62,13 +61,6 @@ def variant_verdicts(folder: OfProbe, differences: pd.DataFrame) -> list[tuple[s
             words += f". {_NOT_APPLIED}"
         found.append((_title(manifest, base, pair.b), words))
     return found
-
-
-def variant_gate(folder: OfProbe) -> list[str]:
-    """Give a sentence for each curve on which a drop of more than the folder's `max_drop` is not ruled out."""
-    if (max_drop := folder.meta.max_drop) is None:
-        return []
-    return gate_failures([], [pair for *_, pair in paired_curves(folder.meta, folder.items)], max_drop)
 
 
 def describe_changes(manifest: ProbeManifest, *, of_base: bool) -> list[str]:

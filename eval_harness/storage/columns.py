@@ -27,7 +27,7 @@ def declare(*columns: Column) -> None:
 
 declare(
     *(Column(name, public=True, labels_a_curve=True) for name in ("model", "probe", "context_length")),
-    *(Column(name, public=True) for name in ("variant", "condition")),
+    *(Column(name, public=True) for name in ("variant", "condition", "phase", "turn")),
     *(Column(name, "Int64", public=True) for name in ("distance", "length", "slot")),
     Column("example", public=True, paired=True, always=True),
     Column("context_id", public=True, paired=True, always=True),
@@ -54,7 +54,7 @@ _PUBLIC_TEXT = {
     *("run", "variant", "task", "encoding", "positions", "band", "tuned_on", "level", "measure", "wording", "dataset"),
     *("model", "probe", "prompt", "layout", "anchor", "filler", "exposed"),
     *("status", "verdict", "shape", "matters_more"),
-    *("condition", "cause", "switched_off", "heads"),
+    *("condition", "cause", "switched_off", "heads", "phase"),
 }
 _PRIVATE_TEXT = {"error", "a", "b", "file", "place", "question", "answer"}
 

@@ -3,7 +3,7 @@
 A field goes to the Hub only if it is marked `Public`.
 """
 
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -50,6 +50,18 @@ class Manifest(Stored):
     dtype: Public[str] = ""
 
 
+class FailedPoint(Stored):
+    """One distance of one curve at which a gate did not pass."""
+
+    rule: Literal["max_drop", "fail_under"]
+    curve: str
+    distance: int | None  # or the length. None if the whole curve was not tested, or is incomplete
+    outcome: Literal["regressed", "inconclusive"]
+    measured: float | None = None  # the difference from the baseline, or for `fail_under` the score
+    lowest: float | None = None  # that is not ruled out
+    examples_needed: int | None = None  # about, to settle it if the scores hold
+
+
 def line_of(model: str, variant: str) -> str:
     """Name one model under one variant, as a manifest's lists and mappings do."""
     return model if variant == BASE else f"{model}, {variant}"
@@ -68,6 +80,7 @@ class ProbeCurve(Stored):
     condition: Public[str | None] = None  # of an explanation
     row_tokens: Public[int | None] = None  # of its longest row, where a condition or an edit may change their length
     distances: Public[str]
+    searched: Public[list[int] | None] = None  # the first and the last distance, or length, of a search
     examples: Public[int]
     rows: Public[int]
     seed: Public[int]
@@ -137,6 +150,9 @@ class ProbeManifest(Manifest):
     penalized: Public[list[str]] = []  # the lines whose server may have applied a repeat penalty
     halted: dict[str, str] = {}  # the reason, by line
     max_drop: float | None = None  # that the variants were gated at
+    fail_under: float | None = None  # the score that every distance was gated at
+    price: tuple[float, float] | None = None  # of a million prompt tokens, and of a million generated ones
+    sent_tokens: Public[dict[str, int]] = {}  # by line: those of all prompts to its server, retries and trials included
     outdated_models: Public[list[str]] = []  # those that were graded or decoded otherwise than they would be now
 
     @property
@@ -147,6 +163,11 @@ class ProbeManifest(Manifest):
         """Give the name that people see for each line. The variants of a single model go by their own names."""
         models, variants = ({getattr(curve, name) for curve in self.curves} for name in ("model", "variant"))
         return {each.line: each.variant if len(models) == 1 < len(variants) else each.line for each in self.curves}
+
+    def short_name(self, curve: ProbeCurve) -> str:
+        """Name a curve for a line of progress, which leaves out the model if there is only one."""
+        is_only_model = len({each.model for each in self.curves}) == 1
+        return curve.name.removeprefix(curve.model).lstrip(", ") if is_only_model else curve.name
 
 
 class RunRecord(Stored):

@@ -27,6 +27,7 @@ _RESULTS = {
     "n ci_low ci_high": "The number of answers, and the 95% interval of their exact match.",
     "blind_exact_match blind_token_accuracy": "In a length task, the scores of a predictor that ignores its input.",
     "unfinished": "How many replies ran out of room before they gave the answer, and so were not scored.",
+    "phase over_limit": "Of a search: where its fresh examples were asked, and how many rows a server refused or cut.",
     "ambiguous": "How many replies hold both the answer and another candidate. They count as not right.",
 }
 _STUDY = {
@@ -75,12 +76,24 @@ _PROBE = {
     "approximate count_error count_error_low count_error_high": "Whether a stand-in tokenizer counted the distances, "
     "and the mean, lowest and highest relative error of its counts.",
 }
+_SEARCH = {
+    "edge edge_low edge_high": "Of a search whose `verdict` is `edge`: the first distance or length at which recall "
+    "has fallen, and its interval. Its other verdicts are `no_edge` and `unclear`.",
+    "cause": "What makes an edge: the model's `recall`, or a server's `limit` on the length of a row.",
+    "near_end before_edge after_edge far_end": "The scores of a search's fresh examples at the start of its range, on "
+    "both sides of the likeliest edge, and at the end of its range.",
+    "near_end_at before_edge_at after_edge_at far_end_at": "The distances or lengths at which those were asked.",
+    "largest_fall": "The largest fall between the ends of a search's range that is not ruled out.",
+    "over_limit": "How many of a search's rows a server refused or cut.",
+}
 _ITEMS = {
+    "phase turn": "In a search: the part of it that asked this row, and its example's place in their order.",
     "example context_id block group": "Which example it is, and the context, block and article that it shares.",
     "slot": "The source's place among its decoys, from 1 for the earliest.",
     "control exposed": "Whether its source was removed, and whether its place gives it away.",
     "status error": "`ok`; `unverified`, which is scored though the server may have cut the prompt; `unfinished`, "
-    "whose reply ran out of room; or `error`, which the next command tries again.",
+    "whose reply ran out of room; `over_limit`, which a server refused or cut in a search over the length; or "
+    "`error`, which the next command tries again.",
     "answer answer_tokens prediction output": "The right answer, its length, the model's, and a server's reply. A "
     "prediction that ends in an ellipsis was not decoded to its end, since that takes more passes.",
     "mistake decoy decoy_distance": "`decoy` is the whole answer to another source, which is `nearer` or `farther`. "
@@ -102,7 +115,7 @@ _COMPARISON = {
 LABELS = _CURVE | _SCORES  # any table may have these
 MEANINGS = {
     "results.csv": _RESULTS,
-    "summary.csv": _STUDY | _PROBE,
+    "summary.csv": _STUDY | _PROBE | _SEARCH,
     "items.jsonl": _ITEMS,
     "training.csv": {"step loss": "The loss on the training rows at a step, beside their exact match."},
     "progress.csv": {"step n ci_low ci_high": "With `eval.every`: the step of a curve. The rest is as in results.csv."},

@@ -36,7 +36,7 @@ def migrate_item(item: Json) -> Json:
 
 def is_current_summary(summary: pd.DataFrame) -> bool:
     """Whether a probe's summary was judged by today's rules, which came with format 4."""
-    return "borderline" in summary
+    return "borderline" in summary or "edge" in summary
 
 
 def migrate_table(table: pd.DataFrame) -> pd.DataFrame:

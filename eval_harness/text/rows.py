@@ -23,10 +23,16 @@ class Branch:
     slot: int | None = None  # the source's place among its decoys, from 1 for the earliest
     is_name: bool = False  # the answer is the rest of a name in code
     is_free_text: bool = False  # the answer is a record's, and so may have any length
+    length: int | None = None  # of the row, where that is what its curve varies
 
     @property
     def answer_start(self) -> int:
         return self.cut + len(self.query)
+
+    @property
+    def point(self) -> int | None:
+        """Its place along its curve."""
+        return self.length or self.distance
 
 
 @dataclass(frozen=True)

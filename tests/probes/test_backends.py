@@ -85,7 +85,7 @@ def test_every_option_has_a_flag():
         "variant",
         "max_drop",
         "dry_run",
-        "price",
+        "as_json",
         "quiet",
     }
     assert flags == {*ProbeOptions.model_fields, *backend_options(), *CHANGES}, (

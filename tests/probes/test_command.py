@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -58,7 +59,7 @@ def test_fail_under_is_a_gate(distgen, model):
     assert distgen("probe", model, *SMALL, "--fail-under", "0")[0] == 0
     status, output, _ = distgen("probe", model, *SMALL, "--fail-under", "0.5")
     assert status == 1
-    assert "Below --fail-under 0.5 at 2 distance" in output
+    assert re.search(r"--fail-under 0.5 failed: .* 0.00 at distance 0, 0.00 at distance 40", output)
 
 
 def test_the_same_command_continues_and_then_calls_no_model(distgen, model, tmp_path, no_weights):

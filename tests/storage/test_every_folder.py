@@ -24,6 +24,7 @@ from eval_harness import (
     export_dataset,
     inspect_model,
     load_results,
+    locate,
     probe,
     run_study,
     spread,
@@ -46,6 +47,7 @@ COMMANDS = {
     "inspect": lambda out, model, _: inspect_model(model, {"eval.distances": [3, 9]}, out=out, progress=False),
     "probe": lambda out, _, llm: probe(llm, out=out, progress=False, **PROBE),
     "explain": lambda out, _, llm: explain(llm, out=out, progress=False, context_length=200, examples=2, decoys=1),
+    "locate": lambda out, _, llm: locate(llm, out=out, progress=False, context_length=200, examples=6, decoys=1),
     "audit": lambda out, _, __: audit(RECORDS, tokenizer=tokenizer(), out=out, progress=False),
     "compare": lambda out, model, _: compare(model.parent, model.parent, out=out),
     "tune": lambda out, _, llm: tune(llm, TUNE, context_length=128, merge=True, out=out, progress=False),
@@ -53,7 +55,13 @@ COMMANDS = {
     "dataset": lambda out, _, __: export_dataset(TINY, TWO_FILLERS, out=out, progress=False),
     "report": lambda out, model, _: write_report(model.parents[2], out=out),
 }
-TIMED = ("manifest.json", "result.json", "summary.csv", "report.html")  # they hold seconds, or the folder's name
+TIMED = (
+    "manifest.json",
+    "result.json",
+    "summary.csv",
+    "summary.md",
+    "report.html",
+)  # they hold seconds, or the folder's name
 
 
 @pytest.fixture(scope="module", params=COMMANDS)

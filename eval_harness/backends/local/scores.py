@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from ...analysis.mistakes import CUT_SHORT
+from ...errors import Halted
 from ...text.rows import Branch, Context
 from ...text.tokens import Ids, Tokens
-from ..backend import Halted, Score
+from ..backend import Score
 from ..grading import SPARE_TOKENS, grade_row
 from . import passes
 from .decoding import Extent, completed, continuations, greedy_answers, with_next_token

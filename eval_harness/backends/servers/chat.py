@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from ...errors import UsageError
+from ...errors import ContextExceeded, UsageError
 from ...runtime.loading import load_tokenizer
 from ...text.rows import Branch, Context
 from ...text.tokens import Tokens
-from ..backend import Halted, register_backend
+from ..backend import register_backend
 from ..grading import after_thinking
 from .client import CHAT, Refused, Reply, RequestFailed
 from .endpoint import Endpoint
@@ -32,6 +32,7 @@ class Chat(Endpoint):
     """A server that replies to a message."""
 
     route = CHAT
+    trial_rows = 3  # as it is, with more words, and in two halves
     spare_tokens = 64  # for a sentence around the answer
     limit_names = ("max_tokens", "max_completion_tokens")
     trial_limits = (TRIAL_TOKENS, *LONGER_LIMITS)
@@ -77,13 +78,13 @@ class Chat(Endpoint):
             problem = f"{self.label} reads at most {self.limit} tokens, which leaves a chat's reply no room"
             raise UsageError(f"--context-length {length}: {problem}. Use {length - (needed - self.limit)} or less.")
 
-    def send(self, prompt: Any, new_tokens: int) -> Reply:
+    def send(self, prompt: Any, new_tokens: int, prompt_tokens: int | None = None) -> Reply:
         """Where the template opens the thinking, a reply that is cut short in it has no tag at all, so it gets one."""
-        reply = super().send(prompt, new_tokens)
+        reply = super().send(prompt, new_tokens, prompt_tokens)
         if reply.thought and not (reply.text.strip() or reply.cut_short) and _NO_THINKING in self._parameters:
             # Some of vLLM's parsers wait for the end of thinking that never began, and so take the answer for it.
             self._parameters = {name: value for name, value in self._parameters.items() if name != _NO_THINKING}
-            reply = super().send(prompt, new_tokens)
+            reply = super().send(prompt, new_tokens, prompt_tokens)
         is_untagged = reply.cut_short and not reply.thought and after_thinking(reply.text) == reply.text
         is_in_thinking = is_untagged and after_thinking(self.tokens.turn) is None
         return replace(reply, text=f"<think>{reply.text}") if is_in_thinking else reply
@@ -123,7 +124,9 @@ class Chat(Endpoint):
         if (padded := self._uncached_count(padding + message)) < expected - 2 * _JOIN_TOKENS:
             is_at_a_limit = 0 <= padded - counted < self.spare_tokens
             advice = self.room_advice(max(counted, padded), context, branch) if is_at_a_limit else _CHECK_THE_SIZE
-            raise Halted(f"the server counted {padded} tokens in a prompt of {expected}, so it truncates. {advice}")
+            raise ContextExceeded(
+                f"the server counted {padded} tokens in a prompt of {expected}, so it truncates. {advice}"
+            )
 
     def added_tokens(self) -> int:
         try:
@@ -134,14 +137,14 @@ class Chat(Endpoint):
     def check_count(self, counted: int, context: Context, branch: Branch) -> None:
         """The server's template may differ from ours by a few tokens, which shift no distance."""
         message = self.prompt(context, branch)
-        sent = self._count(message)
+        sent = self.count(message)
         if self.stand_in:  # other scripts take far fewer tokens in other tokenizers
-            least = _LEAST_SHARE * self._count(message.encode("ascii", "ignore").decode())
+            least = _LEAST_SHARE * self.count(message.encode("ascii", "ignore").decode())
         else:
             least = sent - _JOIN_TOKENS
         if counted < least and sent > self._whole_up_to and not self._only_leaves_out_its_cache(message, least):
             other = "" if self.stand_in else " or has another tokenizer"
-            raise Halted(
+            raise ContextExceeded(
                 f"the server counted {counted} prompt tokens where we sent {sent}, so it truncates{other}. "
                 "Check the server's context size" + ("" if self.stand_in else ", and --tokenizer")
             )
@@ -153,7 +156,7 @@ class Chat(Endpoint):
         except RequestFailed:
             return False
         if is_whole:
-            self._whole_up_to = max(self._whole_up_to, self._count(message))
+            self._whole_up_to = max(self._whole_up_to, self.count(message))
         return is_whole
 
     def _uncached_count(self, text: str) -> int:
@@ -169,7 +172,3 @@ class Chat(Endpoint):
                 raise
             reply = self.send(text, self._room.needed)
         return reply.prompt_tokens or 0
-
-    def _count(self, text: str) -> int:
-        """Not by `user_text`, which switches a setting of the tokenizer that other threads are using."""
-        return len(self.tokens.tokenizer.encode(text, add_special_tokens=False, verbose=False))

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ...errors import UsageError
-from .credentials import Credentials
+from ..budget import Budget, Meter
+from .credentials import Credentials, is_remote
 
 T = TypeVar("T")
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
 # The values of finish_reason that an answer comes with. Any other, such as content_filter, means that there is none.
 _ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
 _AT_THE_LIMIT = ("length", "max_tokens")
+TINY_PROMPT = 4  # tokens, of a request that only tries out what a server accepts
 _TOKENS_PER_TIMEOUT = 256  # A reply that may be longer gets as much more time.
 
 
@@ -67,25 +69,31 @@ def require_openai() -> None:
 
 
 class Client:
-    def __init__(self, url: str, options: Any) -> None:
+    def __init__(self, url: str, options: Any, budget: Budget) -> None:
         """`options` are an `Endpoint`'s."""
         import openai
 
         self.url, self._credentials = url, Credentials(url, options.api_key_env)
+        self.meter = Meter(budget if budget.covers(is_remote=is_remote(url)) else None)
         self._timeout = options.timeout
         self._openai = openai.OpenAI(
             base_url=url,
             api_key=self._credentials.key or "none",
             max_retries=options.retries,
             timeout=options.timeout,
-            http_client=openai.DefaultHttpxClient(event_hooks={"request": [self._credentials.restrict]}),
+            http_client=openai.DefaultHttpxClient(
+                event_hooks={"request": [self._credentials.restrict, self.meter.charge]}
+            ),
         )
 
     def close(self) -> None:
         self._openai.close()
 
-    def post(self, route: str, request: dict[str, Any]) -> Reply:
-        return self.request(f"{self.url}{route}", request["model"], request, _read, new_tokens_of(request))
+    def post(self, route: str, request: dict[str, Any], prompt_tokens: int = TINY_PROMPT) -> Reply:
+        with self.meter.sending(prompt_tokens):
+            reply = self.request(f"{self.url}{route}", request["model"], request, _read, new_tokens_of(request))
+            self.meter.settle(reply.prompt_tokens)
+        return reply
 
     def request(
         self, url: str, model: str, body: dict[str, Any] | None, read: Callable[[Any], T], new_tokens: int = 0
@@ -114,7 +122,7 @@ class Client:
         else:
             words = self._one_line(str(error))
         match error:
-            case openai.BadRequestError() | openai.UnprocessableEntityError():
+            case openai.BadRequestError() | openai.UnprocessableEntityError() | openai.APIStatusError(status_code=413):
                 return Refused(words)
             case openai.APIStatusError(status_code=402) | openai.RateLimitError(code="insufficient_quota"):
                 return QuotaSpent(words, f"the quota of your account at {self.url} is spent ({words}).")

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ...errors import UsageError
+from ...errors import ContextExceeded, Halted, UsageError
 from ...text.rows import Branch, Context
 from ...text.tokens import Ids, Tokens
-from ..backend import Halted, register_backend
+from ..backend import register_backend
 from ..grading import SPARE_TOKENS, after_thinking
 from .client import COMPLETIONS, Reply
 from .endpoint import Endpoint
@@ -65,7 +65,7 @@ class Completions(Endpoint):
         """A model that Ollama has imported may split text otherwise, and Ollama cuts only what fills its context."""
         fits_ollama = _LEAST_SHARE * branch.answer_start <= counted < (self._client.context_size or 0)
         if counted != branch.answer_start and not fits_ollama:
-            raise Halted(
+            raise (ContextExceeded if counted < branch.answer_start else Halted)(
                 f"the server counted {counted} prompt tokens where we sent {branch.answer_start}, so it "
                 "truncates or has another tokenizer. Check --tokenizer, and the server's context size"
             )

@@ -1,5 +1,6 @@
 """Which secrets a server may be sent, and how to keep them out of what is saved."""
 
+import ipaddress
 import os
 import re
 from typing import Any
@@ -60,6 +61,16 @@ def public_url(url: str) -> str:
         raise UsageError(f"{problem}. Put the key in a variable, and name that with --api-key-env NAME.")
     path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
     return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
+
+
+def is_remote(url: str) -> bool:
+    """Whether the server is on another machine, as far as its address shows."""
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host != "localhost" and not host.endswith(".localhost")
+    return not (address.is_loopback or address.is_unspecified)
 
 
 def _is_openai(url: str) -> bool:

@@ -11,15 +11,16 @@ from typing import Any, ClassVar, Literal
 import torch
 from pydantic import Field
 
-from ...errors import UsageError
+from ...errors import ContextExceeded, Halted, RowRefused, UsageError
 from ...storage.manifests import ProbeManifest
 from ...text.rows import Branch, Context
-from ..backend import BACKENDS, Backend, Halted, Score, Scores, Work
+from ..backend import BACKENDS, Backend, Score, Scores, Work
+from ..budget import Budget
 from ..grading import after_thinking, grade_row
 from ..local import configs
 from .client import Forbidden, Misconfigured, QuotaSpent, Refused, Reply, RequestFailed, require_openai
-from .credentials import Credentials, public_url
-from .lanes import score_in_lanes
+from .credentials import Credentials, is_remote, public_url
+from .lanes import score_in_lanes, shared_with_previous
 from .ollama import OllamaAwareClient
 from .room import ReplyRoom
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
@@ -29,6 +30,7 @@ class Endpoint(Backend):
     chosen_by = "endpoint"
     pace_options = ("api_key_env", "concurrency", "retries", "timeout")
     sees_weights = False
+    trial_rows = 1
     route: ClassVar[str]
     spare_tokens: ClassVar[int]  # generated past the answer's length
     limit_names: ClassVar[tuple[str, ...]] = ("max_tokens",)  # what servers call the limit on new tokens
@@ -54,22 +56,23 @@ class Endpoint(Backend):
         max_new_tokens: int | None = Field(default=None, ge=1)
 
     @classmethod
-    def for_model(cls, source: Any, options: Any, held: ProbeManifest, *, offline: bool) -> type[Backend]:
+    def for_model(cls, source: Any, options: Any, held: ProbeManifest, budget: Budget | None) -> type[Backend]:
         """The route that was asked for, or that the folder's scores are from, or that the server answers on."""
         require_openai()
         if not isinstance(source, str):
             raise UsageError("with an endpoint, name the model as the server does.")
         url = public_url(options.endpoint)
-        if not offline:
+        if budget:
             Credentials(url, options.api_key_env)  # a variable that is not set is refused before any work
         used = [curve.api or "completions" for curve in held.curves if curve.endpoint == url]
         if options.api or (used and held.scoring):
             return BACKENDS[options.api or used[0]]
-        return BACKENDS[answering_route(url, source, options, offline=offline)]
+        return BACKENDS[answering_route(url, source, options, budget)]
 
     def __init__(self, label: str, source: Any, options: Options, device: torch.device) -> None:
         self._url = public_url(options.endpoint)
         super().__init__(label, source, options, device)
+        self.is_remote = is_remote(self._url)
         self.identity = {
             "endpoint": self._url,
             "max_new_tokens": options.max_new_tokens,
@@ -108,9 +111,15 @@ class Endpoint(Backend):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        self._client = OllamaAwareClient(self._url, self.options)
-        with contextlib.closing(self._client):
+        self._client = OllamaAwareClient(self._url, self.options, self.budget)
+        try:
             yield
+        finally:
+            self._client.close()
+            self.sent_tokens += self._client.meter.sent
+
+    def cached_tokens(self, work: Work) -> int:
+        return shared_with_previous(work, self.options.concurrency)
 
     def facts(self) -> dict[str, str]:
         return {"device": "an endpoint", "dtype": ""}
@@ -150,7 +159,7 @@ class Endpoint(Backend):
         else:
             shorter = context.row_length - self.new_tokens(branch)
             advice = f"The row leaves its reply no room. --context-length {shorter} would"
-        raise UsageError(f"{problem} {advice}.")
+        raise RowRefused(f"{problem} {advice}.")
 
     def room_advice(self, size: int, context: Context, branch: Branch) -> str:
         """Name a context length whose rows fit, with their replies, into a server's context of this many tokens."""
@@ -192,27 +201,39 @@ class Endpoint(Backend):
             pass  # a busy server; the items will say so
         return None
 
-    def send(self, prompt: Any, new_tokens: int) -> Reply:
+    def send(self, prompt: Any, new_tokens: int, prompt_tokens: int | None = None) -> Reply:
+        """The prompt's tokens are counted here, unless they are given."""
         request = {"model": self.source, **self.wrap(prompt), self._limit_name: new_tokens, **self._parameters}
-        return self._client.post(self.route, request)
+        return self._client.post(self.route, request, prompt_tokens or self.count(prompt))
 
-    def generate(self, context: Context, branch: Branch) -> Reply:
-        send = functools.partial(self.send, self.prompt(context, branch))
-        return self._room.ask(send, self.new_tokens(branch), lambda reply: self.lacked_room(reply, branch))
+    def count(self, prompt: Any) -> int:
+        """Not by `user_text`, which switches a setting of the tokenizer that other threads are using."""
+        is_text = isinstance(prompt, str)
+        return len(self.tokens.tokenizer.encode(prompt, add_special_tokens=False, verbose=False) if is_text else prompt)
+
+    def generate(self, context: Context, branch: Branch, *, refusal_is_final: bool = False) -> Reply:
+        send = functools.partial(self.send, self.prompt(context, branch), prompt_tokens=branch.answer_start)
+        lacked_room = functools.partial(self.lacked_room, branch=branch)
+        return self._room.ask(send, self.new_tokens(branch), lacked_room, refusal_is_final=refusal_is_final)
 
     def score(self, work: Work) -> Scores:
         return score_in_lanes(self._score, work, self.options.concurrency)
 
     def _score(self, context: Context, branch: Branch) -> Score:
         try:
-            reply = self.generate(context, branch)
+            reply = self.generate(context, branch, refusal_is_final=self.seeks_limit)
+            if reply.prompt_tokens:
+                self.check_count(reply.prompt_tokens, context, branch)
+            self._require_room(reply, context, branch)
         except QuotaSpent as error:
             raise Halted(error.advice.rstrip(".")) from None
         except RequestFailed as error:
-            return Score("error", error=str(error))
-        if reply.prompt_tokens:
-            self.check_count(reply.prompt_tokens, context, branch)
-        self._require_room(reply, context, branch)
+            is_over_limit = self.seeks_limit and isinstance(error, Refused)
+            return Score("over_limit", False, error=str(error)) if is_over_limit else Score("error", error=str(error))
+        except ContextExceeded as error:
+            if not self.seeks_limit:
+                raise
+            return Score("over_limit", False, error=str(error))
         usage = {key: getattr(reply, key) for key in ("prompt_tokens", "cached_tokens", "completion_tokens")}
         usage = {"sent_tokens": branch.answer_start} | usage
         return replace(self._graded(reply, context, branch), output=reply.text, more=usage)
@@ -222,7 +243,7 @@ class Endpoint(Backend):
         read, written = reply.prompt_tokens, reply.completion_tokens
         if read and written is not None and written < self.new_tokens(branch) and self.lacked_room(reply, branch):
             advice = self.room_advice(read + written, context, branch)
-            raise Halted(f"the server stopped a reply after {written} tokens. {advice}")
+            raise ContextExceeded(f"the server stopped a reply after {written} tokens. {advice}")
 
     def _graded(self, reply: Reply, context: Context, branch: Branch) -> Score:
         """A reply that had no room is never a miss, unless it is caught in a loop that no room would end."""

@@ -7,7 +7,8 @@ is to be continued in the chat template.
 from dataclasses import replace
 from typing import Any
 
-from .client import CHAT, Client, Reply, RequestFailed, new_tokens_of, read_logprobs
+from ..budget import Budget
+from .client import CHAT, TINY_PROMPT, Client, Reply, RequestFailed, new_tokens_of, read_logprobs
 
 DEFAULT_CONTEXT = 4096  # tokens, where Ollama does not say
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "repeat_penalty")
@@ -16,27 +17,27 @@ _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "r
 class OllamaAwareClient(Client):
     """Changes to Ollama's own routes once a reply shows that the server is Ollama."""
 
-    def __init__(self, url: str, options: Any) -> None:
-        super().__init__(url, options)
+    def __init__(self, url: str, options: Any, budget: Budget) -> None:
+        super().__init__(url, options, budget)
         self._root = url.rstrip("/").removesuffix("/v1")
         self.uses_own_routes = False
         self.lacks_own_routes = False  # as behind a proxy that passes on only /v1
         self.context_size: int | None = None  # of the loaded model, if Ollama tells it
 
-    def post(self, route: str, request: dict[str, Any]) -> Reply:
+    def post(self, route: str, request: dict[str, Any], prompt_tokens: int = TINY_PROMPT) -> Reply:
         if self.uses_own_routes:
-            return self._marked(self._post_own(route, request))
-        reply = super().post(route, request)
+            return self._marked(self._post_own(route, request, prompt_tokens))
+        reply = super().post(route, request, prompt_tokens)
         if not reply.from_ollama:
             return reply
         if not self.lacks_own_routes:
             self._look_for_own_routes(request["model"])
-        return self._marked(self._post_own(route, request) if self.uses_own_routes else reply)
+        return self._marked(self._post_own(route, request, prompt_tokens) if self.uses_own_routes else reply)
 
     def _look_for_own_routes(self, model: str) -> None:
         trial = {"model": model, "messages": [{"role": "user", "content": "a"}], "max_tokens": 1}
         try:
-            self._post_own(CHAT, trial)
+            self._post_own(CHAT, trial, TINY_PROMPT)
         except RequestFailed:
             self.lacks_own_routes = True
             return
@@ -53,7 +54,7 @@ class OllamaAwareClient(Client):
         except RequestFailed:
             return None
 
-    def _post_own(self, route: str, request: dict[str, Any]) -> Reply:
+    def _post_own(self, route: str, request: dict[str, Any], prompt_tokens: int) -> Reply:
         sampling = {name: request[name] for name in _SAMPLING if name in request}
         body = {
             "model": request["model"],
@@ -68,7 +69,10 @@ class OllamaAwareClient(Client):
             path, body["messages"] = "chat", request["messages"]
         else:
             path, body["prompt"], body["raw"] = "generate", request["prompt"], True
-        return self.request(f"{self._root}/api/{path}", request["model"], body, _read, new_tokens_of(request))
+        with self.meter.sending(prompt_tokens):
+            reply = self.request(f"{self._root}/api/{path}", request["model"], body, _read, new_tokens_of(request))
+            self.meter.settle(reply.prompt_tokens)
+        return reply
 
     def _marked(self, reply: Reply) -> Reply:
         """Older versions know no `shift`, and drop the earliest tokens to go on."""

@@ -23,7 +23,14 @@ class ReplyRoom:
         self._loops_forever = False  # once the model has been seen to, its other loops need no more room
         self.needed = 0  # the largest of the longer limits that a reply needed to come to its end
 
-    def ask(self, send: Callable[[int], Reply], new_tokens: int, lacked_room: Callable[[Reply], bool]) -> Reply:
+    def ask(
+        self,
+        send: Callable[[int], Reply],
+        new_tokens: int,
+        lacked_room: Callable[[Reply], bool],
+        *,
+        refusal_is_final: bool,
+    ) -> Reply:
         """Give the reply that had the most room. `send` takes the limit on new tokens."""
         first = max(new_tokens, self.needed if self._remembers else 0)
         replies, refusals = [], []
@@ -32,6 +39,8 @@ class ReplyRoom:
                 reply = send(limit)
             except Refused as refusal:  # the limit may be too large, or for OpenAI's thinking too small
                 refusals.append(refusal)
+                if refusal_is_final:
+                    break
                 continue
             replies.append(reply)
             if not lacked_room(reply):

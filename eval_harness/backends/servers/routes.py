@@ -5,6 +5,7 @@ from typing import Any
 
 from ...errors import UsageError
 from ...runtime.loading import load_tokenizer
+from ..budget import Budget
 from .client import CHAT, COMPLETIONS, Misconfigured, NotServed, Refused, RequestFailed
 from .ollama import OllamaAwareClient
 
@@ -12,12 +13,12 @@ TRIAL_TEXT, TRIAL_TOKENS = "a b", 16
 _MOST_COUNTED = 5  # of TRIAL_TEXT. A server that counts more has wrapped the prompt in a chat template
 
 
-def answering_route(url: str, model: str, options: Any, *, offline: bool) -> str:
+def answering_route(url: str, model: str, options: Any, budget: Budget | None) -> str:
     """Choose `completions`, whose rows are the local ones, if it answers and the model's tokenizer is known."""
     likely = "completions" if options.tokenizer is not None or own_tokenizer(model, options) else "chat"
-    if offline:
+    if budget is None:
         return likely
-    with contextlib.closing(OllamaAwareClient(url, options)) as client:
+    with contextlib.closing(OllamaAwareClient(url, options, budget)) as client:
         try:
             return _ask_both_routes(client, model, likely)
         except Misconfigured as error:

@@ -1,6 +1,7 @@
 """The settings that decide a probe's rows. Each back end has options of its own."""
 
 import os
+import re
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -13,6 +14,7 @@ from .layouts.layout import LAYOUTS
 from .probe import MAX_SHOTS, MAX_SOURCES, PROBES
 from .wording import is_file_name
 
+_TOKENS = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d\d?)?)\s*([kKM]?)")
 _NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it, and `selective_list` is the same task
 
 
@@ -35,6 +37,9 @@ class ProbeOptions(ReadingFlags):
     anchor: Literal["query", "source"] = "query"
     isolated: bool = False
     seed: int = Field(default=0, ge=0)
+    controls: int | None = Field(default=None, ge=1)
+    budget: int | None = Field(default=None, ge=1)
+    price: tuple[float, float] | None = None  # of a million prompt tokens, and of a million generated ones
     save_inputs: bool = False
     data: str | None = None
     audit: str | None = None
@@ -78,6 +83,22 @@ class ProbeOptions(ReadingFlags):
         given = given.tolist() if hasattr(given, "tolist") else given
         parse_distances(given, [0])
         return given
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _read_budget(cls, given: Any) -> int:
+        if not (found := _TOKENS.fullmatch(str(given).strip())):
+            raise ValueError("write a number of tokens, such as 500000, 500k or 20M.")
+        return round(float(found[1].replace(",", "")) * {"": 1, "k": 1e3, "K": 1e3, "M": 1e6}[found[2]])
+
+    @field_validator("price", mode="before")
+    @classmethod
+    def _read_price(cls, given: Any) -> tuple[float, float]:
+        parts = given if isinstance(given, tuple | list) else str(given).split("/")
+        found = [re.fullmatch(r"\$?(\d*\.?\d+)", str(part).strip()) for part in parts]
+        if len(prices := [float(each[1]) for each in found if each]) != len(found) or len(prices) not in (1, 2):
+            raise ValueError("give that of a million tokens, as in 2.50, or 2.50/10 for prompts/replies.")
+        return prices[0], prices[-1]
 
     @field_validator("filler", "data", "audit", mode="before")
     @classmethod

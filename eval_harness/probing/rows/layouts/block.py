@@ -11,11 +11,12 @@ the worked examples, and then the facts before a late slot do not fit into the r
 examples take turns in the slots that remain.
 """
 
+import copy
 import itertools
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,7 +25,7 @@ from ....errors import UsageError
 from ....text.rows import Branch, Context
 from ..fillers import Filler, LookAlikes, Piece
 from ..probe import MAX_SOURCES, Probe, seeded
-from .layout import Arrangement, Layout, count_look_alikes, each_source_alone, register_layout, write_pieces
+from .layout import Arrangement, Layout, count_look_alikes, each_source_alone, register_layout, with_only, write_pieces
 from .records import RecordBlock
 
 if TYPE_CHECKING:
@@ -96,6 +97,24 @@ class Block(Layout):
             else:
                 contexts.append(context)
         return Arrangement(contexts, 0, 0, []) if condition.is_alone else replace(whole, contexts=contexts)
+
+    def arrange_rows(self, rows: Collection[tuple[int, int]]) -> list[Context]:
+        contexts: list[Context] = []
+        for block in dict.fromkeys(example // self.size for example, _ in rows):
+            distances = sorted({distance for example, distance in rows if example // self.size == block})
+            for context in self._contexts(block, self._placements(distances), first_number=0):
+                contexts += with_only(context, lambda branch: (branch.example, branch.distance) in rows)
+        return contexts
+
+    def at_length(self, context_length: int) -> "Block":
+        if context_length == self.context_length:
+            return self
+        return Block(self.probe, self.options.model_copy(update={"decoys": self.size - 1}), context_length)
+
+    def with_examples(self, count: int) -> "Block":
+        fewer = copy.copy(self)
+        fewer.options = self.options.model_copy(update={"examples": count})
+        return fewer
 
     def _choose_size(self) -> int:
         """The number of facts in a block. It never depends on the distances."""

@@ -36,6 +36,11 @@ class Arrangement:
         kept = [context for context in self.contexts if context.branches[0].example in wanted]
         return replace(self, contexts=[replace(context, number=number) for number, context in enumerate(kept)])
 
+    def with_controls_of(self, examples: Collection[int]) -> "Arrangement":
+        """Keep the controls of only these examples."""
+        kept = set(examples)
+        return self.edited(lambda each: with_only(each, lambda row: row.distance is not None or row.example in kept))
+
     def edited(self, edit: Callable[[Context], Iterable[Context]]) -> "Arrangement":
         contexts = (each for context in self.contexts for each in edit(context))
         return replace(self, contexts=[replace(context, number=number) for number, context in enumerate(contexts)])
@@ -90,6 +95,18 @@ class RowBuilder:
 
     def arrange_under(self, condition: Condition, distances: Sequence[int]) -> Arrangement:
         """Build the rows of `arrange`, changed as the condition says. The distances are `unexposed`."""
+        raise NotImplementedError
+
+    def arrange_rows(self, rows: Collection[tuple[int, int]]) -> list[Context]:
+        """Build only these rows of `arrange`, each given as its example's number and its `unexposed` distance."""
+        raise NotImplementedError
+
+    def at_length(self, context_length: int) -> "RowBuilder":
+        """Give the same examples in rows of another length, with as many decoys where those fit."""
+        raise NotImplementedError
+
+    def with_examples(self, count: int) -> "RowBuilder":
+        """Give the same rows, of only the first examples."""
         raise NotImplementedError
 
     def example_numbers(self) -> list[int]:
@@ -199,3 +216,9 @@ def each_source_alone(context: Context, blanks: Sequence[Ids]) -> Iterator[Conte
         branches = [branch for branch in context.branches if branch.example == sources[source]]
         value = context.candidates[context.spans.index(source)]
         yield replace(context, ids=ids, branches=branches, candidates=[value], spans=[source])
+
+
+def with_only(context: Context, is_wanted: Callable[[Branch], bool]) -> Iterator[Context]:
+    """Yield the context with those of its branches that are wanted, unless none is."""
+    if branches := list(filter(is_wanted, context.branches)):
+        yield replace(context, branches=branches)

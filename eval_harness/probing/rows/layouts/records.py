@@ -14,7 +14,7 @@ records' answers lie wherever that text has them.
 import copy
 import itertools
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -157,6 +157,24 @@ class RecordBlock(RecordLayout):
         changed._is_short = True
         arrangement = changed.arrange(distances)
         return replace(arrangement, contexts=list(map(up_to_last_query, arrangement.contexts)))
+
+    def arrange_rows(self, rows: Collection[tuple[int, int]]) -> list[Context]:
+        contexts: list[Context] = []
+        for example in self._examples:
+            if distances := sorted(distance for number, distance in rows if number == example[0].number):
+                alone = copy.copy(self)
+                alone._examples, alone._with_control = [example], set()
+                contexts += alone.arrange(distances).contexts
+        return contexts
+
+    def at_length(self, context_length: int) -> "RecordBlock":
+        if context_length == self.context_length:
+            return self
+        return RecordBlock(self._selection, self.tokens, self.options, context_length)
+
+    def with_examples(self, count: int) -> "RecordBlock":
+        chosen = replace(self._selection, examples=self._selection.examples[:count])
+        return RecordBlock(chosen, self.tokens, self.options, self.context_length)
 
     def _exposed(self, distances: Sequence[int]) -> list[int]:
         return [distance for distance in distances if distance not in self.grid_span]
