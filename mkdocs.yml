@@ -20,7 +20,9 @@ nav:
       - guides/repository.md
       - guides/records.md
       - guides/explain.md
+      - guides/locate.md
       - guides/compare.md
+      - guides/ci.md
       - guides/tune.md
       - guides/own-trainer.md
   - For research:
@@ -52,6 +54,7 @@ nav:
           - experiments/paper/README.md
           - experiments/length/README.md
       - Pretrained models:
+          - experiments/serving/README.md
           - experiments/explain/README.md
           - experiments/tune/README.md
           - experiments/repair/README.md

@@ -47,6 +47,21 @@ class Question(NamedTuple):
 
 
 Answers = Mapping[Question, bool]  # whether each was answered rightly
+Attempts = Mapping[Question, bool | None]  # the same, with None for a row that was asked and could not be scored
+
+
+def is_settled(step: Sequence[Question], attempts: Attempts) -> bool:
+    """Some rows may never be scored, as when a server filters them, so a step may lack a quarter of its examples."""
+    if not all(question in attempts for question in step):
+        return False
+    failed = {question.turn for question in step if attempts[question] is None}
+    return len(failed) <= len({question.turn for question in step}) / 4
+
+
+def answers_of(attempts: Attempts) -> dict[Question, bool]:
+    """Leave out each example that lacks a score at any point, so that the others still pair."""
+    failed = {question.turn for question, right in attempts.items() if right is None}
+    return {question: bool(right) for question, right in attempts.items() if question.turn not in failed}
 
 
 @dataclass(frozen=True)
@@ -70,12 +85,12 @@ class Search:
     def _most_steps(self) -> int:
         return 2 * self.examples // len(_QUANTILES)
 
-    def steps(self, answers: Answers) -> list[list[Question]]:
-        """Give the questions of each step, up to the first step that lacks an answer."""
+    def steps(self, attempts: Attempts) -> list[list[Question]]:
+        """Give the questions of each step, up to the first step that is not settled."""
         steps = [[Question(SURVEY, point, turn) for turn, point in enumerate(self._surveyed(), self.examples)]]
         known: dict[Question, bool] = {}
-        while all(question in answers for question in steps[-1]):
-            known |= {question: answers[question] for question in steps[-1]}
+        while is_settled(steps[-1], attempts):
+            known |= answers_of({question: attempts[question] for question in steps[-1]})
             if len(set(known.values())) == 1:  # all are right, or all wrong, so there is nothing to search for
                 return [*steps, self._confirming({NEAR_END: self.low, FAR_END: self.high})]
             place = _posterior(self.low, self.high, tuple(known.items()))
@@ -83,7 +98,7 @@ class Search:
             if len(steps) > self._most_steps or (is_narrow and len(steps) > 1):
                 return [*steps, self._confirming(self._sides(place))]
             points = (round(place.quantile(share)) for share in _QUANTILES)
-            steps.append([Question(SEARCH, at, turn) for turn, at in enumerate(points, self.examples + len(known))])
+            steps.append([Question(SEARCH, at, turn) for turn, at in enumerate(points, steps[-1][-1].turn + 1)])
         return steps
 
     def _surveyed(self) -> list[int]:

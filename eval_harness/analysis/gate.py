@@ -9,7 +9,7 @@ the number of distances. Any other is *inconclusive*.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from scipy.special import betaincinv
@@ -58,6 +58,7 @@ def dropped_points(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: 
         for curve, points in unchecked(curves, pairs)
         for point in ([None] if points is None else points)
     ]
+    failed += filter(None, map(nearer_edge, pairs))
     return failed + [
         FailedPoint(
             rule="max_drop",
@@ -71,6 +72,19 @@ def dropped_points(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: 
         for pair in pairs
         for each in open_points(pair, max_drop, len(pairs))
     ]
+
+
+def nearer_edge(pair: Paired) -> FailedPoint | None:
+    """Between its ends, B's search must show no fall, or an edge that is not detectably nearer than A's."""
+    if not pair.searches:
+        return None
+    a, b = pair.searches
+    are_edges = a["shape"] == b["shape"] == "edge"
+    if b["shape"] == "flat" or (are_edges and b["edge_high"] >= a["edge_low"]):
+        return None
+    has_regressed = are_edges or (a["shape"], b["shape"]) == ("flat", "edge")
+    outcome: Any = "regressed" if has_regressed else "inconclusive"
+    return FailedPoint(rule="edge", curve=f"{pair.b}, {curve_name(pair.labels)}", distance=b["edge"], outcome=outcome)
 
 
 def low_points(results: pd.DataFrame, names: Sequence[str], axis: str, fail_under: float) -> list[FailedPoint]:

@@ -1,6 +1,6 @@
 """Which curves of two folders can be compared, and their items side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,6 +41,7 @@ _OUTDATED = (
     "An earlier release scored {} by other rules, which may be the cause of a difference. Probe it again, with the "
     "command that made it."
 )
+_AT_THE_ENDS = "Two searches are paired only at the ends of their range, so a difference between those does not show."
 _OTHER_BAND = "The bands differ, and with them the earlier episodes of a row. Items are paired by their source."
 
 
@@ -62,6 +63,7 @@ class Scored:
     has_unverified: bool = False  # its server may have cut some prompts
     is_penalized: bool = False  # its server may have applied a repeat penalty
     is_outdated: bool = False  # an earlier release graded or decoded it otherwise
+    search: Mapping[str, Any] | None = None  # the summary of the search, if these are the rows at its two ends
 
     @property
     def subject(self) -> tuple[Any, ...]:
@@ -78,6 +80,7 @@ class Paired:
     notes: list[str] = field(default_factory=list)
     exposed: tuple[int, ...] = ()  # on either side. They do not count toward the whole curve
     b_subject: tuple[Any, ...] = ()  # B's labels, where those above are A's
+    searches: tuple[Mapping[str, Any], ...] = ()  # the summaries of A and B, if both are searches
 
 
 def probe_curves(manifest: ProbeManifest, items: pd.DataFrame) -> list[Scored]:
@@ -191,7 +194,8 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
         raise UsageError(f"of {both}, one was tested on text and the other on symbols, so they share no rows.")
     if gaps := differences(a.settings, b.settings, places=("in A", "in B")):
         raise UsageError(f"{both} were tested on other rows ({gaps[0]}). Test both with the same settings.")
-    axis = a.items.columns[0]
+    if (axis := a.items.columns[0]) != b.items.columns[0] or (a.search is None) != (b.search is None):
+        raise UsageError(f"{both} do not vary the same thing. A search pairs only with another over the same axis.")
     if not set(a.items[axis]) & set(b.items[axis]):
         raise UsageError(f"{both} were tested at no {axis} in common. Give both the same {axis}s.")
     theirs = _numbered_alike(a.items, b.items) if a.of_records and a.rows != b.rows else b.items
@@ -208,7 +212,9 @@ def side_by_side(a: Scored, b: Scored) -> Paired:
     exposed = tuple(sorted({*a.exposed, *b.exposed} & set(items[axis])))
     if 0 < len(exposed) < items[axis].nunique():
         notes.append("Exposed distances are compared one by one, but do not count toward the whole curve.")
-    return Paired(a.name, b.name, a.labels, items, notes, exposed, b.subject)
+    searches = tuple(side.search for side in (a, b) if side.search)
+    notes += [_AT_THE_ENDS] if searches else []
+    return Paired(a.name, b.name, a.labels, items, notes, exposed, b.subject, searches)
 
 
 def _what_differs(a: Scored, b: Scored) -> list[str]:

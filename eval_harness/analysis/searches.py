@@ -5,12 +5,12 @@ from typing import Any
 import pandas as pd
 
 from ..storage.manifests import ProbeCurve, ProbeManifest
-from .edge import AFTER, CONFIRMING, FAR_END, NEAR_END, SEARCH, Question, judge
+from .edge import AFTER, CONFIRMING, FAR_END, NEAR_END, SEARCH, Attempts, Question, answers_of, is_settled, judge
 from .probes import SCORED, items_of_curve
 from .scores import TOTALS, totals
 
 POINTS = ["edge", "edge_low", "edge_high", *(f"{phase}_at" for phase in CONFIRMING)]
-_COUNTS = ["scored", "over_limit", "unverified", "prompt_tokens", "completion_tokens"]
+_COUNTS = ["scored", "unscored", "over_limit", "unverified", "prompt_tokens", "completion_tokens"]
 _SUMMARY = ["status", "verdict", "shape", "cause", *POINTS, *CONFIRMING, "largest_fall", *_COUNTS, "error"]
 
 
@@ -25,12 +25,13 @@ def tabulate_searches(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.
             if len(there := scored[scored["phase"] == phase]):
                 counts = totals(there) | {"over_limit": int((there["status"] == "over_limit").sum())}
                 results.append(curve.labels | {axis: int(there[axis].iloc[0]), "phase": phase} | counts)
-        if _is_complete(scored, curve):
-            found = {"status": "done", "error": ""} | _verdict(scored, curve, axis)
+        attempts = _attempts(own, axis)
+        if _is_complete(attempts, curve):
+            found = {"status": "done", "error": ""} | _verdict(attempts, scored, curve)
         else:
             why = manifest.halted.get(curve.line, next(iter(own.drop(scored.index)["error"].dropna()), ""))
             found = {"status": "incomplete", "verdict": "unclear", "shape": "", "cause": "", "error": why}
-        summary.append(curve.labels | found | _counts(scored))
+        summary.append(curve.labels | found | _counts(scored) | {"unscored": len(own) - len(scored)})
     return (
         pd.DataFrame(results, columns=[*manifest.label_names, axis, "phase", *TOTALS, "over_limit"]),
         pd.DataFrame(summary, columns=[*manifest.label_names, *_SUMMARY]).astype(dict.fromkeys(POINTS, "Int64")),
@@ -39,21 +40,26 @@ def tabulate_searches(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.
 
 def items_at_the_ends(items: pd.DataFrame) -> pd.DataFrame:
     """Keep the rows that every search of a range has, so that two searches can be paired."""
-    return items[items["phase"].isin((NEAR_END, FAR_END))] if "phase" in items else items
+    return items[items["phase"].isin((NEAR_END, FAR_END)) & items["status"].isin(SCORED)] if "phase" in items else items
 
 
-def _is_complete(scored: pd.DataFrame, curve: ProbeCurve) -> bool:
+def _attempts(items: pd.DataFrame, axis: str) -> Attempts:
+    rows = items[["phase", axis, "turn", "exact_match"]].itertuples(index=False)
+    return {
+        Question(phase, int(at), int(turn)): None if pd.isna(right) else bool(right) for phase, at, turn, right in rows
+    }
+
+
+def _is_complete(attempts: Attempts, curve: ProbeCurve) -> bool:
     """The examples that confirm are asked last: at both ends, and around the edge if one was searched for."""
-    phases = scored["phase"].value_counts()
-    needed = CONFIRMING if SEARCH in phases else (NEAR_END, FAR_END)
-    return all(phases.get(phase) == curve.examples for phase in needed)
+    points = len(CONFIRMING) if any(question.phase == SEARCH for question in attempts) else 2
+    confirming = [question for question in attempts if question.phase in CONFIRMING]
+    return len(confirming) == points * curve.examples and is_settled(confirming, attempts)
 
 
-def _verdict(scored: pd.DataFrame, curve: ProbeCurve, axis: str) -> dict[str, Any]:
+def _verdict(attempts: Attempts, scored: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
     assert curve.searched
-    rows = scored[["phase", axis, "turn", "exact_match"]].itertuples(index=False)
-    answers = {Question(phase, int(point), int(turn)): bool(right) for phase, point, turn, right in rows}
-    found = judge(curve.searched[0], curve.searched[1], answers)
+    found = judge(curve.searched[0], curve.searched[1], answers_of(attempts))
     past_the_edge = scored[scored["phase"] == AFTER]["status"]
     is_limit = (past_the_edge == "over_limit").sum() * 2 > len(past_the_edge)
     return found | {"cause": ("limit" if is_limit else "recall") if found["verdict"] == "edge" else ""}

@@ -8,7 +8,7 @@ import torch
 
 from ..backends.budget import Budget
 from ..errors import UsageError
-from ..probing.costs import over_budget
+from ..probing.costs import over_budget, tokens_to_send
 from ..probing.loop import Planner
 from ..probing.plan import Curve, plan_curves, read_sample
 from ..probing.rows.layouts.layout import sourced_rows
@@ -54,6 +54,7 @@ def estimate_probe(
     counted = next((f", as {each.stand_in} counts them" for each in backends if each.stand_in), "")
     sentences = [f"{rows:,} {what}, with {prompt_tokens:,} prompt tokens{counted}.", _describe_points(curves)]
     numbers: dict[str, Any] = {"rows": rows, "prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+    numbers["cached_tokens"] = None
     if new_tokens:
         sentences.append(f"The requests generate at most {new_tokens:,} tokens, and more if the model thinks.")
     if new_tokens and not curves[0].is_adaptive:
@@ -62,7 +63,7 @@ def estimate_probe(
     if options.price:
         amount = describe_price(prompt_tokens, new_tokens, options.price)
         sentences.append(f"At your price that costs {amount}, before any thinking or discount for cached tokens.")
-    if problem := over_budget(curves, lambda curve: curve.all_rows, Budget(options.budget)):
+    if problem := over_budget(curves, tokens_to_send, Budget(options.budget)):
         sentences.append(f"It would be refused, since with its trials of the server {problem}")
     sentences += filter(None, (each.describe_memory() for each in backends))
     sample = prompt if isinstance(prompt, str) else backend.tokens.text(prompt)

@@ -39,7 +39,7 @@ def locate(
         models: As in `probe`.
         over: With `distance` the context length is fixed, and with `length` the source stays near its query.
         variants: As in `probe`. Each variant has a search of its own.
-        max_drop: As in `probe`, at the two ends of the range.
+        max_drop: As in `probe`, at the two ends of the range. Between them, a variant's edge must not be nearer.
         fail_under: As in `probe`, at the points where the fresh examples are asked.
         out: Where to save items as they finish, and then the tables and the report. The same call continues there.
             By default nothing is written.

@@ -77,8 +77,12 @@ class Location(ProbeResults):
         return [(base, curve, side_by_side(a, b)) for base, curve, a, b in ends if a and b]
 
     def _ends(self, curve: ProbeCurve) -> Scored | None:
-        of_the_ends = {"rows": 2 * curve.examples, "inputs_sha256": curve.inputs_sha256.partition("-")[0]}
-        return scored_curve(self.meta, items_at_the_ends(self.items), curve.model_copy(update=of_the_ends))
+        search = self.summary.to_dict("records")[self.meta.curves.index(curve)]
+        of_the_ends = curve.model_copy(update={"rows": 0, "inputs_sha256": curve.inputs_sha256.partition("-")[0]})
+        if search["status"] != "done" or self.items.empty:
+            return None
+        ends = scored_curve(self.meta, items_at_the_ends(self.items), of_the_ends)
+        return ends and replace(ends, search={str(column): cell for column, cell in search.items()})
 
     def findings(self) -> dict[str, Any]:
         only = {name: self._only(name) or None if len(self.summary) == 1 else None for name in _OF_ONE_SEARCH}

@@ -11,20 +11,21 @@ from .plan import Curve, Missing
 FEWEST_EXAMPLES = 8  # that a cheaper command is advised to have
 
 
-def tokens_to_send(curve: Curve, missing: Missing) -> int:
-    """Count the prompt tokens of the rows, and of the trials before them. Retries cannot be known beforehand."""
-    return curve.prompt_tokens(missing) + curve.backend.trial_rows * curve.planned.context_length if missing else 0
+def tokens_to_send(curve: Curve, missing: Missing | None = None) -> int:
+    """Count the prompt tokens of the rows, by default all, and of the trials before them. Retries are not known yet."""
+    missing = curve.all_rows if missing is None else missing
+    return curve.prompt_tokens(missing) + curve.backend.trial_rows * curve.longest_row if missing else 0
 
 
-def require_budget(curves: Sequence[Curve], missing_of: Callable[[Curve], Missing], budget: Budget) -> None:
-    if problem := over_budget(curves, missing_of, budget):
+def require_budget(curves: Sequence[Curve], tokens_of: Callable[[Curve], int], budget: Budget) -> None:
+    if problem := over_budget(curves, tokens_of, budget):
         raise UsageError(f"{problem} Nothing was sent.")
 
 
-def over_budget(curves: Sequence[Curve], missing_of: Callable[[Curve], Missing], budget: Budget) -> str | None:
-    """Say by how much the missing rows would pass the budget, and which commands would not, unless they fit."""
+def over_budget(curves: Sequence[Curve], tokens_of: Callable[[Curve], int], budget: Budget) -> str | None:
+    """Say by how much the curves would pass the budget, and which commands would not, unless they fit."""
     covered = [curve for curve in curves if budget.covers(is_remote=curve.backend.is_remote)]
-    if (tokens := sum(tokens_to_send(curve, missing_of(curve)) for curve in covered)) <= budget.limit:
+    if (tokens := sum(map(tokens_of, covered))) <= budget.limit:
         return None
     options = curves[0].arm.variant.row_options
     price = f", which cost {describe_price(tokens, 0, options.price)} at your price" if options.price else ""
@@ -36,12 +37,12 @@ def over_budget(curves: Sequence[Curve], missing_of: Callable[[Curve], Missing],
 def _cheaper_commands(curves: Sequence[Curve], limit: int) -> list[str]:
     """List changes to the command with which a new folder fits into the limit."""
     options, cheaper = curves[0].arm.variant.row_options, []
-    trials = sum(curve.backend.trial_rows * curve.planned.context_length for curve in curves)
+    trials = sum(curve.backend.trial_rows * curve.longest_row for curve in curves)
     for examples in range(options.examples // FEWEST_EXAMPLES * FEWEST_EXAMPLES, 0, -FEWEST_EXAMPLES):
         if examples < options.examples and (tokens := trials + sum(c.most_tokens(examples) for c in curves)) <= limit:
             cheaper.append(f"give --examples {examples}, which sends at most {tokens:,}")
             break
-    searched = trials + sum(Search(0, 1).most_rows * curve.planned.context_length for curve in curves)
+    searched = trials + sum(Search(0, 1).most_rows * curve.longest_row for curve in curves)
     if searched <= limit and not (curves[0].planned.condition or curves[0].is_adaptive):
         cheaper.append(f"run `distgen locate` in place of this command, which sends at most {searched:,}")
     return cheaper

@@ -20,9 +20,9 @@ from ..storage.folder import MANIFEST, OutputFolder
 from ..storage.items import ITEMS
 from ..storage.manifests import ProbeManifest
 from ..text.counting import TokenCounter
-from .costs import require_budget
+from .costs import require_budget, tokens_to_send
 from .plan import Curve, Missing, plan_curves, read_sample
-from .staleness import asks_servers_afresh, forget_stale_scores
+from .staleness import asks_servers_afresh, forget_stale_scores, rows_to_check
 from .store import Store
 from .variants import Arm, Variant, make_arms
 
@@ -63,7 +63,7 @@ def score_missing_rows(
     sample = read_sample(options, bars)
     curves = plan(arms, rounds, sample)
     if not held.curves:
-        require_budget(curves, lambda curve: curve.all_rows, budget)
+        require_budget(curves, tokens_to_send, budget)
     if not all(arm.backend.sees_weights for arm in arms):  # a server may answer on another route than the likely one
         answering = make_arms(models, variants, ranks, held, budget)
         if [type(arm.backend) for arm in answering] != [type(arm.backend) for arm in arms]:
@@ -118,8 +118,15 @@ def _follow_answers(curves: Sequence[Curve], store: Store, ranks: Ranks) -> None
         curve.follow(ranks.on_rank_0(functools.partial(store.outcomes, curve)))
 
 
-def _to_send(store: Store, curve: Curve) -> Missing:
-    return curve.all_rows if not curve.backend.sees_weights and asks_servers_afresh(store) else store.missing(curve)
+def _to_send(store: Store, curve: Curve) -> int:
+    """Count a curve's tokens in a folder that holds scores. A server is asked some of those again, or all."""
+    if curve.backend.sees_weights:
+        return tokens_to_send(curve, store.missing(curve))
+    if asks_servers_afresh(store):
+        return tokens_to_send(curve)
+    saved = sum(right is not None for right in store.outcomes(curve).values())
+    checked = rows_to_check(saved) + curve.backend.trial_rows if saved else 0
+    return tokens_to_send(curve, store.missing(curve)) + checked * curve.longest_row
 
 
 def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars) -> None:

@@ -31,7 +31,8 @@ LONG_CONTEXT = 8192  # tokens. A longer one has fewer near distances by default,
 CONTROLS_IF_LONG = 16
 FEWEST_ALONE_AND_FAR = 32  # examples, and otherwise half of them
 Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
-Outcomes = Mapping[tuple[int | None, int], bool]  # whether the answer at a point, to an example, was right
+# By its point and its example, whether a row was answered rightly, or None if it was asked and could not be scored.
+Outcomes = Mapping[tuple[int | None, int], bool | None]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class Curve:
     def about(self, branch: Branch) -> dict[str, Any]:
         """Give the columns of a row's item that follow from the plan."""
         return self.about_examples.get(branch.example, {})
+
+    def wants(self, branch: Branch) -> bool:
+        """Whether a row that has no score should be asked, or asked again."""
+        return True
+
+    @property
+    def longest_row(self) -> int:
+        return self.planned.row_tokens or self.planned.context_length
 
     def prepare(self) -> str:
         """Get the opened back end ready for these rows, and say how it will score them."""

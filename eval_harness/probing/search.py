@@ -9,7 +9,7 @@ from typing import Any
 
 from distgen_hf.tasks.distances import parse_distances
 
-from ..analysis.edge import FINEST, Question, Search
+from ..analysis.edge import FINEST, Question, Search, is_settled
 from ..errors import ContextExceeded, RowRefused, UsageError
 from ..records.sample import Sample
 from ..storage.json_files import short_hash
@@ -31,6 +31,7 @@ class SearchCurve(Curve):
     near_distance: int | None  # of every row in a search over the length. None in a search over the distance
     steps: list[tuple[list[Question], int]] = field(default_factory=list)  # each with the contexts that precede it
     asked: dict[tuple[int | None, int], Question] = field(default_factory=dict)  # by its point and its example
+    settled: set[tuple[int | None, int]] = field(default_factory=set)  # the rows of the steps that it has gone on from
 
     @functools.cached_property
     def farthest_context(self) -> Context:
@@ -40,6 +41,10 @@ class SearchCurve(Curve):
         question = self.asked[branch.point, branch.example]
         own = {"phase": question.phase, "turn": question.turn, "sent_tokens": branch.answer_start}
         return super().about(branch) | own | ({"length": branch.length} if branch.length else {})
+
+    def wants(self, branch: Branch) -> bool:
+        """A late answer would change the steps that have followed without it."""
+        return (branch.point, branch.example) not in self.settled
 
     def prepare(self) -> str:
         """Over the length, the longest row may be past the server's limit, which is then what the search finds."""
@@ -54,7 +59,8 @@ class SearchCurve(Curve):
             return self.backend.prepare(self._contexts([Question("", self.search.low, 0)])[0])
 
     def follow(self, outcomes: Outcomes) -> None:
-        answers: dict[Question, bool] = {}
+        answers: dict[Question, bool | None] = {}
+        self.settled.clear()
         for number in itertools.count():
             steps = self.search.steps(answers)
             if number == len(steps):
@@ -63,14 +69,16 @@ class SearchCurve(Curve):
             self._take_step(number, steps[number])
             keys = {question: (question.point, self.examples[question.turn]) for question in steps[number]}
             answers |= {question: outcomes[key] for question, key in keys.items() if key in outcomes}
+            if is_settled(steps[number], answers):
+                self.settled.update(keys.values())
 
     def most_tokens(self, examples: int) -> int:
-        return replace(self.search, examples=examples).most_rows * self.planned.context_length
+        return replace(self.search, examples=examples).most_rows * self.longest_row
 
     def prompt_tokens(self, missing: Missing) -> int:
         """This is a bound, since the search may end sooner."""
         scored = sum(len(context.branches) for context in self.contexts) - sum(len(own) for _, own in missing)
-        return (self.search.most_rows - scored) * self.planned.context_length
+        return (self.search.most_rows - scored) * self.longest_row
 
     def _take_step(self, number: int, questions: list[Question]) -> None:
         if number < len(self.steps) and self.steps[number][0] == questions:

@@ -56,6 +56,11 @@ def asks_servers_afresh(store: Store) -> bool:
     return store.folder.manifest.finished and not any(map(store.missing, store.curves))
 
 
+def rows_to_check(saved: int) -> int:
+    """Count the saved rows that a server is asked again before a stopped command goes on."""
+    return min(max(math.ceil(saved / 4), FEWEST_CHECKED), MOST_CHECKED, saved)
+
+
 def _forget(store: Store, lines: Collection[str], why: str, bars: Bars) -> None:
     if earlier := store.forget(lambda item: line_of_item(item) in lines):
         bars.say(f"{why}. The earlier result is in {earlier}.")
@@ -127,7 +132,7 @@ def _gives_saved_answers(line: str, backend: Backend, store: Store) -> bool:
     """Raises a `ConnectionError` if the server does not answer enough to tell."""
     if not (rows := _saved_rows(store, line)):
         return True
-    sample = _spread(rows, min(max(math.ceil(len(rows) / 4), FEWEST_CHECKED), MOST_CHECKED))
+    sample = _spread(rows, rows_to_check(len(rows)))
     with backend.opened():
         try:
             return all(_answers_agree(curve, saved) for curve, saved in _by_curve(store, sample))

@@ -10,6 +10,7 @@ from typing import Any
 from ..analysis.probes import SCORED
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
+from ..storage.bands import band_points
 from ..storage.contexts import CONTEXTS, StoredContext, context_lines
 from ..storage.folder import OutputFolder
 from ..storage.items import ITEMS, Item, append_items, holds_only_items, read_items, write_items
@@ -111,13 +112,14 @@ class Store:
 
     def outcomes(self, curve: Curve) -> Outcomes:
         own, items = curve.key, self._items.items()
-        return {key[-2:]: item["exact_match"] for key, item in items if key[:-2] == own and item["status"] in SCORED}
+        return {key[-2:]: item["exact_match"] for key, item in items if key[:-2] == own}
 
     def missing(self, curve: Curve) -> Missing:
         """Errors are tried again."""
         found = []
         for context in curve.contexts:
-            if lacking := [index for index, branch in enumerate(context.branches) if not self.scored(curve, branch)]:
+            rows = enumerate(context.branches)
+            if lacking := [index for index, branch in rows if not self.scored(curve, branch) and curve.wants(branch)]:
                 found.append((context.number, lacking))
         return found
 
@@ -188,7 +190,9 @@ class Store:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
             grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
             if _differences(old, new) and (gaps := _differences(old, grown_from)):
-                raise UsageError(f"{holds} with other settings ({gaps[0]}). Choose another --out.")
+                raise UsageError(
+                    f"{holds} with other settings ({gaps[0]}). Choose another --out.{_to_continue(old, new)}"
+                )
 
 
 def line_of_item(item: Item) -> str:
@@ -225,6 +229,16 @@ def _keep_stored_names(backends: Sequence[Backend], kept: list[ProbeCurve]) -> N
 
 def _unnumbered(label: str) -> str:
     return re.sub(r" \(\d+\)$", "", label)
+
+
+def _to_continue(old: ProbeCurve, new: ProbeCurve) -> str:
+    """Name the flags that give the folder's rows, if only their distances or their controls may differ."""
+    of_the_grid = {"distances", "rows", "inputs_sha256", "exposed", "choices", "moves_with_distance"}
+    controls = old.rows - old.examples * len(band_points(old.distances))
+    is_plain = not (old.condition or old.searched) and (old.distances, old.rows) != (new.distances, new.rows)
+    if not is_plain or old.model_dump(exclude=of_the_grid) != new.model_dump(exclude=of_the_grid):
+        return ""
+    return f" To continue it, give it as --out, with --distances {old.distances} --controls {controls}."
 
 
 def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:

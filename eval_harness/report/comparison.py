@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.comparison import TOO_FEW_SEEDS, axis_column, overall
-from ..analysis.gate import MOST_EXAMPLES, OpenPoint, curve_name, open_points, unchecked
+from ..analysis.gate import MOST_EXAMPLES, OpenPoint, curve_name, nearer_edge, open_points, unchecked
 from ..analysis.intervals import SEEDS
 from ..analysis.pairing import Paired, Scored
 from ..storage.manifests import FailedPoint
@@ -18,6 +18,7 @@ from .style import Picture
 
 TABLE = "compare.csv"
 _OVER_SEEDS = "This is over all tested distances and all seeds, learned or not, and each interval covers the seeds too"
+_NEEDS_A_PROBE = "these two searches do not rule out a drop between their ends. Gate them with a probe"
 _OUTCOMES = {
     "pass": "pass",
     "regressed": "regressed. Recall is detectably worse, by more than is allowed",
@@ -122,6 +123,10 @@ def gate_failures(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: f
         what = "this curve" if points is None else f"the {axis} {', '.join(map(str, points))}"
         failures.append(f"{curve_name(curve.labels)}: B was not tested on {what}. Test it as A was")
     for pair in pairs:
+        if moved := nearer_edge(pair):
+            has_regressed = moved.outcome == "regressed"
+            what = f"its recall breaks sooner, at {moved.distance}" if has_regressed else _NEEDS_A_PROBE
+            failures.append(f"{moved.curve}: {what}")
         if found := open_points(pair, max_drop):
             failures.append(f"{pair.b}, {curve_name(pair.labels)}: {_describe(found, max_drop)}")
     return failures

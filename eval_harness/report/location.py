@@ -47,6 +47,10 @@ def location_content(found: OfProbe) -> Content:
 
     caveats = [*describe_changes(manifest, of_base=True), *server_caveats(pd.DataFrame(), [manifest])]
     caveats += [_UNVERIFIED] if found.summary["unverified"].any() else []
+    if unscored := found.summary.query("status == 'done'")["unscored"].sum():
+        caveats.append(
+            f"Rows that could not be scored are left out, {unscored} in all. `distgen show` gives the reasons."
+        )
     if any(curve.stand_in for curve in manifest.curves):
         caveats.append(f"The {axis}s are approximate, since another tokenizer than the model's counted them.")
     notes += describe_changes(manifest, of_base=False)
@@ -103,8 +107,12 @@ def _describe_over_limit(row: Row, items: pd.DataFrame) -> str:
     if not row["over_limit"]:
         return ""
     words = f". The server refused or cut {row['over_limit']} rows, which score 0 but are no misses of the model"
-    errors = items[items["status"] == "over_limit"].reindex(columns=["error"])["error"].dropna()
-    return f"{words}. The first had this error: {errors.iloc[0]}" if len(errors) else words
+    refused = items[items["status"] == "over_limit"].reindex(columns=["error", "reply_room"]).dropna()
+    if refused.empty:
+        return words
+    most = refused["reply_room"].max()
+    room = f"They also asked for up to {most:,.0f} new tokens, so the server's context may be that much longer"
+    return f"{words}. {room}. The first had this error: {refused['error'].iloc[0]}"
 
 
 def _describe_cost(summary: pd.DataFrame, manifest: ProbeManifest) -> str:

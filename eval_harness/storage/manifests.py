@@ -53,7 +53,7 @@ class Manifest(Stored):
 class FailedPoint(Stored):
     """One distance of one curve at which a gate did not pass."""
 
-    rule: Literal["max_drop", "fail_under"]
+    rule: Literal["max_drop", "fail_under", "edge"]  # the last is the part of `max_drop` that only searches have
     curve: str
     distance: int | None  # or the length. None if the whole curve was not tested, or is incomplete
     outcome: Literal["regressed", "inconclusive"]

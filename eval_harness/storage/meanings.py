@@ -84,9 +84,10 @@ _SEARCH = {
     "both sides of the likeliest edge, and at the end of its range.",
     "near_end_at before_edge_at after_edge_at far_end_at": "The distances or lengths at which those were asked.",
     "largest_fall": "The largest fall between the ends of a search's range that is not ruled out.",
-    "over_limit": "How many of a search's rows a server refused or cut.",
+    "over_limit unscored": "How many of a search's rows a server refused or cut, and how many could not be scored.",
 }
 _ITEMS = {
+    "reply_room": "Of a row that is `over_limit`: the new tokens that its request made room for.",
     "phase turn": "In a search: the part of it that asked this row, and its example's place in their order.",
     "example context_id block group": "Which example it is, and the context, block and article that it shares.",
     "slot": "The source's place among its decoys, from 1 for the earliest.",

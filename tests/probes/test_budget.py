@@ -153,3 +153,26 @@ def test_a_long_context_has_spread_distances_and_few_controls(distgen, tmp_path)
     distances = [int(each) for each in re.findall(r"\d+", planned["conclusion"][1])]
     assert sum(distance < 16_384 / 32 for distance in distances) == 1
     assert planned["rows"] == 24 * len(distances) + 16
+
+
+def test_the_budget_that_is_advised_for_a_stopped_probe_suffices(tmp_path):
+    def answer(path, request):
+        return (500, {}) if len(requests) == 10 else completion(request["prompt"], always)
+
+    with api(answer) as (url, requests):
+        assert run(url, tmp_path, retries=0, concurrency=1).failed
+        with pytest.raises(UsageError) as refusal:
+            run(url, tmp_path, budget=1)
+        assert not run(url, tmp_path, budget=re.search(r"--budget (\d+)", str(refusal.value))[1]).failed
+
+
+def test_a_search_allows_for_rows_that_a_repeat_makes_longer():
+    with recalling(always) as (url, _), pytest.raises(UsageError, match="the budget is 62,000"):
+        locate("served", endpoint=url, tokenizer=tokenizer(), context_length=512, repeat="prompt", budget=62_000)
+
+
+def test_a_folder_with_other_controls_names_the_flags_that_continue_it(tmp_path):
+    with recalling(always) as (url, _):
+        run(url, tmp_path, examples=8, controls=2)
+        with pytest.raises(UsageError, match="with --distances 48,96 --controls 2"):
+            run(url, tmp_path, examples=8, distances=None)

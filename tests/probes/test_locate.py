@@ -1,13 +1,14 @@
 """`locate` finds an edge with few rows, and invents none."""
 
 import json
+import re
 import runpy
 import shutil
 
 import pandas as pd
 import pytest
 from language import language_model, read_items, save_language_model, tokenizer
-from scripted_server import completion, count, recalling, tokens_of
+from scripted_server import completion, count, luck, recalling, tokens_of
 from support import ROOT, api, python
 from test_block import recalls_if
 
@@ -111,7 +112,7 @@ def test_over_the_length_a_servers_limit_is_found_and_is_no_miss(how):
     answer_tokens = (found.items["length"] - found.items["sent_tokens"]).min()
     assert abs(found.edge - 700 - answer_tokens) <= 21
     assert (found.summary["cause"].tolist(), len(requests) <= 140) == (["limit"], True)
-    assert "the server's limit is at length" in said(found)
+    assert re.search(r"the server's limit is at length .* asked for up to \d+ new tokens", said(found))
     assert found.items["mistake"].isna().all()
 
 
@@ -167,9 +168,41 @@ def test_each_variant_has_a_search_and_the_ends_are_gated():
         ["cut", "edge"],
         ["twice", "no_edge"],
     ]
-    assert (found.gate, [point.curve.split(",")[0] for point in found.failed_points]) == ("regressed", ["cut"])
+    assert (found.gate, {point.curve.split(",")[0] for point in found.failed_points}) == ("regressed", {"cut"})
     with pytest.raises(UsageError, match="several searches"):
         _ = found.edge
+
+
+def test_a_gate_sees_an_edge_that_has_come_nearer_though_the_ends_agree(located):
+    with recalling(window(200)) as (url, _):
+        nearer = search(url)
+        with pytest.raises(UsageError, match="do not vary the same thing"):
+            compare(nearer, search(url, over="length", examples=6))
+    gated = compare(located[0], nearer, max_drop=0.5)
+    assert (gated.summary["lost"][0], gated.gate, gated.failed_points[0].rule) == (0, "regressed", "edge")
+    assert "breaks sooner" in gated.gate_failures[0]
+    assert compare(nearer, located[0], max_drop=0.5).gate == "pass"
+
+
+def test_a_few_rows_that_can_never_be_scored_are_left_out():
+    def answer(path, request):
+        if luck(request["prompt"] + "filtered") < 0.04:
+            return 200, {"choices": [{"text": "", "finish_reason": "content_filter"}]}
+        return completion(request["prompt"], window(400))
+
+    with api(answer) as (url, _):
+        found = search(url)
+    assert (found.failed, abs(found.edge - 400) <= 8, found.summary["unscored"][0] > 0) == (False, True, True)
+    assert "could not be scored are left out" in found.content().caveats[-1]
+
+
+def test_a_refusal_for_another_reason_is_no_limit():
+    def answer(path, request):
+        return completion(request["prompt"], window(10**6)) if len(requests) < 39 else (400, {"error": "no credit"})
+
+    with api(answer) as (url, requests):
+        found = search(url, over="length")
+    assert (found.failed, found.verdict, found.summary["over_limit"][0]) == (True, "unclear", 0)
 
 
 @pytest.mark.parametrize("over", ["distance", "length"])
@@ -212,3 +245,9 @@ def test_at_131072_tokens_it_sends_an_eighth_of_the_earlier_default_probe_in_und
     print(found["edge"], found["edge_low"], found["edge_high"], len(requests), found["sent_tokens"], kilobytes)
     assert abs(found["edge"] - 70_000) <= 0.03 * 131_072
     assert (len(requests) <= 128, len(requests) * 131_072 <= 147e6 / 8, kilobytes < 10**6) == (True, True, True)
+
+
+@pytest.mark.slow
+def test_a_real_caches_window_is_found_to_within_a_facts_length():
+    found = locate("HuggingFaceTB/SmolLM2-135M", context_length=512, cache="window:256", progress=False)
+    assert abs(found.edge - 256) <= 6

@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from real_servers import llama_server, ollama_server, write_gguf
 
-from eval_harness import UsageError, compare, probe
+from eval_harness import UsageError, compare, locate, probe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PENALTIES = ("--repeat-penalty", "1.5", "--dry-multiplier", "2", "--dry-allowed-length", "1")  # Ollama has its own
@@ -75,3 +75,13 @@ def test_an_import_into_ollama_that_splits_text_otherwise_is_said_first(tmp_path
     is_split_alike = results.items["prompt_tokens"].tolist() == results.items["sent_tokens"].tolist()
     assert not results.failed
     assert ("splits the rows into other tokens" in results.content().conclusion[0][1]) != is_split_alike
+
+
+@pytest.mark.slow
+def test_locate_finds_llama_cpps_context_limit(f16):
+    with llama_server(f16, "-c", "256", "-np", "1") as url:
+        options = {"context_length": 1024, "decoys": 1, "concurrency": 1, "progress": False}
+        found = locate("smol", over="length", endpoint=url, tokenizer=MODEL, **options)
+    print(found.content().verdicts)
+    assert (found.verdict, found.summary["cause"][0]) == ("edge", "limit")
+    assert abs(found.edge - 256) <= 0.03 * 256

@@ -153,10 +153,11 @@ def test_the_report_opens_with_each_variants_verdict_and_the_gate_takes_them_all
     variants = {"short": {"patch": forgets_past(100)}, "same": {"patch": lambda model: contextlib.nullcontext()}}
     rows = {"context_length": 200, "distances": [16, 50, 100, 130], "examples": 16, "out": tmp_path}
     found = run(reader(lambda facts, key, text: facts.get(key)), variants=variants, max_drop=0.4, **rows)
-    (_, short), (_, same), (gate, why) = found.content().conclusion
+    (_, outcome), (gate, why), (_, short), (_, same) = found.content().conclusion
     assert re.match(r"worse, with 0.50 against 1.00 for base.* -0.50 .* shows from distance 100 on$", short)
     assert re.match(r"no detectable difference.*to the last digit, which usually means that it was not applied", same)
     assert (found.failed, gate, why.startswith("short, ")) == (True, "--max-drop 0.4 failed", True)
+    assert outcome.startswith("regressed")
     assert load_results(tmp_path).differences.equals(found.differences)
     assert compare(f"{tmp_path}:base", f"{tmp_path}:short").summary["verdict"].tolist() == ["worse"]
     assert (write_report(tmp_path, format="svg", lines=["base", "short"]) / "distance.svg").is_file()

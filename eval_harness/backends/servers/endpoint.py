@@ -82,6 +82,7 @@ class Endpoint(Backend):
             with contextlib.suppress(UsageError):
                 self.limit, self.window = configs.limit_and_window(configs.load_config(source, options))
         self._limit_name, self._parameters = self.limit_names[0], dict(self.greedy_parameters)
+        self._longest_taken = 0  # of the prompts that it has scored
         self._room = ReplyRoom(may_grow=not options.max_new_tokens, remembers=not self.tokens.begins_reply)
 
     def wrap(self, prompt: Any) -> dict[str, Any]:
@@ -228,15 +229,22 @@ class Endpoint(Backend):
         except QuotaSpent as error:
             raise Halted(error.advice.rstrip(".")) from None
         except RequestFailed as error:
-            is_over_limit = self.seeks_limit and isinstance(error, Refused)
-            return Score("over_limit", False, error=str(error)) if is_over_limit else Score("error", error=str(error))
+            # A row that is no longer than one which the server took was refused for another reason.
+            if self.seeks_limit and isinstance(error, Refused) and branch.answer_start > self._longest_taken:
+                return self._over_limit(error, branch)
+            return Score("error", error=str(error))
         except ContextExceeded as error:
             if not self.seeks_limit:
                 raise
-            return Score("over_limit", False, error=str(error))
+            return self._over_limit(error, branch)
+        self._longest_taken = max(self._longest_taken, branch.answer_start)
         usage = {key: getattr(reply, key) for key in ("prompt_tokens", "cached_tokens", "completion_tokens")}
         usage = {"sent_tokens": branch.answer_start} | usage
         return replace(self._graded(reply, context, branch), output=reply.text, more=usage)
+
+    def _over_limit(self, error: Exception, branch: Branch) -> Score:
+        room = self._room.first_limit(self.new_tokens(branch))
+        return Score("over_limit", False, error=str(error), more={"reply_room": room})
 
     def _require_room(self, reply: Reply, context: Context, branch: Branch) -> None:
         """A reply that is cut before the limit that we gave it has met the end of the server's context."""

@@ -32,7 +32,7 @@ class ReplyRoom:
         refusal_is_final: bool,
     ) -> Reply:
         """Give the reply that had the most room. `send` takes the limit on new tokens."""
-        first = max(new_tokens, self.needed if self._remembers else 0)
+        first = self.first_limit(new_tokens)
         replies, refusals = [], []
         for limit in [first, *(limit for limit in self._longer_limits if limit > first)]:
             try:
@@ -53,6 +53,9 @@ class ReplyRoom:
         if not replies:
             raise refusals[0]
         return replies[-1]
+
+    def first_limit(self, new_tokens: int) -> int:
+        return max(new_tokens, self.needed if self._remembers else 0)
 
     def is_endless(self, text: str) -> bool:
         return self._loops_forever and _is_in_a_loop(text)
