@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from eval_harness import load_results
+from eval_harness.analysis.comparison import difference
 
 HERE = Path(__file__).parent
 
@@ -138,6 +139,48 @@ def heads() -> pd.DataFrame:
     rows = read("explain/ablation.csv")
     groups = rows.groupby(rows["switched_off"].str.extract(r"([a-z]+)")[0], sort=False)["exact_match"]
     return groups.agg(each).rename("exact match").rename_axis("heads switched off").reset_index()
+
+
+def serving_pairs() -> pd.DataFrame:
+    """Give every answer under a set-up, beside the same row's without it."""
+    items = read("serving/items.csv")
+    items = items.assign(context_id=items["example"])
+    same_row = ["model", "engine", "test", "distance", "example"]
+    base, changed = items[items["variant"] == "base"], items[items["variant"] != "base"]
+    return changed.merge(base.drop(columns="variant"), on=same_row, suffixes=("_b", "_a"))
+
+
+def rows_to_detect(pairs: pd.DataFrame) -> int | None:
+    """Give the fewest rows, in whole blocks of examples, from which on the loss is detectable."""
+    rows = None
+    for examples in range(pairs["example"].nunique(), 0, -8):
+        first = pairs[pairs["example"] < examples]
+        if difference(first)["ci_high"] >= 0:
+            break
+        rows = len(first)
+    return rows
+
+
+def serving_of(model: str) -> pd.DataFrame:
+    pairs, table = serving_pairs().query(f"model == '{model}'"), []
+    for engine, of_engine in pairs.groupby("engine"):
+        scores = of_engine.groupby("test")["exact_match_a"].mean().map("{:.2f}".format)
+        table.append({"engine": engine, "set-up": "unchanged", **scores})
+        for variant, own in of_engine.groupby("variant", sort=False):
+            row = {"engine": engine, "set-up": variant}
+            for test, rows in own.groupby("test"):
+                score, needed = f"{rows['exact_match_b'].mean():.2f}", rows_to_detect(rows)
+                row[test] = f"**{score}**, in {needed} rows" if needed else score
+            table.append(row)
+    return pd.DataFrame(table)
+
+
+def serving_small() -> pd.DataFrame:
+    return serving_of("SmolLM2-135M-Instruct")
+
+
+def serving_large() -> pd.DataFrame:
+    return serving_of("SmolLM2-360M-Instruct")
 
 
 def tune() -> pd.DataFrame:

@@ -69,6 +69,23 @@ def explain() -> bytes:
     return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE, columns=3)
 
 
+def serving() -> bytes:
+    pairs, figure = findings.serving_pairs(), Figure((8, 4.2), dpi=150, layout="constrained")
+    pairs["set-up"] = pairs["engine"] + ", " + pairs["variant"]
+    pairs["change"] = pairs["exact_match_b"] - pairs["exact_match_a"]
+    models = list(pairs.groupby("model"))
+    for axes, (model, own) in zip(figure.subplots(1, len(models), sharey=True, squeeze=False)[0], models, strict=True):
+        changes = own.pivot_table("change", "set-up", "test", sort=False)[::-1]
+        axes.hlines(changes.index, changes.min(axis=1), changes.max(axis=1), color="0.8", zorder=0)
+        for test, style in {"needle": "x", "look-alikes": "o"}.items():
+            axes.plot(changes[test], changes.index, style, label=test)
+        axes.axvline(0, color="0.4", linewidth=0.8)
+        axes.set(title=model, xlim=(-1.05, 0.15), xlabel="change in exact match")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    figure.savefig(image := io.BytesIO(), format="png")
+    return image.getvalue()
+
+
 def repair_code() -> bytes:
     rows, figure = read("repair-code/summary.csv")[::-1], Figure((6, 3), dpi=150, layout="constrained")
     axes, errors = figure.subplots(), (rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"])
@@ -89,6 +106,7 @@ FIGURES = {
     "transfer": of_report("transfer/transfer", "transfer"),
     "paper": of_report("paper/paper-encodings-cpu", "first_token"),
     "length": of_report("length/length", "length"),
+    "serving": serving,
     "explain": explain,
     "tune": of_report("tune/tuned"),
     "repair": of_report("repair/repair"),

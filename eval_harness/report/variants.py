@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..analysis.comparison import overall
+from ..analysis.comparison import difference, overall
+from ..analysis.pairing import Paired
 from ..analysis.variants import changes_nothing, paired_curves
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
@@ -55,6 +56,8 @@ def variant_verdicts(folder: OfProbe, differences: pd.DataFrame) -> list[tuple[s
         scores = f"{whole['b_score']:.2f} against {whole['a_score']:.2f} for {BASE}"
         words = f"{whole['verdict']}, with {scores}. The difference is {with_interval(whole, 'difference', '+')}"
         words += _where(differences[is_own].dropna(subset="distance"), whole["verdict"])
+        if whole["verdict"] != "worse":
+            words += _worse_alone(pair, count_variants(manifest))
         if (length := curve.row_tokens or curve.context_length) != (base.row_tokens or base.context_length):
             words += f". Its rows have up to {length:,} tokens"
         if changes_nothing(folder.items, base, curve):
@@ -74,7 +77,7 @@ def describe_changes(manifest: ProbeManifest, *, of_base: bool) -> list[str]:
 
 
 def variant_notes(manifest: ProbeManifest) -> list[str]:
-    if not (count := sum(curve.variant != BASE for curve in manifest.curves)):
+    if not (count := count_variants(manifest)):
         return []
     method = (
         f"Each variant is scored on the examples of {BASE}. The intervals are widened, after Bonferroni, so that all "
@@ -86,6 +89,23 @@ def variant_notes(manifest: ProbeManifest) -> list[str]:
 def _title(manifest: ProbeManifest, base: ProbeCurve, line: str) -> str:
     bases = {(curve.probe, curve.context_length) for curve in manifest.curves if curve.variant == BASE}
     return line if len(bases) == 1 else f"{line}, {base.probe}, context {base.context_length}"
+
+
+def _worse_alone(pair: Paired, variants: int) -> str:
+    """Name a loss at single distances, which the mean may hide. This allows for the number of distances too."""
+    by_distance = pair.items.groupby("distance")
+    found = {point: difference(items, variants * len(by_distance)) for point, items in by_distance}
+    losses = [
+        f"{each['b_score']:.2f} against {each['a_score']:.2f} at distance {point}"
+        + (", which is exposed and so is not in the mean" if point in pair.exposed else "")
+        for point, each in found.items()
+        if each["ci_high"] < 0
+    ]
+    return f". But it is detectably worse with {'; and with '.join(losses[:_MOST_LISTED])}" if losses else ""
+
+
+def count_variants(manifest: ProbeManifest) -> int:
+    return sum(curve.variant != BASE for curve in manifest.curves)
 
 
 def _where(by_distance: pd.DataFrame, verdict: str) -> str:

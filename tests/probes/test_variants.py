@@ -163,6 +163,13 @@ def test_the_report_opens_with_each_variants_verdict_and_the_gate_takes_them_all
     assert (write_report(tmp_path, format="svg", lines=["base", "short"]) / "distance.svg").is_file()
 
 
+def test_a_loss_that_the_mean_hides_is_named():
+    rows = {"context_length": 200, "distances": [50, 180], "examples": 16, "decoys": 3}
+    found = run(reader(lambda facts, key, text: facts.get(key)), variants={"cut": {"patch": forgets_past(100)}}, **rows)
+    ((_, words),) = found.content().conclusion
+    assert re.match(r"no detectable .* worse with 0.00 against 1.00 at distance 180, which is exposed", words)
+
+
 def test_intervals_allow_for_the_number_of_variants():
     """benchmarks/variant_rates.py measures the false alarms."""
     found = run(
