@@ -18,7 +18,8 @@ from eval_harness.storage.meanings import LABELS, MEANINGS
 from eval_harness.storage.yaml_text import parse_yaml
 from eval_harness.studies.plan import load_study
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
+# tests/probes/test_for_machines.py runs the job of ci.md.
+PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs" / "guides").glob("*.md") if page.stem != "ci")]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 HUB_MODEL = re.compile(r"(?:HuggingFaceTB|distilbert|openai-community|meta-llama)/[\w.-]+")
 SET_UP = ("make", "source")  # which CI itself runs

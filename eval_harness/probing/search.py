@@ -176,7 +176,7 @@ def _search_curve(arm: Arm, layout: RowBuilder, layout_at: LayoutAt, search: Sea
     """The manifest knows a search by its settings, and by the rows that confirm at its ends."""
     examples, ends = layout.example_numbers(), [search.low, search.high] if near is None else [near]
     confirming = build_curve(arm, layout.with_examples(search.examples), ends, [search.examples])
-    own: dict[str, Any] = {"rows": search.most_rows, "searched": [search.low, search.high]}
+    own: dict[str, Any] = {"examples": search.examples, "rows": search.most_rows, "searched": [search.low, search.high]}
     # Each search has contexts of its own, which are stored under this key.
     own["inputs_sha256"] = f"{confirming.planned.inputs_sha256}-{short_hash([confirming.planned.line, examples])}"
     planned = confirming.planned.model_copy(update=own)

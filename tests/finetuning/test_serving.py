@@ -65,7 +65,7 @@ def quick(tmp_path, monkeypatch):
     """Without the figures, which take longer than these models."""
     monkeypatch.setattr("eval_harness.folders.kind.ResultFolder.draw", lambda *_: None)
     monkeypatch.setattr("eval_harness.folders.tuning.plot", lambda *_, **__: b"")
-    monkeypatch.setattr("eval_harness.studies.tuner.plain_loss", lambda *_: 1.0)
+    monkeypatch.setattr("eval_harness.commands.tune.plain_loss", lambda *_: 1.0)
 
     return lambda **more: tune(
         tmp_path / "base", QUICK, context_length=72, out=tmp_path / "out", progress=False, **more

@@ -9,7 +9,7 @@ import pytest
 from language import Scripted, language_model, read_items, tokenizer
 from test_layout import NAMES, branches, layout
 
-from eval_harness import compare, probe
+from eval_harness import UsageError, compare, probe
 from eval_harness.commands.bundles import bundle
 from eval_harness.probing.plan import default_distances
 
@@ -214,7 +214,8 @@ def test_contexts_share_the_prefill_of_their_common_start():
 def test_a_folder_keeps_its_layout_and_a_push_its_slots(tmp_path):
     model, out = language_model(), tmp_path / "out"
     run(model, layout="scattered", examples=2, out=out)
-    assert run(model, examples=3, out=out).summary["layout"].tolist() == ["scattered"]
+    with pytest.raises(UsageError, match="layout is 'scattered' there and 'block' here"):
+        run(model, examples=3, out=out)
 
     run(model, examples=8, out=tmp_path / "block")
     (tmp_path / "scratch").mkdir()

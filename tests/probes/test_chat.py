@@ -97,7 +97,7 @@ def test_a_hosted_model_needs_only_its_url_and_name(distgen, no_hub, tmp_path):
     assert status == 0
     assert re.search(r"no drop up to distance \d+, at a level of 1.00", out)
     assert re.search(r"refused .*temperature, .*max_tokens, so requests went without. Its answers may be sampled", out)
-    assert re.search(r"distances of hosted-model are approximate.* differ from ours by [+-]\d", out)
+    assert re.search(r"distances of the model are approximate.* differ from ours by [+-]\d", out)
 
     results = load_results(next((tmp_path / "results").iterdir()))
     items, (summary,) = results.items, results.summary.to_dict("records")

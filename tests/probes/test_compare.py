@@ -54,7 +54,8 @@ def test_a_stored_summary_gets_its_verdict_from_the_items(folders, tmp_path):
 def test_the_table_and_the_gate(distgen, folders):
     status, output, _ = distgen("compare", *folders, "--max-drop", 0.1, "--out", "out")
     assert status == 1
-    assert "bad: served against good: served, key_value, context 256: worse: 0.50 against 1.00" in output
+    assert output.startswith("A is good: served.\nB is bad: served.")
+    assert "B against A, key_value, context 256: worse: 0.50 against 1.00" in output
     table = pd.read_csv("out/compare.csv")
     assert ", ".join(table) == (
         "a, b, probe, context_length, distance, n, a_score, b_score, difference, ci_low, ci_high, gained, lost, "

@@ -202,7 +202,7 @@ def test_a_refusal_for_another_reason_is_no_limit():
 
     with api(answer) as (url, requests):
         found = search(url, over="length")
-    assert (found.failed, found.verdict, found.summary["over_limit"][0]) == (True, "unclear", 0)
+    assert (found.failed, found.verdict, "no credit" in found.summary["error"][0]) == (True, "unclear", True)
 
 
 @pytest.mark.parametrize("over", ["distance", "length"])

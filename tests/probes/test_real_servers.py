@@ -37,6 +37,7 @@ def test_both_give_the_local_answers_near_and_far_whatever_their_penalties(rows,
     for server in servers:
         with server as url:
             served = run("smol", endpoint=url, concurrency=1, timeout=60, retries=0, **rows)
+            assert not served.failed, served.summary["error"][0]
             if server is servers[0]:
                 with pytest.raises(UsageError, match=f"The server's context is {size} tokens"):
                     run("smol", endpoint=url, **rows | {"context_length": size + 16})

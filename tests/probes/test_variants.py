@@ -19,7 +19,7 @@ from test_scoring import reader
 from transformers import AutoModelForCausalLM
 
 from eval_harness import UsageError, compare, load_results, probe, write_report
-from eval_harness.analysis.variants import differences
+from eval_harness.analysis.variants import differences, paired_curves
 from eval_harness.backends.local.checkpoints import Checkpoint
 from eval_harness.changes.change import CHANGES, ModelChange, RowEdit
 from eval_harness.commands.bundles import bundle
@@ -175,7 +175,8 @@ def test_intervals_allow_for_the_number_of_variants():
     found = run(
         language_model(), variants={f"v{number}": {"shots": 0} for number in range(3)}, distances=[16], examples=8
     )
-    alone = differences(found.meta.model_copy(update={"curves": found.meta.curves[:2]}), found.items)
+    first_two = found.meta.model_copy(update={"curves": found.meta.curves[:2]})
+    alone = differences(first_two, paired_curves(first_two, found.items))
     freedom = 7
     wider = stats.t.ppf(1 - 0.025 / 3, freedom) / stats.t.ppf(1 - 0.025, freedom)
     assert found.differences["ci_high"].iloc[-1] == pytest.approx(wider * alone["ci_high"].iloc[-1])
@@ -201,7 +202,7 @@ def test_a_folder_continues_takes_more_variants_and_refuses_a_changed_one(distge
     status, output, _ = distgen(*words)
     assert (status, "rope=linear:2,shots=1: no detectable difference" in output) == (0, True)
     _, _, errors = distgen(*words, "--variant", "w:cache=window:16")
-    assert re.findall(r"(?m)^tiny(.*) key_value 128: ", errors) == [", w"]
+    assert re.findall(r"(?m)^(.*)key_value 128: ", errors) == ["w "]
     assert "holds key_value of tiny, w at context length 128 with other" in distgen(*words, "--variant", "w:shots=2")[2]
     assert "tiny, key_value, context 128, mine, distance 30" in distgen("show", "out")[1]
     files = bundle(tmp_path / "out", "lab/results", tmp_path).files.values()

@@ -122,4 +122,4 @@ def test_a_loss_that_fell_since_nothing_was_left_is_not_praised(task_loss, is_a_
 
 def test_a_gate_does_not_say_that_a_smaller_drop_reaches_its_margin():
     pair = Paired("a", "b", {}, pd.DataFrame(columns=["distance"]))
-    assert "more than 100,000 examples" in _describe([OpenPoint(pair, 16, 0.0999, 0.2, None)], 0.1)
+    assert "more than 100,000 examples" in _describe([OpenPoint(pair, 16, 0.0999, 0.2, None, False)], 0.1)

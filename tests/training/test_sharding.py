@@ -20,8 +20,8 @@ SETTINGS += ["task.probe=key_value", "task.chat=false", "task.shots=0", "eval.ex
 # A plug-in, which each process runs. Weights that seem ten times too large for a device must be sharded to be probed.
 WATCHING = """
 import os, pathlib
-from eval_harness.backends.checkpoints import Checkpoint
-from eval_harness.backends.footprint import Footprint
+from eval_harness.backends.local.checkpoints import Checkpoint
+from eval_harness.backends.local.memory import Footprint
 
 load = Checkpoint.load
 
