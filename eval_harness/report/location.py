@@ -107,11 +107,17 @@ def _describe_over_limit(row: Row, items: pd.DataFrame) -> str:
     if not row["over_limit"]:
         return ""
     words = f". The server refused or cut {row['over_limit']} rows, which score 0 but are no misses of the model"
+    sent = items.reindex(columns=["sent_tokens"])["sent_tokens"].groupby(items["status"] == "over_limit")
+    if sent.ngroups == 2:  # a prompt ends before its row does, and so it tells more exactly what the server takes
+        words += f". The longest prompt that it took has {sent.max()[False]:,.0f} tokens"
+        words += f", and the shortest that it did not has {sent.min()[True]:,.0f}"
     refused = items[items["status"] == "over_limit"].reindex(columns=["error", "reply_room"]).dropna()
     if refused.empty:
         return words
     most = refused["reply_room"].max()
-    room = f"They also asked for up to {most:,.0f} new tokens, so the server's context may be that much longer"
+    room = (
+        f"Those requests also asked for up to {most:,.0f} new tokens, so the server's context may be that much longer"
+    )
     return f"{words}. {room}. The first had this error: {refused['error'].iloc[0]}"
 
 

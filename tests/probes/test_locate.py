@@ -236,9 +236,17 @@ def test_bad_input_is_refused_before_any_request(options, message, tmp_path):
 @pytest.mark.slow
 def test_at_131072_tokens_it_sends_an_eighth_of_the_earlier_default_probe_in_under_a_gigabyte(tmp_path):
     llm = save_language_model(tmp_path / "llm")
-    script = "import resource, sys; from eval_harness.cli import main\ntry: main()\n"
-    script += "finally: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr)"
-    with recalling(lambda distance, _: 0.95 if distance < 70_000 else 0.2) as (url, requests):
+    script = "import sys; from eval_harness.cli import main\ntry: main()\n"
+    script += "finally: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], file=sys.stderr)"
+
+    def answer(path, request):
+        """It takes a distance from the characters, since counting so many tokens would be most of the test's time."""
+        prompt = request["prompt"]
+        fact = re.search(rf"Code {prompt.split()[-2]} =([ \w]+\.)", prompt)
+        is_right = fact and luck(prompt) < (0.95 if 1 - fact.end() / len(prompt) < 70_000 / 131_072 else 0.2)
+        return 200, {"choices": [{"text": fact[1] if is_right else " unknown."}]}
+
+    with api(answer) as (url, requests):
         flags = ["--endpoint", url, "--tokenizer", llm, "--context-length", 131_072, "--concurrency", 16, "--json"]
         done = python("-c", script, "locate", "served", *flags, cwd=tmp_path)
     found, kilobytes = json.loads(done.stdout), int(done.stderr.split()[-1])

@@ -33,7 +33,7 @@ class Completions(Endpoint):
         """Text, which every server takes, where it gives our tokens back. Otherwise the token ids themselves."""
         tokens, ids = self.tokens, context.row(branch)[: branch.answer_start]
         text = tokens.text(ids[len(tokens.automatic) :])
-        return text if tokens.tokenizer.encode(text, verbose=False) == ids else ids
+        return text if self.encoded(text, add_special_tokens=True) == ids else ids
 
     def wrap(self, prompt: Any) -> dict[str, Any]:
         return {"prompt": prompt}

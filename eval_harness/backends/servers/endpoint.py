@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +15,7 @@ from pydantic import Field
 from ...errors import ContextExceeded, Halted, RowRefused, UsageError
 from ...storage.manifests import ProbeManifest
 from ...text.rows import Branch, Context
+from ...text.tokens import Ids
 from ..backend import BACKENDS, Backend, Score, Scores, Work
 from ..budget import Budget
 from ..grading import after_thinking, grade_row
@@ -24,6 +26,9 @@ from .lanes import score_in_lanes, shared_with_previous
 from .ollama import OllamaAwareClient
 from .room import ReplyRoom
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
+
+# A long prompt takes 100 MB to tokenize, which each thread would keep. So one thread does that for all connections.
+_TOKENIZING = ThreadPoolExecutor(1)
 
 
 class Endpoint(Backend):
@@ -208,9 +213,13 @@ class Endpoint(Backend):
         return self._client.post(self.route, request, prompt_tokens or self.count(prompt))
 
     def count(self, prompt: Any) -> int:
+        return len(self.encoded(prompt, add_special_tokens=False) if isinstance(prompt, str) else prompt)
+
+    def encoded(self, text: str, *, add_special_tokens: bool) -> Ids:
         """Not by `user_text`, which switches a setting of the tokenizer that other threads are using."""
-        is_text = isinstance(prompt, str)
-        return len(self.tokens.tokenizer.encode(prompt, add_special_tokens=False, verbose=False) if is_text else prompt)
+        encode = functools.partial(self.tokens.tokenizer.encode, add_special_tokens=add_special_tokens, verbose=False)
+        ids: Ids = _TOKENIZING.submit(encode, text).result()
+        return ids
 
     def generate(self, context: Context, branch: Branch, *, refusal_is_final: bool = False) -> Reply:
         send = functools.partial(self.send, self.prompt(context, branch), prompt_tokens=branch.answer_start)
