@@ -21,18 +21,19 @@ from ..runtime.ranks import Ranks
 from ..storage.columns import LABELS
 from ..storage.folder import OutputFolder
 from ..storage.json_files import short_hash
-from ..storage.manifests import BASE, ProbeManifest
+from ..storage.manifests import BASE, ProbeCurve, ProbeManifest
 from ..storage.tables import as_csv
 from .attention import attention_shares
 from .loop import run_probe
 from .plan import Curve
-from .rows.layouts.layout import sourced_rows
+from .rows.layouts.layout import Arrangement, sourced_rows
 from .rows.probe import seeded
 from .store import Store
 from .variants import Arm
 
 CHOSEN_SHARE = 0.03  # of all heads
 RANDOM_SETS = 5
+CONTROLS = 8  # examples that are also asked without their source, under each set of heads
 FEWEST_RIGHT = 8  # answers among decoys. With fewer, heads are switched off in the rows that have the source alone
 Ladder = dict[Condition | None, Curve]  # the curves of one model, probe and context length
 
@@ -94,19 +95,24 @@ def _switch_off(sets: HeadSets, curve: Curve, store: Store, ranks: Ranks, bars: 
     base = curve.arm.variant
     without = [replace(base, name=name, changes=[*base.changes, HeadsOff(heads)]) for name, heads in sets.heads.items()]
 
-    def same_rows(arms: Sequence[Arm], *_: Any) -> list[Curve]:
-        arms[0].backend.check_rows(curve.contexts)
-        return [replace(curve, arm=arm, planned=curve.planned.model_copy(update=labels_of(arm))) for arm in arms]
+    contexts = Arrangement(curve.contexts, 0, 0, []).with_controls_of(curve.examples[:CONTROLS]).contexts
+    rows = sum(len(context.branches) for context in contexts)
 
-    def labels_of(arm: Arm) -> dict[str, Any]:
+    def same_rows(arms: Sequence[Arm], *_: Any) -> list[Curve]:
+        arms[0].backend.check_rows(contexts)
+        return [replace(curve, arm=arm, contexts=contexts, planned=planned_for(arm)) for arm in arms]
+
+    def planned_for(arm: Arm) -> ProbeCurve:
         changes = {"condition": sets.condition.name} | arm.variant.identity_of_changes
-        return {"condition": None, "variant": arm.variant.name, "changes": changes}
+        own = {"condition": None, "variant": arm.variant.name, "changes": changes, "rows": rows}
+        return curve.planned.model_copy(update=own)
 
     name = ranks.on_rank_0(lambda: short_hash([curve.key, curve.planned.inputs_sha256, sets.heads]))
     folder = OutputFolder(store.folder.path / "heads" / name, ProbeManifest, kept=store.folder.kept)
     found = run_probe([curve.backend.source], [base, *without], folder, ranks, bars, same_rows)
     if found.failed:
         raise UsageError(f"with heads switched off, the probe is incomplete: {found.summary['error'].max()}")
-    scores = found.results.set_index("variant")[["n", "exact_match", "ci_low", "ci_high"]].rename({BASE: "none"})
+    scores = found.summary.set_index("variant").rename({BASE: "none"}).rename(columns={"mean": "exact_match"})
+    scores = scores.assign(n=curve.planned.examples)[["n", "exact_match", "ci_low", "ci_high"]]
     names = {"condition": sets.condition.name, "switched_off": scores.index, "heads": scores.index.map(sets.heads)}
     return pd.DataFrame(names).fillna({"heads": ""}).join(scores.reset_index(drop=True))
