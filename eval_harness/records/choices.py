@@ -15,6 +15,8 @@ _OFFERS = re.compile(
 )
 _BEFORE_OPTION = re.compile(r"""(?:[,/]|\bor)\s*["']?$""")
 _AFTER_OPTION = re.compile(r"""["']?\s*(?:[,/]|or\b)""")
+_LIST_MARK = r"\(?(?:[A-Ja-j]|[ivx]{1,4})[.)] "
+_CODE = re.compile(r"(?<!\w)\w (?:for|if|means|=) ")  # as in "1 for true"
 _CLAUSE_END = re.compile(r"[.!?\n]|$")
 _CLAUSE = 300  # characters around an answer in which its list of options is looked for
 
@@ -26,6 +28,8 @@ def is_choice(answer: Mention, passages: Passages, *, has_choices: bool) -> bool
     word, context = answer.text.strip().rstrip(CLOSING_STOPS), passages.text
     if word.lower() in _YES_NO or (has_choices and re.fullmatch(r"\(?[A-J]\)?|\d", word)) or _is_label(word, context):
         return True
+    if re.match(_LIST_MARK, word) and re.search(rf"(?m)^{re.escape(word)}", context):  # an option, with its letter
+        return len(re.findall(rf"(?m)^{_LIST_MARK}", context)) > 1
     places = locate_answer(passages, answer) if word else []
     return bool(places) and all(_is_option(context, place) for place in places)
 
@@ -35,7 +39,9 @@ def _is_label(word: str, context: str) -> bool:
     if not (numbered := _NUMBERED.fullmatch(word := " ".join(word.split()))):
         return False
     context = context.replace("\u00a0", " ")
-    labels = re.findall(rf"(?im)^\W*({numbered[1]} ?[#\[]?(?:\d+|[A-Z])\]?) ?(?:[:.)(]|$)", context)
+    labels = re.findall(
+        rf"(?im)^\W*({numbered[1]} ?[#\[]?(?:\d+|[A-Z])\]?) ?(?:[:.)(\uff1a\uff09\uff08\u3001]|$)", context
+    )
     return len(labels) > 1 and word.casefold() in map(str.casefold, labels)
 
 
@@ -48,6 +54,8 @@ def _is_option(context: str, place: Span) -> bool:
     after, line = rest[: stop.start()], context[context.rfind("\n", 0, start) + 1 : start]
     if CHOICE_LINE.fullmatch(line) and not after.strip():
         return len(CHOICE_LINE.findall(context)) > 1
+    if _CODE.match(context, start) and len(_CODE.findall(before + context[start:end] + after)) > 1:
+        return True
     is_listed = _BEFORE_OPTION.search(before) or _AFTER_OPTION.match(after)
     asks = stop[0] == "?" and re.search(r"\bor\b|/", before + after)
     return bool(is_listed and (asks or _OFFERS.search(before)))

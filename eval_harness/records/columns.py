@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import UsageError
+from .conversations import is_conversation
 
 # Each part's usual names, best first. Of those that one string joins with bars, a file may have only one.
 USUAL = {
@@ -52,6 +53,8 @@ class Shape:
 
 
 PLAIN, CODE = Shape("plain columns"), Shape("code")
+_SYSTEM = {"system": ("system", "instructions")}
+CHAT = Shape("chat messages", {"turns": ("messages", "conversations", "conversation"), **_SYSTEM})
 # The first that fits is taken. SQuAD, HotpotQA and 2Wiki have the usual names.
 SHAPES = (
     Shape("RULER", needs_every_answer=True, marked_by="answer_prefix"),
@@ -67,7 +70,7 @@ SHAPES = (
     ),
     Shape("chat sessions", {"context": ("haystack_sessions", "sessions")}),
     Shape("keys and values", {"context": ("ordered_kv_records",), "question": ("key",), "answer": ("value",)}),
-    Shape("chat messages", {"turns": ("messages", "conversations", "conversation")}),
+    CHAT,
     Shape(
         "Alpaca",
         {"context": ("input", "context"), "question": ("instruction",), "answer": ("output", "response")},
@@ -78,7 +81,7 @@ SHAPES = (
     Shape("RULER", {"prompt": ("input",), "answer": ("outputs",)}, needs_every_answer=True),
     Shape(
         "prompt and completion",
-        {"prompt": ("prompt", "instruction", "input"), "answer": ("completion", "output", *USUAL["answer"])},
+        {"prompt": ("prompt", "instruction", "input"), "answer": ("completion", "output", *USUAL["answer"]), **_SYSTEM},
     ),
 )
 
@@ -86,7 +89,8 @@ SHAPES = (
 _KNOWN = {
     name
     for names in (USUAL, *(shape.names for shape in SHAPES))
-    for ranks in names.values()
+    for part, ranks in names.items()
+    if part != "system"
     for name in "|".join(ranks).split("|")
 }
 
@@ -97,6 +101,21 @@ class Reading:
 
     shape: Shape
     paths: Mapping[str, Path]  # by part
+
+    def with_conversation_in(self, cells: Mapping[str, Any]) -> "Reading":
+        """Where the columns' names leave a part missing, the row's only conversation is read, whatever its name."""
+        if not _missing(set(self.paths)):
+            return self
+        named = [path[0] for part, path in self.paths.items() if part in ("context", "prompt") and len(path) == 1]
+        found = [name for name in named or cells if is_conversation(cells.get(name))]
+        if len(found) != 1 or "question" in self.paths:
+            return self
+        others = {part: path for part, path in self.paths.items() if part not in ("context", "prompt")}
+        if system := _among(cells, _SYSTEM["system"]):
+            others["system"] = (system[0],)
+        return Reading(
+            CHAT, {"turns": (found[0],)} | {part: path for part, path in others.items() if path[0] != found[0]}
+        )
 
     def __str__(self) -> str:
         if self.shape is CODE:
@@ -119,6 +138,10 @@ class Columns:
     def match(self, header: Iterable[str]) -> Reading:
         """Raises a `UsageError` that the caller completes with the place."""
         return _match(self, tuple(header))
+
+    def asks_nothing(self, header: Iterable[str]) -> bool:
+        """Whether none of these columns holds a question, alone or in a prompt."""
+        return "question" in _missing(set(self.match(header).paths))
 
     def recognised(self, header: Iterable[str]) -> int:
         """How many of these are names of columns."""

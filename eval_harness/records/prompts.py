@@ -1,12 +1,11 @@
 """Telling the question from the context, where one prompt or one chat holds both."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ..errors import UsageError
-from ..storage.text import with_newlines
-from .cells import as_list, first_of, text_of
+from .cells import text_of
+from .conversations import ASSISTANT, USER, Message
 from .mentions import Mention, locate_answer
 from .passages import Passages
 from .sentences import sentences
@@ -16,7 +15,6 @@ _LABEL = r"(?:question|query|q|\u95ee\u9898)\s*[:\uff1a]"
 _ASKS = re.compile(rf"""[?\uff1f\u061f]["'\u201d)]*\s*$|^\s*{_LABEL}""", re.IGNORECASE)
 _LABELLED = re.compile(rf"^\s*{_LABEL}\s*", re.IGNORECASE)
 _CUE = re.compile(r"(?<=\s)(?:answer|a|\u56de\u7b54|\u7b54\u6848) ?[:\uff1a]$", re.IGNORECASE)
-_USER, _ASSISTANT = ("user", "human"), ("assistant", "gpt", "model", "bot")
 
 
 class Split(NamedTuple):
@@ -25,51 +23,26 @@ class Split(NamedTuple):
     question_first: bool
 
 
-class Turn(NamedTuple):
-    role: str
-    text: str
-
-
-def read_turns(cell: Any) -> list[Turn]:
-    """OpenAI's messages or ShareGPT's. A plain text is one user's turn."""
-    turns = []
-    for turn in as_list(cell):
-        turn = turn if isinstance(turn, Mapping) else {"role": "user", "content": turn}
-        if (role := first_of(turn, ("role", "from"))) is None:
-            raise UsageError(
-                f"a turn has the keys {', '.join(turn)[:200]}. It needs role and content, or from and value."
-            )
-        parts = as_list(first_of(turn, ("content", "value")))
-        texts = [text_of(_text_of_part(part), "context") for part in parts]
-        turns.append(Turn(str(role).lower(), with_newlines("\n".join(filter(None, texts))).strip()))
-    return turns
-
-
-def _text_of_part(part: Any) -> Any:
-    """An image or a tool's call has none."""
-    if not isinstance(part, Mapping):
-        return part
-    return (
-        first_of(part, ("text", "value", "content"))
-        if "text" in str(part.get("type", "text")).lower()
-        else part.get("text")
-    )
-
-
-def without_answer(turns: list[Turn]) -> tuple[list[Turn], str]:
+def without_answer(turns: list[Message]) -> tuple[list[Message], str]:
     """The turns before the assistant's last, and that one's text."""
-    last = max((place for place, turn in enumerate(turns) if turn.role in _ASSISTANT), default=len(turns))
+    last = max((place for place, turn in enumerate(turns) if turn.role == ASSISTANT), default=len(turns))
     return turns[:last], turns[last].text if last < len(turns) else ""
 
 
-def split_prompt(turns: list[Turn], answers: Sequence[Mention]) -> Split:
+def only_repeats_itself(turns: list[Message], reply: str) -> bool:
+    """Whether the reply is a whole earlier turn of the assistant and occurs nowhere else, as an agent's action is."""
+    holding = [turn for turn in turns if reply and reply in turn.counted_text]
+    return bool(holding) and all((turn.role, turn.text) == (ASSISTANT, reply) for turn in holding)
+
+
+def split_prompt(turns: list[Message], answers: Sequence[Mention]) -> Split:
     """The question is in the user's last turn. Of the ways to cut it out, take the first that leaves an answer in the
     context. What follows that turn, such as a tool's result, is context too."""
-    text_of([turn.text for turn in turns], "context")  # which has a limit
-    place = max((place for place, turn in enumerate(turns) if turn.role in _USER), default=None)
+    text_of([turn.counted_text for turn in turns], "context")  # which has a limit
+    place = max((place for place, turn in enumerate(turns) if turn.role == USER), default=None)
     if place is None:
-        return Split(_joined(*(turn.text for turn in turns)), "", False)
-    earlier, later = (_joined(*(turn.text for turn in part)) for part in (turns[:place], turns[place + 1 :]))
+        return Split(_joined(*(turn.counted_text for turn in turns)), "", False)
+    earlier, later = (_joined(*(turn.counted_text for turn in part)) for part in (turns[:place], turns[place + 1 :]))
     text, ways = _CUE.sub("", turns[place].text).rstrip(), list[Split]()
     for context, question, first in [Split(later, text, True)] if later else _ways(text):
         ways.append(Split(_joined(earlier, context), _LABELLED.sub("", question.strip()), first))

@@ -8,7 +8,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from distgen_hf.model.options import Component, Registry
 
 from ..errors import UsageError, at_place
 from .cells import MAX_CHARACTERS, Number, parse_json
-from .columns import Columns, require_parts
+from .columns import Columns, plain_name, require_parts
+from .conversations import is_conversation, is_message, message_in
 from .record import Row
 from .text import MAX_LINE, TextFile
 
@@ -28,6 +29,7 @@ BATCH = 128  # rows of a table in memory
 HEADER_WITHIN = 30  # lines
 SEPARATORS = ",;\t|"
 MAX_JSON = 2**28  # characters in a file that has to be parsed whole
+_WRAPPERS = ("data", "paragraphs", "records", "examples", "rows")  # the keys of a list of whole records
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
 
 
@@ -197,10 +199,32 @@ def read_json(file: TextFile, columns: Columns) -> Iterator[Row]:
             records = list(flattened(_without_ids(_parse(text.read(), file.name, 1), columns), file.name, columns))
         yield from (Row(f"record {number}", number / len(records), cells) for number, cells in enumerate(records))
         return
+    if _is_log(file, columns):
+        yield Row("the whole log", 1.0, {"messages": list(_logged_messages(file))})
+        return
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
             for cells in flattened(_parse(line, file.name, number), f"{file.name}, line {number}", columns):
                 yield Row(f"line {number}", number / (file.line_count + 1), cells)
+
+
+def _is_log(file: TextFile, columns: Columns) -> bool:
+    """Whether its lines are the events of one conversation, and not a record each."""
+    lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
+    for number, line in itertools.islice(lines, HEADER_WITHIN):
+        event = _parse(line, file.name, number)
+        if not isinstance(event, dict) or columns.recognised(event) > 1 or any(map(is_conversation, event.values())):
+            return False
+        if message_in(event):
+            return True
+    return False
+
+
+def _logged_messages(file: TextFile) -> Iterator[Mapping[str, Any]]:
+    if file.characters > MAX_JSON:
+        raise UsageError(f"{file.name} is past the limit of {MAX_JSON:,} characters for one conversation. Split it.")
+    events = (_parse(line, file.name, number) for number, line in enumerate(file.lines(), 1) if line.strip())
+    return filter(None, map(message_in, events))
 
 
 def _without_ids(value: Any, columns: Columns) -> Any:
@@ -232,6 +256,9 @@ def _parse(text: str, name: str, line: int) -> Any:
 
 def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, Any]]:
     """The records in a list, in a mapping that wraps one, or in SQuAD's articles, paragraphs and questions."""
+    if isinstance(value, list) and value and all(is_message(each) and columns.recognised(each) < 2 for each in value):
+        yield {"messages": value}
+        return
     if isinstance(value, list):
         for each in value:
             yield from flattened(each, place, columns)
@@ -239,12 +266,10 @@ def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, An
     if not isinstance(value, dict):
         raise UsageError(f"{place}: a record must be a mapping with a context and a question, not {str(value)[:40]!r}.")
     keys = {key.lower(): key for key in value}
-    if asked := next((keys[key] for key in ("qas", "qa_pairs") if key in keys), None):
+    if asked := next((keys[key] for key in ("qas", "qa_pairs") if key in keys), None) or _key_of_pairs(value, columns):
         shared = {key: inner for key, inner in value.items() if key != asked}
         yield from (shared | question for question in flattened(value[asked], place, columns))
-    elif inner := next(
-        (keys[key] for key in ("data", "paragraphs", "records", "examples", "rows") if key in keys), None
-    ):
+    elif inner := next((keys[key] for key in _WRAPPERS if key in keys), None):
         holds_records = isinstance(value[inner], list) and all(isinstance(each, dict) for each in value[inner])
         is_record = "question" in keys or columns.recognised(value) > 1
         if holds_records and not is_record:
@@ -254,3 +279,16 @@ def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, An
             yield value
     else:
         yield value
+
+
+def _key_of_pairs(row: dict[str, Any], columns: Columns) -> str | None:
+    """Find the row's only list of questions with their answers, if the row asks nothing besides."""
+
+    def is_pair(entry: Any) -> bool:
+        names = set(map(plain_name, entry)) if isinstance(entry, dict) else set()
+        return "question" in names and not names.isdisjoint(("answer", "answers"))
+
+    found = [key for key, cell in row.items() if isinstance(cell, list) and cell and all(map(is_pair, cell))]
+    if len(found) != 1 or columns.question or found[0].lower() in _WRAPPERS:
+        return None
+    return found[0] if columns.asks_nothing(key for key in row if key != found[0]) else None

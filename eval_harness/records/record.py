@@ -13,10 +13,11 @@ from .cells import STRING, as_list, follow, is_set, text_of, unpacked
 from .choices import CHOICE_LINE, is_choice
 from .code.cells import LANGUAGE
 from .columns import CODE, NESTED, Columns, Reading, joined_columns, plain_name
+from .conversations import USER, Message, is_conversation, read_conversation, system_prompt
 from .groups import named_document
 from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
 from .passages import Passages, read_passages
-from .prompts import Turn, read_turns, split_prompt, without_answer, without_question
+from .prompts import only_repeats_itself, split_prompt, without_answer, without_question
 from .sentences import sentences
 from .spans import MOST_FOUND, Span, names_in
 
@@ -26,7 +27,7 @@ STATUSES = {
     "absent": "the source does not occur in the context",
     "no_answer": "the record has neither an answer nor evidence",
     "incomplete": "the context or the question is empty",
-    "yes_no": "the answer is a yes, a no, a label or a listed option, which is chosen and not recalled",
+    "yes_no": "the answer is a yes, a no, a label, a listed option or a repeated action, so it is chosen",
     "elsewhere": "the name is defined in another file, or after its use",
 }
 NEEDS = "needed_spans"  # the column in which records that distgen writes keep their `needs`
@@ -76,16 +77,17 @@ class Source(NamedTuple):
 def make_record(number: int, row: Row, columns: Columns) -> Record:
     if row.cells.get(LANGUAGE):
         return _code_record(number, row)
-    reading = columns.match(row.cells)
+    reading = columns.match(row.cells).with_conversation_in(row.cells)
     parts = _parts(joined_columns(row.cells), reading)
-    passages, question, question_first, answers = _texts(parts, reading)
+    passages, question, question_first, answers, is_action = _texts(parts, reading)
     if str(parts.get("answerable")).lower() == "false":
         answers, parts, passages = [], {}, Passages(passages.text, passages.written)
-    source = (
-        _find_source(passages, question, answers, parts, reading)
-        if passages.text and question
-        else Source("incomplete")
-    )
+    if not (passages.text and question):
+        source = Source("incomplete")
+    elif is_action and "evidence" not in parts:
+        source = Source("yes_no")
+    else:
+        source = _find_source(passages, question, answers, parts, reading)
     texts = dict.fromkeys(filter(None, [source.answer, *(answer.text.strip() for answer in answers)]))
     question_first |= columns.question_first
     return Record(
@@ -144,18 +146,15 @@ def _parts(cells: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
     return parts
 
 
-def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool, list[Mention]]:
-    """The context, the question, whether that comes first, and the answers."""
-    answer, turns = parts.get("answer"), read_turns(parts.get("turns", parts.get("prompt")))
+def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool, list[Mention], bool]:
+    """The context, the question, whether that comes first, the answers, and whether the assistant repeats itself."""
+    answer, turns = parts.get("answer"), read_conversation(parts.get("turns", parts.get("prompt")))
     if "turns" in parts or (turns and without_answer(turns)[0] == turns[:-1]):
         turns, reply = without_answer(turns)
         answer = reply if answer in (None, "") else answer
-    if (
-        "prompt" in parts
-        and isinstance(answer, list)
-        and all(isinstance(each, Mapping) and "role" in each for each in answer)
-    ):
-        answer = without_answer(read_turns(answer))[1]
+    if "prompt" in parts and is_conversation(answer):
+        answer = without_answer(read_conversation(answer))[1]
+    turns = system_prompt(parts.get("system")) + turns
     answers = read_mentions(answer, "answer", parts.get("answer_start")) + read_mentions(parts.get("aliases"), "answer")
 
     if not parts.keys() & {"turns", "prompt"}:
@@ -165,10 +164,11 @@ def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool
             split = without_question(passages.text, question)
             if not (passages.gold or passages.sentences):  # whose places must stay in the text
                 passages.text = split.context
-            return passages, question, split.question_first or reading.shape.question_first, answers
-        turns = [Turn("user", question)]  # an instruction without an input may hold its own context
+            return passages, question, split.question_first or reading.shape.question_first, answers, False
+        turns = [Message(USER, question)]  # an instruction without an input may hold its own context
     split = split_prompt(turns, answers)
-    return Passages(split.context, split.context), split.question, split.question_first, answers
+    is_action = isinstance(answer, str) and only_repeats_itself(turns, answer)
+    return Passages(split.context, split.context), split.question, split.question_first, answers, is_action
 
 
 def _find_source(

@@ -138,8 +138,10 @@ def each_question(cells: Mapping[str, Any], columns: Columns) -> list[tuple[Mapp
     answered, answers = _listed(cells, columns.answer, _ANSWERS) if questions else ("", [])
     if not questions or (not answers and plain_name(asked) in ("question", "query")):
         return [(cells, columns)]
+    marks = list(map(_marked_span, answers))
+    questions, answers = (list(map(_without_wrapping, entries)) for entries in (questions, answers))
     if len(questions) == 1 and answers:
-        answers = [answers]  # which are all right
+        answers, marks = [answers], marks[:1]  # which are all right
     if len(questions) != len(answers):
         problem = f"{asked!r} lists {len(questions)} questions, and the row has {len(answers)} answers"
         raise UsageError(f"{problem}. Give each question one answer, or one list of them.")
@@ -148,6 +150,7 @@ def each_question(cells: Mapping[str, Any], columns: Columns) -> list[tuple[Mapp
         shared["context"] = shared.pop("input")
     plain = replace(columns, question=None, answer=None)
     own = [{"question": question, "answer": answer} for question, answer in zip(questions, answers, strict=True)]
+    own = [each | mark for each, mark in zip(own, marks, strict=True)]
     for name, cell in shared.items():
         is_placing = plain_name(name).startswith(("evidence", "answer_start")) or name == columns.evidence
         if is_placing and len(own) > 1 and isinstance(entries := unpacked(cell), list) and len(entries) == len(own):
@@ -166,7 +169,14 @@ def _listed(cells: Mapping[str, Any], given: str | None, usual: Sequence[str]) -
         entries = as_list(entries)
     if not isinstance(entries, list):
         return name, []
-    return name, list(map(_without_wrapping, entries))
+    return name, entries
+
+
+def _marked_span(answer: Any) -> dict[str, Any]:
+    """An answer in CoQA's form names the text that it rests on."""
+    if not isinstance(answer, Mapping) or not answer.get("span_text"):
+        return {}
+    return {"evidence": answer["span_text"], "evidence_start": answer.get("span_start")}
 
 
 def _without_wrapping(entry: Any) -> Any:

@@ -74,13 +74,30 @@ def test_lists_pair_up_however_they_are_stored(cells, expected, tmp_path):
     assert (sources(found), found[0].question) == (expected, "Who?")
 
 
+def test_an_answers_marked_span_is_its_source():
+    assert sources(records("turns_with_spans.json")) == ["The barge was green.", "Later a green parrot flew by."]
+
+
+@pytest.mark.parametrize("key", ["qa", "Quiz", "questions"])
+def test_questions_with_their_answers_may_lie_under_any_key(key, tmp_path):
+    pairs = [{"question": "Who?", "answer": "Anna"}, {"question": "When?", "answer": "noon"}]
+    assert sources(read([{"context": "Anna came at noon.", key: pairs}], tmp_path)) == ["Anna", "noon"]
+
+
+def test_worked_examples_beside_a_question_are_no_records(tmp_path):
+    row = {"context": "Anna came.", "question": "Who?", "answer": "Anna", "demos": [{"question": "A?", "answer": "a"}]}
+    assert sources(read([row], tmp_path)) == ["Anna"]
+
+
 def test_sessions_are_one_context_with_their_marked_turn():
     found = records("sessions.json")
     assert sources(found) == LAKES[: len(found)]
     assert found[0].context.endswith("Enjoy the fair.")
 
 
-@pytest.mark.parametrize("name", ["label_answer.jsonl", "options_in_prompt.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["label_answer.jsonl", "label_answer_long.jsonl", "options_in_prompt.jsonl", "options_in_instruction.jsonl"]
+)
 def test_a_label_or_an_option_has_no_distance(name):
     assert {(record.status, record.source) for record in records(name)} == {("yes_no", None)}
 
@@ -96,6 +113,7 @@ def test_a_label_or_an_option_has_no_distance(name):
         ("They grow barley, oats or rye.", "oats", "ok"),
         ("Was it red or blue? It was blue.", "blue", "repeated"),
         ("They met in Room 12. It was cold.", "Room 12", "ok"),
+        ("She paid 3 for the rope, and left.", "3", "ok"),
         ("Anna: I keep the key.\nTom: Good.", "Anna", "ok"),
     ],
 )

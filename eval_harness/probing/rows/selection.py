@@ -35,10 +35,11 @@ def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOp
     writers = [writer_for(tokens, pool, options) for tokens in readers]
     total, usable = sample.statuses.total(), sum(sample.statuses[status] for status in ("ok", "repeated", "elsewhere"))
     unfit = Counter({"have no source": total - usable})
+    has_one_context = len({record.context for record in pool}) == 1
     for record in pool:
         if len(chosen) == options.examples:
             break
-        if why := _why_unfit(record, writers, length):
+        if why := _why_unfit(record, writers, length, is_alone=has_one_context):
             unfit[why] += 1
         else:
             chosen.append(record)
@@ -63,12 +64,13 @@ def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOp
     )
 
 
-def _why_unfit(record: Record, writers: Sequence[RecordWriter], length: int) -> str | None:
+def _why_unfit(record: Record, writers: Sequence[RecordWriter], length: int, *, is_alone: bool) -> str | None:
     if record.has_parts:
         return "need several answers at once"
     found = [pieces for writer in writers if (pieces := writer.pieces(record))]
     if len(found) < len(writers):
-        return "share their answer or question with too many other records"
+        shared = "share their answer or question with too many other records"
+        return "are too few, since filler is made of other records' contexts" if is_alone else shared
     if not all(pieces.source and pieces.answer for pieces in found):
         return "have a source that the tokenizer drops"
     return _TOO_LONG if any(pieces.length > length // 2 for pieces in found) else None
