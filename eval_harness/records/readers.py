@@ -8,7 +8,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from distgen_hf.model.options import Component, Registry
 from ..errors import UsageError, at_place
 from .cells import MAX_CHARACTERS, Number, parse_json
 from .columns import Columns, plain_name, require_parts
-from .conversations import is_conversation, is_message, message_in
+from .conversations import is_conversation, message_in
 from .record import Row
 from .text import MAX_LINE, TextFile
 
@@ -199,8 +199,12 @@ def read_json(file: TextFile, columns: Columns) -> Iterator[Row]:
             records = list(flattened(_without_ids(_parse(text.read(), file.name, 1), columns), file.name, columns))
         yield from (Row(f"record {number}", number / len(records), cells) for number, cells in enumerate(records))
         return
-    if _is_log(file, columns):
-        yield Row("the whole log", 1.0, {"messages": list(_logged_messages(file))})
+    if _is_log(_parsed_lines(file), columns):
+        if file.characters > MAX_JSON:
+            raise UsageError(
+                f"{file.name} is past the limit of {MAX_JSON:,} characters for one conversation. Split it."
+            )
+        yield Row("the whole log", 1.0, _as_conversation(_parsed_lines(file)))
         return
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
@@ -208,11 +212,9 @@ def read_json(file: TextFile, columns: Columns) -> Iterator[Row]:
                 yield Row(f"line {number}", number / (file.line_count + 1), cells)
 
 
-def _is_log(file: TextFile, columns: Columns) -> bool:
-    """Whether its lines are the events of one conversation, and not a record each."""
-    lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
-    for number, line in itertools.islice(lines, HEADER_WITHIN):
-        event = _parse(line, file.name, number)
+def _is_log(entries: Iterable[Any], columns: Columns) -> bool:
+    """Whether these are the messages or events of one conversation, and not a record each."""
+    for event in itertools.islice(entries, HEADER_WITHIN):
         if not isinstance(event, dict) or columns.recognised(event) > 1 or any(map(is_conversation, event.values())):
             return False
         if message_in(event):
@@ -220,11 +222,12 @@ def _is_log(file: TextFile, columns: Columns) -> bool:
     return False
 
 
-def _logged_messages(file: TextFile) -> Iterator[Mapping[str, Any]]:
-    if file.characters > MAX_JSON:
-        raise UsageError(f"{file.name} is past the limit of {MAX_JSON:,} characters for one conversation. Split it.")
-    events = (_parse(line, file.name, number) for number, line in enumerate(file.lines(), 1) if line.strip())
-    return filter(None, map(message_in, events))
+def _parsed_lines(file: TextFile) -> Iterator[Any]:
+    return (_parse(line, file.name, number) for number, line in enumerate(file.lines(), 1) if line.strip())
+
+
+def _as_conversation(events: Iterable[Any]) -> dict[str, Any]:
+    return {"messages": list(filter(None, map(message_in, events)))}
 
 
 def _without_ids(value: Any, columns: Columns) -> Any:
@@ -256,8 +259,8 @@ def _parse(text: str, name: str, line: int) -> Any:
 
 def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, Any]]:
     """The records in a list, in a mapping that wraps one, or in SQuAD's articles, paragraphs and questions."""
-    if isinstance(value, list) and value and all(is_message(each) and columns.recognised(each) < 2 for each in value):
-        yield {"messages": value}
+    if isinstance(value, list) and _is_log(value, columns):
+        yield _as_conversation(value)
         return
     if isinstance(value, list):
         for each in value:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from language import language_model, read_items, save_language_model, tokenizer
 from scripted_server import completion, count, luck, recalling, tokens_of
-from support import ROOT, api, python
+from support import ROOT, api, python, torchrun
 from test_block import recalls_if
 
 from eval_harness import UsageError, compare, load_results, locate, push, write_report
@@ -259,3 +259,13 @@ def test_at_131072_tokens_it_sends_an_eighth_of_the_earlier_default_probe_in_und
 def test_a_real_caches_window_is_found_to_within_a_facts_length():
     found = locate("HuggingFaceTB/SmolLM2-135M", context_length=512, cache="window:256", progress=False)
     assert abs(found.edge - 256) <= 6
+
+
+@pytest.mark.slow
+def test_two_processes_ask_the_rows_of_one(tmp_path):
+    llm = save_language_model(tmp_path / "llm", "llama")
+    alone = locate(llm, context_length=256, examples=6, progress=False)
+    words = ["locate", llm, "--context-length", 256, "--examples", 6, "--out", tmp_path / "two"]
+    torchrun(["--nproc-per-node", 2], *words).finish()
+    columns = ["phase", "distance", "example", "logprob"]
+    pd.testing.assert_frame_equal(load_results(tmp_path / "two").items[columns], alone.items[columns], atol=1e-3)

@@ -54,6 +54,7 @@ LINES = {
     "anthropic": [{"system": [{"type": "text", "text": RULE}], "messages": BLOCKS}],
     "a message a line": CHAT,
     "events": [{"type": "summary"}, *({"type": "turn", "message": each} for each in [CHAT[0], *BLOCKS])],
+    "events in one list": [[{"message": each} for each in CHAT]],
     "events of responses": [{"payload": each} for each in [{"type": "token_count"}, CHAT[0], *ITEMS]],
 }
 
