@@ -36,7 +36,11 @@ def test_the_readme_has_the_scores_of_the_tables():
     alone, among = (explained.query("condition == @name")["exact_match"] for name in ("alone_far", "far"))
     tuned = findings.read("tune/tuned/compare.csv").query("probe == 'code' and distance.isna()").iloc[0]
     on_code = findings.read("repair-code/compare.csv").query("a == 'base' and b == 'answers'")["difference"].item()
+    served = findings.serving_pairs().query("model.str.contains('135M') and variant == 'cache int4'").groupby("test")
+    before, after = (served[f"exact_match_{side}"].mean() for side in "ab")
     claims = [
+        f"from {before['look-alikes']:.2f} to {after['look-alikes']:.2f} among look-alikes",
+        f"still scores {after['needle']:.2f} on a lone needle",
         f"{far['exact_match'].min():.2f} or more at distance {far['distance'].min():,}, in each of three seeds",
         f"{alone.min():.2f} or more, and among seven look-alikes {among.min():.2f} to {among.max():.2f}",
         f"from {tuned['a_score']:.2f} to {tuned['b_score']:.2f}",
