@@ -10,10 +10,6 @@ from ..errors import Halted
 DEFAULT_BUDGET = 20_000_000  # for servers that are not on this machine
 
 
-class BudgetReached(Halted):
-    """The next request would pass the cap, so it is not sent."""
-
-
 class Budget:
     """All of a command's back ends share one. A cap that the user gives holds for each of them, local ones too."""
 
@@ -28,7 +24,7 @@ class Budget:
         """Call this before the tokens are sent."""
         with self._lock:
             if self._spent + tokens > self.limit:
-                raise BudgetReached(f"the next request would pass the budget of {self.limit:,} prompt tokens")
+                raise Halted(f"the next request would pass the budget of {self.limit:,} prompt tokens")
             self._spent += tokens
 
     def correct(self, tokens: int) -> None:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
 from ..analysis.pairing import Paired, Scored, scored_curve, side_by_side
 from ..analysis.searches import POINTS, items_at_the_ends, tabulate_searches
 from ..analysis.variants import baselines
@@ -31,10 +33,9 @@ class Location(ProbeResults):
     heading = "Where the recall of {} breaks"
     if_no_items = "Repeat the search"
 
-    @classmethod
-    def tabulate(cls, folder: Path, manifest: ProbeManifest) -> Self:
-        items = functools.partial(cls.read_items, folder, manifest)
-        return cls(folder, manifest, *tabulate_searches(manifest, items()), _read_items=items)
+    @staticmethod
+    def _results_and_summary(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return tabulate_searches(manifest, items)
 
     @classmethod
     def _read_tables(cls, folder: Path, manifest: Any) -> Self:

@@ -127,7 +127,11 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
     @classmethod
     def tabulate(cls, folder: Path, manifest: ProbeManifest) -> Self:
         items = functools.partial(cls.read_items, folder, manifest)
-        return cls(folder, manifest, *tabulate_probe(manifest, items()), _read_items=items)
+        return cls(folder, manifest, *cls._results_and_summary(manifest, items()), _read_items=items)
+
+    @staticmethod
+    def _results_and_summary(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return tabulate_probe(manifest, items)
 
     @classmethod
     def load(cls, folder: Path, manifest: Any) -> Self:
@@ -162,7 +166,7 @@ class ProbeResults(ScoredFolder[ProbeManifest]):
         """Where a drop of more than `max_drop` is not ruled out, and what would settle it."""
         return [] if self.meta.max_drop is None else comparison.gate_failures([], self._pairs, self.meta.max_drop)
 
-    @property
+    @functools.cached_property
     def failed_points(self) -> list[FailedPoint]:
         """An incomplete curve passes no gate."""
         max_drop, fail_under, failed = self.meta.max_drop, self.meta.fail_under, []

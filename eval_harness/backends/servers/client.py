@@ -90,8 +90,14 @@ class Client:
         self._openai.close()
 
     def post(self, route: str, request: dict[str, Any], prompt_tokens: int = TINY_PROMPT) -> Reply:
+        return self.ask(f"{self.url}{route}", request, _read, prompt_tokens, new_tokens_of(request))
+
+    def ask(
+        self, url: str, body: dict[str, Any], read: Callable[[Any], Reply], prompt_tokens: int, new_tokens: int
+    ) -> Reply:
+        """Send a prompt, and count its tokens against the budget."""
         with self.meter.sending(prompt_tokens):
-            reply = self.request(f"{self.url}{route}", request["model"], request, _read, new_tokens_of(request))
+            reply = self.request(url, body["model"], body, read, new_tokens)
             self.meter.settle(reply.prompt_tokens)
         return reply
 

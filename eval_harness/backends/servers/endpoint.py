@@ -27,7 +27,7 @@ from .ollama import OllamaAwareClient
 from .room import ReplyRoom
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, answering_route
 
-# A long prompt takes 100 MB to tokenize, which each thread would keep. So one thread does that for all connections.
+# Tokenizing a long prompt takes much memory, which each thread would keep. So one thread serves all connections.
 _TOKENIZING = ThreadPoolExecutor(1)
 
 

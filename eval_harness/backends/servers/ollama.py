@@ -69,10 +69,7 @@ class OllamaAwareClient(Client):
             path, body["messages"] = "chat", request["messages"]
         else:
             path, body["prompt"], body["raw"] = "generate", request["prompt"], True
-        with self.meter.sending(prompt_tokens):
-            reply = self.request(f"{self._root}/api/{path}", request["model"], body, _read, new_tokens_of(request))
-            self.meter.settle(reply.prompt_tokens)
-        return reply
+        return self.ask(f"{self._root}/api/{path}", body, _read, prompt_tokens, new_tokens_of(request))
 
     def _marked(self, reply: Reply) -> Reply:
         """Older versions know no `shift`, and drop the earliest tokens to go on."""
