@@ -9,8 +9,10 @@ from .conversations import ASSISTANT, USER, Message
 from .mentions import Mention, locate_answer
 from .passages import Passages
 from .sentences import sentences
+from .spans import Span
 
 NEAR = 400  # characters from a prompt's end, or its start, within which a question may lie
+_GAP = "\n\n"  # between the turns of a context
 _LABEL = r"(?:question|query|q|\u95ee\u9898)\s*[:\uff1a]"
 _ASKS = re.compile(rf"""[?\uff1f\u061f]["'\u201d)]*\s*$|^\s*{_LABEL}""", re.IGNORECASE)
 _LABELLED = re.compile(rf"^\s*{_LABEL}\s*", re.IGNORECASE)
@@ -21,6 +23,38 @@ class Split(NamedTuple):
     context: str
     question: str
     question_first: bool
+
+
+class MessageSpan(NamedTuple):
+    """Characters of one message's `counted_text`, which begins with its `text`."""
+
+    message: int  # its index in the conversation
+    start: int
+    end: int
+
+
+class Conversation(NamedTuple):
+    """The typed messages that a record was read from."""
+
+    messages: tuple[Message, ...]  # all that precede the answer, with the system prompt
+    question_message: int  # the index of the user's last message, which holds the question
+    source: tuple[MessageSpan, ...]  # one span, or several if the evidence runs over several messages
+
+
+def conversation_of(turns: Sequence[Message], split: Split, source: Span) -> Conversation:
+    """Trace the source from the context that `split_prompt` joined back to the messages."""
+    asking = max(place for place, turn in enumerate(turns) if turn.role == USER)
+    spans, offset = [], 0
+    is_followed = any(turn.counted_text.strip() for turn in turns[asking + 1 :])
+    for place, turn in enumerate(turns):
+        text = turn.counted_text
+        piece = text.strip() if place != asking else "" if is_followed else split.context[offset:]
+        shift = (text.rfind(piece) if split.question_first else text.find(piece)) - offset
+        start, end = max(source[0], offset), min(source[1], offset + len(piece))
+        if start < end:
+            spans.append(MessageSpan(place, start + shift, end + shift))
+        offset += len(piece) + len(_GAP) if piece else 0
+    return Conversation(tuple(turns), asking, tuple(spans))
 
 
 def without_answer(turns: list[Message]) -> tuple[list[Message], str]:
@@ -91,4 +125,4 @@ def _units(text: str) -> list[tuple[int, int]]:
 
 
 def _joined(*texts: str) -> str:
-    return "\n\n".join(filter(None, map(str.strip, texts)))
+    return _GAP.join(filter(None, map(str.strip, texts)))

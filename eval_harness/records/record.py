@@ -17,7 +17,15 @@ from .conversations import USER, Message, is_conversation, read_conversation, sy
 from .groups import named_document
 from .mentions import CLOSING_STOPS, Mention, is_numbers, locate, locate_answer, read_mentions
 from .passages import Passages, read_passages
-from .prompts import only_repeats_itself, split_prompt, without_answer, without_question
+from .prompts import (
+    Conversation,
+    Split,
+    conversation_of,
+    only_repeats_itself,
+    split_prompt,
+    without_answer,
+    without_question,
+)
 from .sentences import sentences
 from .spans import MOST_FOUND, Span, names_in
 
@@ -55,6 +63,7 @@ class Record:
     document: str = ""  # the article or the file that it is from, where it names one
     language: str = ""  # of code, whose context is one definition, and whose question is the lines up to a use
     between: str = ""  # what lies between those two where they are from
+    conversation: Conversation | None = None  # if it was read from messages, and has a source
 
     @property
     def answer(self) -> str:
@@ -74,12 +83,21 @@ class Source(NamedTuple):
     needs: tuple[Span, ...] = ()
 
 
+class Texts(NamedTuple):
+    passages: Passages
+    question: str
+    question_first: bool
+    answers: list[Mention]
+    is_action: bool = False  # the assistant only repeats one of its own turns
+    messages: Sequence[Message] = ()  # before the answer, if the record is a conversation
+
+
 def make_record(number: int, row: Row, columns: Columns) -> Record:
     if row.cells.get(LANGUAGE):
         return _code_record(number, row)
     reading = columns.match(row.cells).with_conversation_in(row.cells)
     parts = _parts(joined_columns(row.cells), reading)
-    passages, question, question_first, answers, is_action = _texts(parts, reading)
+    passages, question, question_first, answers, is_action, messages = _texts(parts, reading)
     if str(parts.get("answerable")).lower() == "false":
         answers, parts, passages = [], {}, Passages(passages.text, passages.written)
     if not (passages.text and question):
@@ -89,6 +107,7 @@ def make_record(number: int, row: Row, columns: Columns) -> Record:
     else:
         source = _find_source(passages, question, answers, parts, reading)
     texts = dict.fromkeys(filter(None, [source.answer, *(answer.text.strip() for answer in answers)]))
+    split = Split(passages.text, question, question_first)
     question_first |= columns.question_first
     return Record(
         number,
@@ -103,6 +122,7 @@ def make_record(number: int, row: Row, columns: Columns) -> Record:
         source.has_parts,
         source.needs + _stored_needs(row.cells.get(NEEDS), passages.text),
         named_document(row.cells) or (passages.title_at(source.span[1] - 1) if source.span else ""),
+        conversation=conversation_of(messages, split, source.span) if messages and source.span else None,
     )
 
 
@@ -146,8 +166,7 @@ def _parts(cells: Mapping[str, Any], reading: Reading) -> dict[str, Any]:
     return parts
 
 
-def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool, list[Mention], bool]:
-    """The context, the question, whether that comes first, the answers, and whether the assistant repeats itself."""
+def _texts(parts: dict[str, Any], reading: Reading) -> Texts:
     answer, turns = parts.get("answer"), read_conversation(parts.get("turns", parts.get("prompt")))
     if "turns" in parts or (turns and without_answer(turns)[0] == turns[:-1]):
         turns, reply = without_answer(turns)
@@ -164,11 +183,13 @@ def _texts(parts: dict[str, Any], reading: Reading) -> tuple[Passages, str, bool
             split = without_question(passages.text, question)
             if not (passages.gold or passages.sentences):  # whose places must stay in the text
                 passages.text = split.context
-            return passages, question, split.question_first or reading.shape.question_first, answers, False
+            return Texts(passages, question, split.question_first or reading.shape.question_first, answers)
         turns = [Message(USER, question)]  # an instruction without an input may hold its own context
     split = split_prompt(turns, answers)
     is_action = isinstance(answer, str) and only_repeats_itself(turns, answer)
-    return Passages(split.context, split.context), split.question, split.question_first, answers, is_action
+    messages = turns if "turns" in parts or is_conversation(parts.get("prompt")) else ()
+    passages = Passages(split.context, split.context)
+    return Texts(passages, split.question, split.question_first, answers, is_action, messages)
 
 
 def _find_source(

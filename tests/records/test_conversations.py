@@ -1,6 +1,7 @@
 """One conversation, in each published format, gives one record. Its files in tests/data/faults are model-written."""
 
 import json
+import random
 
 import datasets
 import pytest
@@ -71,6 +72,23 @@ def test_every_format_gives_the_same_record(form, spelling, tmp_path):
     (record,) = records(saved(LINES[form], tmp_path, **spelling))
     assert record.context == "\n\n".join([RULE, "List it.", ARGUMENTS, RESULT])
     assert (record.question, sources([record])) == (ASKED, ["KX-41"])
+    messages, asking, source = record.conversation
+    assert [message.role for message in messages] == ["system", "user", "assistant", "tool", "user"]
+    assert (asking, source) == (4, ((0, RULE.index("KX-41"), len(RULE) - 1),))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_record_knows_the_message_that_holds_its_source(seed, tmp_path):
+    rng = random.Random(seed)
+    roles = [*rng.choices(["user", "assistant", "tool"], k=4), "user", *["tool"] * rng.randrange(2)]
+    texts = [rng.choice(["", RESULT, f"{RESULT}\n{RESULT}"]) for _ in roles]
+    holder = rng.choice([0, 1, 2, 3, len(roles) - 1])
+    texts[holder] += f" {RULE}"
+    texts[4] = rng.choice([f"{ASKED}\n{texts[4]}", f"{texts[4]}\n{ASKED}"])
+    turns = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    (record,) = records(saved([{"messages": [*turns, CHAT[-1]]}], tmp_path))
+    start = record.conversation.messages[holder].text.index("KX-41")
+    assert record.conversation.source == ((holder, start, start + 5),)
 
 
 def test_each_call_keeps_its_result():
