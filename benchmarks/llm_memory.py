@@ -109,7 +109,8 @@ def trace(tokenizer: Any, length: int = 32_768, **shape: Any) -> dict[str, tuple
 def measure(step: str, model: str, length: int) -> tuple[float, float]:
     if step == "probe":
         probe(model, context_length=length, examples=8, distances=[64, length // 2], progress=False)
-        estimate = Checkpoint(model, LocalModel.Options()).footprint.probing(length, "float32", on_gpu=False)
+        checkpoint, on_gpu = Checkpoint(model, LocalModel.Options()), hardware().is_gpu
+        estimate = checkpoint.footprint.probing(length, checkpoint.stored_dtype if on_gpu else "float32", on_gpu=on_gpu)
     else:
         settings = tuning(model, length)
         training = new_training(new_model(settings), settings, new_accelerator())

@@ -28,7 +28,7 @@ def main() -> None:
     first_runs: dict[str, RunSettings] = {}
     for run in load_study(options.study, options.overrides).runs:
         first_runs.setdefault(run.variant, run.settings)
-    with fast_cpu():
+    with fast_cpu(new_accelerator().device):
         seconds = interleaved({name: stepper(settings) for name, settings in first_runs.items()}, options.rounds, 1)
 
     print(machine(new_accelerator().device))

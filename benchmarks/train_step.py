@@ -110,7 +110,7 @@ def main() -> None:
         steps[f"distgen {name}, compiled"] = step = ours(options.shape, rows, options.batch, name, compiled=True)
         print(f"compiling {name} took {timed(step):.0f} s")
     square = torch.randn(2048, 2048, device=device, dtype=torch.bfloat16 if device.type == "cuda" else torch.float32)
-    with fast_cpu():
+    with fast_cpu(device):
         seconds = interleaved(
             steps,
             options.rounds,

@@ -123,8 +123,9 @@ class Encoding(nn.Module, Component):
             return fused_attention(query.to(value.dtype), key.to(value.dtype), value, frame, scale=scale), None
 
     def _masked_bias(self, query: Tensor, key: Tensor, frame: Frame) -> Tensor | None:
+        """CUDA's fused kernels take a bias only if its keys lie side by side in memory."""
         bias = self.bias(query, key, frame)
-        return None if bias is None else torch.where(frame.mask, bias.float(), -torch.inf)
+        return None if bias is None else torch.where(frame.mask, bias.float(), -torch.inf).contiguous()
 
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, frame: Frame, *, scale: float) -> Tensor:

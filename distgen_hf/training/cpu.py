@@ -9,13 +9,13 @@ import torch
 
 
 @contextlib.contextmanager
-def fast_cpu() -> Iterator[None]:
+def fast_cpu(device: torch.device) -> Iterator[None]:
     """Take the fastest exact matrix products, and treat denormal numbers as zero.
 
     Sharp attention gives weights below 1e-38, on which a CPU is many times slower.
     """
     was_flushing = not torch.tensor(1e-40, device="cpu").mul(1)
-    with fast_products():
+    with fast_products(device):
         torch.set_flush_denormal(True)
         try:
             yield
@@ -23,9 +23,13 @@ def fast_cpu() -> Iterator[None]:
             torch.set_flush_denormal(was_flushing)
 
 
-def fast_products() -> contextlib.AbstractContextManager[None]:
-    """Multiply float32 matrices with oneDNN, which on recent AMD processors is over twice as fast as MKL."""
-    return _through_onednn() if _onednn_is_exact() else contextlib.nullcontext()
+def fast_products(device: torch.device) -> contextlib.AbstractContextManager[None]:
+    """Multiply float32 matrices with oneDNN, which on recent AMD processors is over twice as fast as MKL.
+
+    Other devices are left alone, since the switch makes `torch.get_float32_matmul_precision` raise, and the compiler
+    calls that for a GPU.
+    """
+    return _through_onednn() if device.type == "cpu" and _onednn_is_exact() else contextlib.nullcontext()
 
 
 def has_fast_bf16() -> bool:

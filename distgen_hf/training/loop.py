@@ -33,6 +33,7 @@ from .stock_attention import training_by_products
 
 CURVE_POINTS = 100
 COMPILE_FROM_STEPS = 20_000  # docs/speed.md has the break-even points
+SAMPLED_BATCHES = 64  # the widest of which gives the shape that is compiled
 
 
 class Training:
@@ -71,13 +72,14 @@ class Training:
         self._numbering, self._whole_rows = model.config.numbering(), ragged or not model.config.causal
         self._is_replicated = accelerator.num_processes > 1 and not self._is_sharded
         self._parallel = accelerator.prepare_model(model) if self._is_replicated else model
-        self._forward: Callable[..., Any] = self._parallel
         self._encodings = [module for module in model.modules() if isinstance(module, Encoding)]
-        self._least_width = 1
+        self._compiled: Callable[..., Any] | None = None
+        self._compiled_width: int | None = None  # scored tokens in a row, to which a compiled pass is padded
         if recipe.compile is True or (recipe.compile == "auto" and _compiling_repays(recipe)):
-            self._forward = torch.compile(self._parallel, dynamic=ragged)
+            self._compiled = torch.compile(self._parallel, dynamic=ragged)
             if not ragged:
-                self._least_width = rows(range(256)).targets()[0].shape[1]  # one shape, so one compilation
+                batches = (rows(self._rows_of_step(step)) for step in range(SAMPLED_BATCHES))
+                self._compiled_width = max(batch.targets()[0].shape[1] for batch in batches)
 
     def run(
         self,
@@ -89,7 +91,7 @@ class Training:
         """Take the remaining steps. `save` gets each checkpoint and `report` each point of the curve."""
         recipe, stretch = self.recipe, min(max(self.recipe.steps // CURVE_POINTS, 1), 200)
         started = time.perf_counter() - self.seconds
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), fast_cpu():
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), fast_cpu(self.device):
             while self.step < recipe.steps:
                 self.take_step()
                 last = self.step == recipe.steps
@@ -111,7 +113,7 @@ class Training:
         for encoding in self._encodings:
             encoding.onset = recipe.onset(self.step)
         with training_by_products():
-            self.accumulate_gradients(range(self.step * recipe.batch_size, (self.step + 1) * recipe.batch_size))
+            self.accumulate_gradients(self._rows_of_step(self.step))
         if self._is_sharded:
             average_unsharded_gradients(self._parameters)
         if recipe.max_grad_norm is not None:
@@ -128,7 +130,8 @@ class Training:
     def accumulate_gradients(self, indices: range) -> None:
         recipe, rank, processes = self.recipe, self.accelerator.process_index, self.accelerator.num_processes
         rows = self.rows(indices)
-        index, targets = rows.targets(at_least=self._least_width)
+        index, targets = rows.targets(at_least=self._compiled_width or 1)
+        forward = self._forward_for(width=index.shape[1])
         positions = self._draw_positions(rows)
         drawn = drawn_inputs(recipe, self.model.config, rows, step=self.step, seed=self.seed)
         # Gradients are averaged over the processes, so each scales its sum up to give the global mean.
@@ -141,7 +144,7 @@ class Training:
             wait = part is not passes[-1] and self._is_replicated
             with self.accelerator.no_sync(self._parallel) if wait else contextlib.nullcontext():
                 with self.autocast():
-                    output = self._forward(
+                    output = forward(
                         self._send(rows.input_ids[part]),
                         positions=self._send(part_positions),
                         logits_to_keep=self._send(index[part]),
@@ -159,6 +162,15 @@ class Training:
         self.step, self.seconds = progress["step"], progress["seconds"]
         self.curve.points, self.curve.totals = progress["curve"], progress["totals"]
         self.tests = progress.get("tests", [])
+
+    def _rows_of_step(self, step: int) -> range:
+        return range(step * self.recipe.batch_size, (step + 1) * self.recipe.batch_size)
+
+    def _forward_for(self, width: int) -> Callable[..., Any]:
+        """The rare batch that is wider than the compiled shape is not worth a compilation of its own."""
+        if self._compiled is None or (self._compiled_width and width > self._compiled_width):
+            return self._parallel
+        return self._compiled
 
     def _save(self, save: Callable[[bytes], None]) -> None:
         """All processes gather the tensors, and the first saves them."""

@@ -33,7 +33,7 @@ def plain_loss(model: Any, rows: list[Ids]) -> float:
     total = 0.0
     for row in rows:
         ids = torch.tensor(row, device=model.device)
-        with fast_products():
+        with fast_products(model.device):
             logits = entry_of(model)(input_ids=ids[None], use_cache=False).logits[0, :-1]
         total += float(F.cross_entropy(logits.float(), ids[1:], reduction="sum"))
     return total / sum(len(row) - 1 for row in rows)

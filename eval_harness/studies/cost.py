@@ -41,7 +41,7 @@ def estimate(runs: Sequence[Run], advance: Callable[[int, int], None]) -> list[C
         first = members[0]
         trainings = {json.dumps(training_of(run.settings.shareable()), sort_keys=True) for run in members} - trained
         trained |= trainings
-        with torch.random.fork_rng([]), fast_cpu():
+        with torch.random.fork_rng([]), fast_cpu(new_accelerator().device):
             step, scaled = _time_step(first.settings) if first.settings.train.steps else (0.0, False)
             test = _time_test(first)
         seconds = len(trainings) * step * first.settings.train.steps + len(members) * test

@@ -10,9 +10,14 @@ from distgen_hf.training.stock_attention import training_by_products
 def test_fast_products_keep_the_precision_of_float32_and_the_setting_is_restored():
     a, b = torch.randn(2, 300, 300, generator=torch.Generator().manual_seed(0))
     before = torch.backends.mkldnn.matmul.fp32_precision
-    with fast_products():
+    with fast_products(a.device):
         torch.testing.assert_close((a @ b).double(), a.double() @ b.double(), atol=2e-4, rtol=0)
     assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_fast_products_leave_a_gpus_compiler_a_precision_that_it_can_read():
+    with fast_products(torch.device("cuda")):
+        assert torch.get_float32_matmul_precision() == "highest"
 
 
 def test_attention_by_products_gives_a_stock_models_gradients():

@@ -21,7 +21,7 @@ def rows(indices):
     return TASK.train_rows([1, 2, 9], indices)
 
 
-def training(model, **recipe):
+def training(model, rows=rows, **recipe):
     recipe = Recipe(**{"steps": 6, "batch_size": 5, "warmup_steps": 2, "precision": "fp32"} | recipe)
     return Training(model, rows, recipe, seed=0, accelerator=new_accelerator())
 
@@ -63,6 +63,27 @@ def test_compiled_losses_equal_eager_ones():
     more = {"attention_noise": 2, "entropy_penalty": 0.1}
     plain, compiled = (losses(training(perturbed_model("rope", "skip"), compile=on, **more)) for on in (False, True))
     assert compiled == pytest.approx(plain, abs=1e-4)
+
+
+def test_answers_of_many_lengths_are_compiled_in_one_shape(monkeypatch):
+    shapes = []
+
+    def watched(model, **_):
+        def forward(ids, **inputs):
+            shapes.append(inputs["logits_to_keep"].shape)
+            return model(ids, **inputs)
+
+        return forward
+
+    def wider_at_the_end(indices):
+        task = get_task("full_copy", context_length=32, copy_length=1 if indices.start < 15 else 6)
+        return task.train_rows([1], indices)
+
+    monkeypatch.setattr(torch, "compile", watched)
+    monkeypatch.setattr("distgen_hf.training.loop.SAMPLED_BATCHES", 3)
+    plain, compiled = (losses(training(perturbed_model(), wider_at_the_end, compile=on)) for on in (False, True))
+    assert compiled == pytest.approx(plain, abs=1e-5)
+    assert shapes == shapes[:1] * 3
 
 
 @pytest.mark.parametrize(("positions", "optimizer"), [("skip", "adamw"), ("randomized", "adamw"), ("skip", "soap")])

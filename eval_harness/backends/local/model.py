@@ -181,7 +181,7 @@ class LocalModel(Backend):
             for change in self._changes:
                 with _blamed_on(change):
                     stack.enter_context(change.applied(unwrapped(self.model)))
-            with fast_products(), naming_lack_of_memory(f"scoring {self.label}", _SMALLER):
+            with fast_products(self._weight.device), naming_lack_of_memory(f"scoring {self.label}", _SMALLER):
                 yield
 
     @property

@@ -56,7 +56,7 @@ def score_model(
     def score_control() -> dict[str, float]:
         return {"floor": _floor(model, task, run)} if task.axis.has_source and place == 0 else {}
 
-    with torch.no_grad() if together else torch.inference_mode(), fast_cpu():
+    with torch.no_grad() if together else torch.inference_mode(), fast_cpu(model.device):
         for first in range(done, len(batches), width):
             turn = batches[first : first + width]
             items = itertools.chain(*ranks.each(functools.partial(score_own, turn))[:width])
@@ -75,7 +75,7 @@ def gives_saved_scores(model: TrainableModel, run: Run, folder: RunFolder) -> bo
     held = [batch for batch in batches if all((batch[0], example) in saved for example in batch[1])]
     if not held:
         return True
-    with fast_cpu():
+    with fast_cpu(model.device):
         items = score_batch(model, task, run.name, held[-1], rows_to_test(run.settings)(*held[-1]))
     return all(math.isclose(item["logprob"], saved[item[task.axis], item["example"]], abs_tol=1e-3) for item in items)
 
@@ -113,7 +113,7 @@ def _floor(model: TrainableModel, task: Task, run: Run) -> float:
 def _scores(
     model: TrainableModel, task: Task, make_rows: Callable[[int, range], Rows], points: list[int], count: int
 ) -> pd.DataFrame:
-    with fast_cpu():
+    with fast_cpu(model.device):
         answers = [_answer(model, make_rows(*batch), task.axis) for batch in plan_batches(model, task, points, count)]
     scores = pd.concat([pd.DataFrame(score_answers(*each)) for each in answers], ignore_index=True)
     return scores.assign(context_id=scores.index)
