@@ -47,7 +47,9 @@ def probe(
     data: Annotated[Text, Option(help="Your own records, in place of a built-in probe.")] = None,
     audit: Annotated[Text, Option(metavar="DIR", help="An audit's folder, whose band is shaded.")] = None,
     chat: Annotated[bool, Option("--chat", help="Use the model's chat template.")] = False,
-    filler: Annotated[Text, Option(help="prose, code, repeat, words, facts, or a text file (16 MiB).")] = None,
+    filler: Annotated[
+        Text, Option(help="prose, code, repeat, words, facts, a text file, or a folder of documents.")
+    ] = None,
     shots: Annotated[Number, Option(help="Worked examples at the start, up to 16. By default the probe's.")] = None,
     layout: Annotated[Text, Option(help="block (default), or scattered: facts spread through a context.")] = None,
     anchor: Annotated[Text, Option(help="What stays in place: query (default) or source.")] = None,

@@ -16,7 +16,7 @@ from distgen_hf.tasks.task import Rows
 
 from ..errors import UsageError
 from ..probing.rows.built_in import KeyValue
-from ..probing.rows.fillers import make_filler
+from ..probing.rows.filler_choice import make_filler
 from ..probing.rows.probe import Payload, Payloads, Probe, seeded, spaced
 from ..text.tokens import Ids, Tokens
 from .rows import Row, batch

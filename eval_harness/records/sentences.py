@@ -15,6 +15,13 @@ _LINE_BREAK = re.compile(r"\n\s*")
 _THAI_SPACE = re.compile(r"(?<=[\u0e01-\u0eff]) +(?=[\u0e01-\u0eff])")  # Thai and Lao end a sentence with a space
 _STRETCH = re.compile(rf".{{1,{LONGEST // 2}}}(?:\s+|$)|.{{{LONGEST // 2}}}", re.DOTALL)
 
+LONGEST_WHOLE = 2000  # characters. What runs on for longer is taken for no sentence at all
+_CODE_BLOCK = re.compile(r"^ *(```|~~~).*\n(?s:.*?)^ *\1.*\n?", re.MULTILINE)
+_LINE_OF_ITS_OWN = re.compile(r"^ *(?:#{1,6} |\|).*\n?", re.MULTILINE)  # a heading, or a table's row
+_LIST_ITEM = re.compile(r"^ *(?:[-*+]|\d{1,2}[.)]) +(?=\S)", re.MULTILINE)
+_INSIDE_A_WORD = re.compile(r"[!-~]\S")  # as in an address, or after a backtick that opens code
+_FEW_WORDS = re.compile(r".{1,60}(?:\s+|$)|.{20}", re.DOTALL)
+
 
 def sentences(text: str) -> list[Span]:
     """Spans that cover the text, each with the white space after it. In a log or a list, each line is one."""
@@ -25,6 +32,25 @@ def sentences(text: str) -> list[Span]:
     for start, end in itertools.pairwise(sorted(edges)):
         if end - start > LONGEST:
             edges.update(match.end() for match in _STRETCH.finditer(text, start, end))
+    return list(itertools.pairwise(sorted(edges)))
+
+
+def whole_sentences(text: str) -> list[Span]:
+    """Give spans that cover a document, and that other text can stand between.
+
+    Unlike `sentences`, this keeps a long sentence whole, and one that is wrapped over several lines. In Markdown, a
+    heading, a table's row and a block of code each count as one, and a list's item starts one.
+    """
+    starts = (start for start in _starts(text) if not _INSIDE_A_WORD.match(text, start - 1))
+    edges = {0, len(text), *starts, *(match.end() for match in _THAI_SPACE.finditer(text))}
+    for pattern in (_LIST_ITEM, _LINE_OF_ITS_OWN, _CODE_BLOCK):
+        for match in pattern.finditer(text):
+            edges.difference_update(range(match.start(), match.end() + (pattern is _LIST_ITEM)))
+            edges.update([match.start()] if pattern is _LIST_ITEM else match.span())
+    for pattern in (_LINE_BREAK, _FEW_WORDS):
+        for start, end in itertools.pairwise(sorted(edges)):
+            if end - start > LONGEST_WHOLE:
+                edges.update(match.end() for match in pattern.finditer(text, start, end))
     return list(itertools.pairwise(sorted(edges)))
 
 

@@ -20,7 +20,7 @@ from eval_harness.analysis.mistakes import CUT_SHORT
 from eval_harness.commands.bundles import bundle
 from eval_harness.studies.tasks.answers import describe_answers
 
-HOSTILE = "Secret notes <script>document.title = 'run'</script> and <img src=x> \x1b[2J stay as text here. " * 9
+HOSTILE = "Secret notes. A <script>document.title = 'run'</script>. An <img src=x>. And \x1b[2J stay. " * 9
 
 
 def neighbour(step):

@@ -1,27 +1,23 @@
 """What lies between the sources: any exact number of tokens that say nothing about them."""
 
 import functools
-import hashlib
 import itertools
 import random
-import re
 import string
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from distgen_hf.model.options import Component, Registry
 
 from ...errors import UsageError
-from ...storage.text import read_text
 from ...text.tokens import Ids
+from .packing import choose, total_length
 from .probe import Payload, Probe, seeded
 from .words import FILLER_WORDS, PAYLOAD_WORDS
 
-MAX_FILE_BYTES = 16 * 2**20
-MIN_FILE_TOKENS = 20
 SAMPLED_UNITS = 4000  # that stretches of an exact length are put together from
+SPARE_UNITS = 96  # past those that come in order, among which the last few of a stretch are chosen
 PAYLOAD_IDS = 1500  # set aside for the sources, of 260,000
 
 
@@ -32,6 +28,7 @@ class Piece(NamedTuple):
 
 class Filler(Component):
     sha256: str | None = None  # of a user's text
+    notice: str | None = None  # tells the user what was read, and what was left out
 
     def __init__(self, probe: Probe) -> None:
         self.probe, self.tokens = probe, probe.tokens
@@ -39,6 +36,10 @@ class Filler(Component):
     def payload_words(self) -> list[str]:
         """What the keys and values in its midst are made of."""
         return PAYLOAD_WORDS
+
+    def without(self, payloads: Iterable[Payload]) -> "Filler":
+        """Give the filler for a context that shows these facts or asks for them. It must make none ambiguous."""
+        return self
 
     def fill(self, rng: random.Random, gaps: Sequence[int]) -> Iterator[list[Piece]]:
         """For each gap of one context, pieces of exactly so many tokens."""
@@ -61,8 +62,50 @@ class Filler(Component):
         return ids[:count]
 
 
+class WholeUnits(Filler):
+    """A user's material, whose units keep their own order and are never cut. Few are as short as a fact."""
+
+    shortest_stretch = 48  # tokens. From this many on, some choice of units nearly always makes up an exact count
+
+    def units(self, rng: random.Random) -> Iterator[Piece]:
+        """Yield units without end, in their own order, from a random one on. None is empty."""
+        raise NotImplementedError
+
+    def padding(self, count: int) -> list[Piece]:
+        """Give exactly `count` tokens that say nothing, for what no choice of units makes up."""
+        raise NotImplementedError
+
+    def exactly(self, units: Sequence[Piece], count: int) -> list[Piece]:
+        """Give exactly `count` tokens: the first of these units, and then a few that are picked for their length.
+
+        Any padding lies between two units, where there are two.
+        """
+        chosen = choose(units, count, SPARE_UNITS)
+        return [*chosen[:-1], *self.padding(count - total_length(chosen)), *chosen[-1:]]
+
+    def fill(self, rng: random.Random, gaps: Sequence[int]) -> Iterator[list[Piece]]:
+        """The text runs on from each gap into the next."""
+        units = self.units(rng)
+        waiting = list(itertools.islice(units, SPARE_UNITS))
+        for gap in gaps:
+            waiting += at_least(units, gap)
+            pieces = self.exactly(waiting, gap)
+            for piece in filter(waiting.__contains__, pieces):
+                waiting.remove(piece)
+            yield pieces
+
+
+def at_least(units: Iterator[Piece], count: int) -> list[Piece]:
+    """Take units until they have `count` tokens or more."""
+    taken = []
+    while count > 0:
+        taken.append(next(units))
+        count -= len(taken[-1].ids)
+    return taken
+
+
 class Generated(Filler):
-    """A filler of whole units."""
+    """A filler of generated units, which come in nearly every short length."""
 
     def unit(self, rng: random.Random) -> Ids:
         """A sentence, or a line."""
@@ -164,41 +207,6 @@ class Words(Filler):
 
     def take(self, rng: random.Random, count: int) -> Ids:
         return self.remnant(rng, count)
-
-
-class TextFile(Filler):
-    """Stretches of a user's text, each from a random word on. Its end runs on into its start."""
-
-    def __init__(self, probe: Probe, path: Path) -> None:
-        super().__init__(probe)
-        self._text = " " + read_text(path, max_bytes=MAX_FILE_BYTES).strip()
-        self.sha256 = hashlib.sha256(self._text.encode()).hexdigest()[:16]
-        if len(self.tokens.user_text(self._text[:5000])) < MIN_FILE_TOKENS:
-            raise UsageError(f"--filler {path}: has fewer than {MIN_FILE_TOKENS} tokens of text. Use a longer file.")
-
-    @functools.cached_property
-    def _starts(self) -> list[int]:
-        """Where words start; in a script without spaces, any character."""
-        spaces = [match.start() for match in re.finditer(r"(?<!\s)\s", self._text)]
-        return spaces if len(spaces) * 30 > len(self._text) else list(range(len(self._text)))
-
-    def take(self, rng: random.Random, count: int) -> Ids:
-        ids: Ids = []
-        start = rng.choice(self._starts)
-        while len(ids) < count:
-            end = start + 8 * count + 200
-            ids += self.tokens.user_text(self._text[start:end])
-            start = end if end < len(self._text) else 0
-        return ids[:count]
-
-
-def make_filler(choice: str, probe: Probe) -> Filler:
-    """A filler by its name, or else a text file by its path."""
-    if choice.lower() in FILLERS:
-        return FILLERS.find(choice)(probe)
-    if not (path := Path(choice).expanduser()).is_file():
-        raise UsageError(f"--filler {choice}: is neither a text file nor one of {', '.join(FILLERS)}.")
-    return TextFile(probe, path)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from distgen_hf.model.options import OptionError, checked, require, suggest
 from ...errors import UsageError, as_usage_error, at_place
 from ...storage.text import read_text
 from ...storage.yaml_text import parse_yaml, plain
+from .filler_choice import filler_path
 from .probe import MAX_SHOTS, PROBES, Payload, Probe, spaced
 
 SUFFIXES = (".yaml", ".yml")
@@ -51,8 +52,10 @@ def read_probe(path: Path) -> type[Probe]:
     if unknown := [key for key in fields if key not in (*_TEXTS, *_COUNTS)]:
         raise UsageError(f"{path}: unknown key {unknown[0]!r}. {suggest(unknown[0], [*_TEXTS, *_COUNTS])}")
     fields = {key: value for key, value in fields.items() if value is not None}
-    if isinstance(filler := fields.get("filler"), str) and (path.parent / filler).is_file():
-        fields["filler"] = str(path.parent / filler)
+    if isinstance(filler := fields.get("filler"), str):
+        beside = path.absolute().parent / filler
+        if beside.is_file() or (filler and filler_path(filler) and beside.is_dir()):
+            fields["filler"] = str(beside)
     return type("UsersProbe", (Probe,), {"name": path.stem, "__module__": path.name} | fields)
 
 

@@ -7,10 +7,10 @@ import stat
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ...errors import UsageError
+from ...errors import UsageError, at_place
 from ...storage.text import with_newlines
 from .languages import BY_SUFFIX
 
@@ -35,18 +35,25 @@ def code_files(root: Path, skipped: Counter[str]) -> list[Path]:
     """List the user's own files of code, and count in `skipped` why others are left out."""
     if not root.is_dir():
         raise UsageError(f"--repo {root}: is not a folder.")
-    found = []
-    for path in _own_files(root, skipped):
-        if why := _why_unreadable(path):
-            skipped[why] += 1
-        else:
-            found.append(path)
+    with at_place("--repo"):
+        found = list(readable_files(root, lambda path: path.suffix in BY_SUFFIX, MAX_FILE_BYTES, skipped))
     if len(found) > MAX_FILES:
         raise UsageError(f"--repo {root}: is past the limit of {MAX_FILES:,} files of code. Name a folder in it.")
     return sorted(found, key=lambda path: path.parts)
 
 
-def _own_files(root: Path, skipped: Counter[str]) -> Iterator[Path]:
+def readable_files(
+    root: Path, is_wanted: Callable[[Path], bool], max_bytes: int, skipped: Counter[str]
+) -> Iterator[Path]:
+    """Yield the wanted files that are the user's own and are not ignored. Count in `skipped` why others are not."""
+    for path in _own_files(root, is_wanted, skipped):
+        if why := _why_unreadable(path, max_bytes):
+            skipped[why] += 1
+        else:
+            yield path
+
+
+def _own_files(root: Path, is_wanted: Callable[[Path], bool], skipped: Counter[str]) -> Iterator[Path]:
     why_foreign = functools.cache(functools.partial(_why_foreign, root))
 
     def is_own(path: Path) -> bool:
@@ -62,7 +69,7 @@ def _own_files(root: Path, skipped: Counter[str]) -> Iterator[Path]:
     pending = [root]
     while pending:
         files, repositories = unignored_files(pending.pop(), skipped)
-        yield from (path for path in files if (path.suffix in BY_SUFFIX or os.path.islink(path)) and is_own(path))
+        yield from (path for path in files if (is_wanted(path) or os.path.islink(path)) and is_own(path))
         pending += filter(is_own, repositories)
     skipped.update(foreign.values())
 
@@ -82,14 +89,14 @@ def _holds_any(folder: Path, names: tuple[str, ...]) -> bool:
     return any(os.path.exists(os.path.join(folder, name)) for name in names)
 
 
-def _why_unreadable(path: Path) -> str | None:
+def _why_unreadable(path: Path, max_bytes: int) -> str | None:
     try:
         status = path.lstat()
     except OSError:
         return "unreadable"
     if stat.S_ISLNK(status.st_mode):
         return "links"
-    if status.st_size > MAX_FILE_BYTES:
+    if status.st_size > max_bytes:
         return "too large"
     return None if stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK) else "unreadable"
 
@@ -141,8 +148,8 @@ def _git(folder: Path, env: dict[str, str], *words: str) -> subprocess.Completed
     try:
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     except FileNotFoundError:
-        raise UsageError("--repo needs git, to leave out the files that it ignores. Install git.") from None
+        raise UsageError("needs git, to leave out the files that it ignores. Install git.") from None
     if done.returncode:
         reason = " ".join(done.stderr.decode(errors="replace").split())
-        raise UsageError(f"--repo: git cannot say which files it ignores in {folder}. It says: {reason}")
+        raise UsageError(f"git cannot say which files it ignores in {folder}. It says: {reason}")
     return done

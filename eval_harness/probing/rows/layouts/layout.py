@@ -1,9 +1,9 @@
 """What all layouts share. A row has exactly the context length, and its source lies at exactly the distance."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,7 +13,8 @@ from ....analysis.ladder import Condition
 from ....errors import UsageError
 from ....text.rows import Branch, Context
 from ....text.tokens import Ids, Tokens
-from ..fillers import Piece, make_filler
+from ..filler_choice import make_filler
+from ..fillers import Filler, Piece
 from ..probe import Payload, Payloads, Probe, seeded
 from ..wording import check_joins, wording_facts
 
@@ -72,6 +73,7 @@ class RowBuilder:
 
     probe_name: str
     filler_name: str
+    notice: str | None = None  # tells the user what was read for the filler, and what was left out
     tokens: Tokens
     options: "ProbeOptions"
     context_length: int
@@ -127,12 +129,16 @@ class Layout(RowBuilder, Component):
     of_records: ClassVar[type["RecordLayout"]]
     default_examples: ClassVar[int]
 
-    def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int) -> None:
+    def __init__(
+        self, probe: Probe, options: "ProbeOptions", context_length: int, filler: Filler | None = None
+    ) -> None:
+        """`filler` is that of another layout of the same probe, so that a user's files are not read again."""
         self.probe, self.options, self.context_length = probe, options, context_length
         self.probe_name, self.tokens = probe.name, probe.tokens
-        self.filler_name = Path(options.filler or probe.filler).name
+        self.filler_name = os.path.basename(os.path.abspath(options.filler or probe.filler))
         self.shots = probe.shots if options.shots is None else options.shots
-        self._filler = make_filler(options.filler or probe.filler, probe)
+        self._filler = filler or make_filler(options.filler or probe.filler, probe)
+        self.notice = self._filler.notice
         words = self._filler.payload_words()
         self._payloads = Payloads(probe, words, shots=self.shots, seed=options.seed, sources=self._keys_needed())
         self._opening = probe.tokens.opening(probe.intro.strip()) + probe.worked_examples(self._payloads.shots)
@@ -194,11 +200,11 @@ register_layout = LAYOUTS.register
 
 def write_pieces(context: Context, pieces: Iterable[Piece]) -> None:
     """Append them to the context, which learns where the facts among them lie."""
-    for ids, value in pieces:
-        if value is not None:
-            context.candidates.append(value)
-            context.spans.append((len(context.ids), len(context.ids) + len(ids)))
-        context.ids.extend(ids)
+    for piece in pieces:
+        if piece.value is not None:
+            context.candidates.append(piece.value)
+            context.spans.append((len(context.ids), len(context.ids) + len(piece.ids)))
+        context.ids.extend(piece.ids)
 
 
 def up_to_last_query(context: Context) -> Context:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ....errors import UsageError
 from ....text.rows import Branch, Context
-from ..fillers import Piece
+from ..fillers import Filler, Piece
 from ..probe import Payload, Probe, seeded
 from .layout import Arrangement, Layout, count_look_alikes, register_layout, sourced_rows, write_pieces
 from .records import ScatteredRecords
@@ -41,8 +41,10 @@ class Scattered(Layout):
     of_records = ScatteredRecords
     default_examples = 32
 
-    def __init__(self, probe: Probe, options: "ProbeOptions", context_length: int) -> None:
-        super().__init__(probe, options, context_length)
+    def __init__(
+        self, probe: Probe, options: "ProbeOptions", context_length: int, filler: Filler | None = None
+    ) -> None:
+        super().__init__(probe, options, context_length, filler)
         self._capacity = self._most_sources()
         # Sources and their filler lie from `_start` to `_end`.
         self._start = len(self._opening) + self._capacity * probe.earlier_values * self.source_length
@@ -68,7 +70,7 @@ class Scattered(Layout):
         for number, size in enumerate(rounds):
             seed = f"{self.options.seed}+{number}" if number else self.options.seed
             options = self.options.model_copy(update={"examples": size, "seed": seed})
-            parts.append(Scattered(self.probe, options, self.context_length).arrange(distances))
+            parts.append(Scattered(self.probe, options, self.context_length, self._filler).arrange(distances))
             for context in parts[-1].contexts:
                 branches = [replace(each, example=each.example + sum(rounds[:number])) for each in context.branches]
                 contexts.append(replace(context, number=len(contexts), branches=branches))
@@ -188,7 +190,7 @@ class Scattered(Layout):
         stops = sorted({*placed, *(query.cut for query in queries), self._end})
         resumes = [len(self._opening), *(stop + self.source_length if stop in placed else stop for stop in stops)]
         gaps = [stop - resume for resume, stop in zip(resumes, stops, strict=False)]
-        fillers = self._filler.fill(seeded(self.options.seed, "filler", number), gaps)
+        fillers = self._filler.without([*shown, *asked]).fill(seeded(self.options.seed, "filler", number), gaps)
         pieces = [Piece(self._opening)]
         for stop, filler in zip(stops, fillers, strict=True):
             pieces += filler
