@@ -10,7 +10,7 @@ from ..backends.budget import Budget
 from ..errors import UsageError
 from ..probing.costs import over_budget, tokens_to_send
 from ..probing.loop import Planner
-from ..probing.plan import Curve, plan_curves, read_sample
+from ..probing.plan import Curve, plan_curves, read_sample, say_notices
 from ..probing.rows.layouts.layout import sourced_rows
 from ..probing.variants import Variant, make_arms
 from ..progress import progress_bars
@@ -44,6 +44,7 @@ def estimate_probe(
     options, arms = variants[0].row_options, make_arms(models, variants, Ranks(), ProbeManifest(), budget=None)
     with progress_bars(progress) as bars:
         curves = plan(arms, [options.examples], read_sample(options, bars))
+        say_notices(curves, bars)
     backends = {id(arm.backend.weights): arm.backend for arm in arms}.values()
     backend, (context, branch) = curves[0].backend, next(sourced_rows(curves[0].contexts))
     prompt = backend.prompt(context, branch)

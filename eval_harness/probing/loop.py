@@ -21,7 +21,7 @@ from ..storage.items import ITEMS
 from ..storage.manifests import ProbeManifest
 from ..text.counting import TokenCounter
 from .costs import require_budget, tokens_to_send
-from .plan import Curve, Missing, plan_curves, read_sample
+from .plan import Curve, Missing, plan_curves, read_sample, say_notices
 from .staleness import asks_servers_afresh, forget_stale_scores, rows_to_check
 from .store import Store
 from .variants import Arm, Variant, make_arms
@@ -62,6 +62,7 @@ def score_missing_rows(
     band = held.band if options.audit is None else _audited_band(options.audit, [arm.backend for arm in arms])
     sample = read_sample(options, bars)
     curves = plan(arms, rounds, sample)
+    say_notices(curves, bars)
     if not held.curves:
         require_budget(curves, tokens_to_send, budget)
     if not all(arm.backend.sees_weights for arm in arms):  # a server may answer on another route than the likely one

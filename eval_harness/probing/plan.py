@@ -46,6 +46,7 @@ class Curve:
     planned: ProbeCurve  # all that decides its scores
     about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
     examples: list[int]  # their numbers, in the order in which more are added
+    notice: str | None = None  # tells the user what was read for its filler, and what was left out
 
     @property
     def backend(self) -> Backend:
@@ -110,6 +111,12 @@ class Curve:
 def read_sample(options: ProbeOptions, bars: Bars) -> Sample | None:
     """Read the user's records, if the probe is of any."""
     return sample_of(options.open(options.data), options.seed, bars) if options.of_records else None
+
+
+def say_notices(curves: Sequence[Curve], bars: Bars) -> None:
+    for notice in dict.fromkeys(curve.notice for curve in curves):
+        if notice:
+            bars.say(notice)
 
 
 def plan_curves(arms: Sequence[Arm], rounds: list[int], sample: Sample | None) -> list[Curve]:
@@ -306,4 +313,4 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
     if taken := backend.identity.keys() & settings.keys():
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
     record = ProbeCurve.model_validate(settings | backend.identity)
-    return Curve(arm, arrangement.contexts, record, layout.about_examples(), examples)
+    return Curve(arm, arrangement.contexts, record, layout.about_examples(), examples, layout.notice)

@@ -181,7 +181,15 @@ def _search_curve(arm: Arm, layout: RowBuilder, layout_at: LayoutAt, search: Sea
     own["inputs_sha256"] = f"{confirming.planned.inputs_sha256}-{short_hash([confirming.planned.line, examples])}"
     planned = confirming.planned.model_copy(update=own)
     curve = SearchCurve(
-        arm, [], planned, layout.about_examples(), examples, search=search, layout_at=layout_at, near_distance=near
+        arm,
+        [],
+        planned,
+        layout.about_examples(),
+        examples,
+        layout.notice,
+        search=search,
+        layout_at=layout_at,
+        near_distance=near,
     )
     curve.follow({})
     return curve

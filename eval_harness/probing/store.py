@@ -188,6 +188,9 @@ class Store:
             holds = f"{self.folder.path} holds {old.probe} of {old.line} at context length {old.context_length}"
             if (new := wanted.get(old.key)) is None:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
+            if new.filler_sha256 and old.filler == new.filler and old.filler_sha256 != new.filler_sha256:
+                problem = f"the text of {new.filler} has changed since, or an earlier release cut it into other rows"
+                raise UsageError(f"{holds}, but {problem}. Choose another --out.")
             grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
             if _differences(old, new) and (gaps := _differences(old, grown_from)):
                 raise UsageError(
@@ -243,7 +246,7 @@ def _to_continue(old: ProbeCurve, new: ProbeCurve) -> str:
 
 def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:
     """Leave out what follows from the rows."""
-    return differences(*(curve.model_dump(exclude={"moves_with_distance", "filler_sha256"}) for curve in (old, new)))
+    return differences(*(curve.model_dump(exclude={"moves_with_distance"}) for curve in (old, new)))
 
 
 def _key(curve: Curve, branch: Branch) -> Key:

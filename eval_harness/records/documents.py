@@ -16,7 +16,7 @@ from .code.files import readable_files
 from .sentences import whole_sentences
 
 SUFFIXES = (".txt", ".md", ".markdown", ".rst")
-MAX_FILES, MAX_FILE_BYTES, MAX_BYTES = 50_000, 16 * 2**20, 128 * 2**20
+MAX_FILES, MAX_FILE_BYTES, MAX_BYTES = 50_000, 16 * 2**20, 100 * 2**20
 SECRETS_NAMED = 5
 Place = tuple[int, int]  # the number of a document, and of a sentence in it
 
@@ -63,8 +63,13 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 def _list_folder(root: Path, skipped: Counter[str]) -> dict[Path, tuple[int, ...]]:
+    def is_document(path: Path) -> bool:
+        if path.suffix.lower() not in SUFFIXES and not path.is_symlink():  # A link is counted as that.
+            skipped["neither text nor Markdown"] += 1
+        return path.suffix.lower() in SUFFIXES
+
     stamps, size = {}, 0
-    for path in readable_files(root, lambda path: path.suffix.lower() in SUFFIXES, MAX_FILE_BYTES, skipped):
+    for path in readable_files(root, is_document, MAX_FILE_BYTES, skipped):
         stamps[path] = _stamp(path)
         size += stamps[path][0]
         if len(stamps) > MAX_FILES or size > MAX_BYTES:
@@ -104,7 +109,8 @@ def _read_folder(
             skipped["empty"] += 1
     left_out = _describe_left_out(skipped, secrets)
     if not texts:
-        raise UsageError(f"has no document that can be read, in a file that ends in {', '.join(SUFFIXES)}.{left_out}")
+        problem = f"has no document to read, which is a file that ends in one of {', '.join(SUFFIXES)}"
+        raise UsageError(f"{problem}.{left_out} To read a folder that git ignores, copy it out of the repository.")
     return Documents(root, texts, f"The filler is made of {len(texts):,} of the files in {root}.{left_out}")
 
 

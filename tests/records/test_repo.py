@@ -82,6 +82,7 @@ def test_what_is_not_the_users_own_code_is_skipped_and_counted(tmp_path):
     assert dict(re.findall(r"(\w+|UTF-8): (\d+)", notice)) == {
         **dict.fromkeys(["large", "packages", "unparsable", "UTF-8", "generated"], "1"),
         "links": "2",
+        "ignores": "3",
     }
 
 

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from ...errors import UsageError
 from ...records.documents import Documents
 from .fillers import Piece, WholeUnits
-from .probe import Payload, Probe
+from .probe import Payload, Probe, seeded
 
 FEWEST_TOKENS = 20
+SAMPLED, LEAST_SHARE_OF_SHORT = 200, 0.1  # With a smaller share of short sentences, few stretches come out exact.
 PADDINGS = (" -", "\n", " ")  # The first of these that is one token is used.
 
 
@@ -21,13 +22,14 @@ class DocumentFiller(WholeUnits):
 
     def __init__(self, probe: Probe, documents: Documents) -> None:
         super().__init__(probe)
-        self.sha256, self.notice, self._documents = documents.sha256, documents.notice, documents
-        self._encode = functools.cache(self.tokens.user_text)
+        self.sha256, self._documents = documents.sha256, documents
+        self._encode = functools.lru_cache(2**16)(self.tokens.user_text)
         self._padding = min(filter(None, map(self.tokens.piece, PADDINGS)), key=len)[-1:]
         self._avoided: set[str] = set()
         start = "".join(text[:5000] for text in documents.texts[:FEWEST_TOKENS])
         if len(self._encode(start)) < FEWEST_TOKENS:
             raise UsageError(f"--filler {documents.path}: has fewer than {FEWEST_TOKENS} tokens. Use a longer text.")
+        self.notice = " ".join(filter(None, [documents.notice, self._warning_of_padding()])) or None
 
     def without(self, payloads: Iterable[Payload]) -> "DocumentFiller":
         """Pass over each sentence that holds one of these keys, or all of one of these values."""
@@ -43,6 +45,14 @@ class DocumentFiller(WholeUnits):
 
     def padding(self, count: int) -> list[Piece]:
         return [Piece(self._padding * count)] if count else []
+
+    def _warning_of_padding(self) -> str | None:
+        rng = seeded("sample")
+        sample = [each for _ in range(SAMPLED // 10) for each in itertools.islice(self.units(rng), 10)]
+        if sum(len(each.ids) <= self.shortest_stretch for each in sample) >= LEAST_SHARE_OF_SHORT * SAMPLED:
+            return None
+        problem = f"Few sentences of {self._documents.path} have {self.shortest_stretch} tokens or fewer"
+        return f"{problem}, so the rows have padding in their place. --dry-run shows a row."
 
     def _is_harmless(self, sentence: str) -> bool:
         return not any(map(_words(sentence).__contains__, self._avoided))

@@ -1,4 +1,4 @@
-"""Which files of a repository are read. Nothing in it is ever imported or run, and no link is followed."""
+"""Which files of a repository, or of a folder of documents, are read. None is ever run, and no link is followed."""
 
 import functools
 import os
@@ -75,7 +75,7 @@ def _own_files(root: Path, is_wanted: Callable[[Path], bool], skipped: Counter[s
 
 
 def _why_foreign(root: Path, place: Path) -> str | None:
-    """Say why a file or a whole folder is not the user's own code, if it is not."""
+    """Say why a file or a whole folder is not the user's own work, if it is not."""
     if place.name.startswith("."):
         return "hidden files or folders"
     if place.name in _PACKAGE_FOLDERS or _holds_any(place, _ENVIRONMENT_MARKS):
@@ -132,10 +132,22 @@ def unignored_files(folder: Path, skipped: Counter[str]) -> tuple[list[Path], li
             top = next((each for each in reversed(above) if os.path.isfile(each / ".gitignore")), above[0])
             env |= {"GIT_DIR": scratch, "GIT_WORK_TREE": str(top)}
         listing = _git(folder, env, "ls-files", "-z", "--others", "--exclude-standard")
+        ignored = _git(folder, env, "ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory")
+    skipped.update("files or folders that git ignores" for _ in _outermost(_names(ignored)))
     skipped.update("unreadable" for _ in listing.stderr.splitlines())  # Git warns of each folder that it cannot open.
-    names = listing.stdout.decode(errors="replace").split("\0")[:-1]
+    names = _names(listing)
     files = [folder / name for name in names if not name.endswith("/")]
     return files, [folder / name for name in names if name.endswith("/") and name != "./"]
+
+
+def _names(listing: subprocess.CompletedProcess[bytes]) -> list[str]:
+    return listing.stdout.decode(errors="replace").split("\0")[:-1]
+
+
+def _outermost(names: list[str]) -> list[Path]:
+    """Git lists both a folder whose files are all ignored, and those files."""
+    paths = set(map(Path, names))
+    return [path for path in paths if paths.isdisjoint(path.parents)]
 
 
 def _is_repository(folder: Path) -> bool:
