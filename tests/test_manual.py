@@ -76,6 +76,7 @@ def test_a_page_runs_from_top_to_bottom(page, distgen, hub, llms, tmp_path, monk
     monkeypatch.setattr("evaluate.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(ROOT / "eval_harness" / "storage", tmp_path / "code")
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
     text = HUB_MODEL.sub(lambda name: llms[name[0].endswith("Instruct")], page.read_text("utf-8"))
     for pattern, smaller in REWRITTEN.items():
         text = re.sub(pattern, smaller, text)

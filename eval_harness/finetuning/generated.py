@@ -16,8 +16,10 @@ from distgen_hf.tasks.task import Rows
 
 from ..errors import UsageError
 from ..probing.rows.built_in import KeyValue
-from ..probing.rows.filler_choice import make_filler
+from ..probing.rows.document_filler import DocumentFiller
+from ..probing.rows.fillers import Filler, Prose
 from ..probing.rows.probe import Payload, Payloads, Probe, seeded, spaced
+from ..records.documents import Documents
 from ..text.tokens import Ids, Tokens
 from .rows import Row, batch
 
@@ -95,11 +97,20 @@ class GeneratedRows:
     """Each row has exactly `length` tokens, and is a pure function of the seed and its index."""
 
     def __init__(
-        self, tokens: Tokens, kind: str, length: int, seed: int, wordings: Sequence[type[Probe]] = WORDINGS
+        self,
+        tokens: Tokens,
+        kind: str,
+        length: int,
+        seed: int,
+        wordings: Sequence[type[Probe]] = WORDINGS,
+        documents: Documents | None = None,
     ) -> None:
+        """The filler is whole sentences of the `documents`, or without any it is generated prose."""
         self._kind, self._length, self._seed = kind, length, seed
         self._probes = [wording(tokens) for wording in wordings]
         self._payloads = [Payloads(each, TRAINING_WORDS, shots=0, seed=seed, sources=0) for each in self._probes]
+        self._filler: Filler = DocumentFiller(self._probes[0], documents) if documents else Prose(self._probes[0])
+        self._mean_gap = 2 * DocumentFiller.shortest_stretch if documents else SHORTEST_GAP
 
     def __call__(self, indices: Iterable[int]) -> Rows:
         return batch([self._row(index) for index in indices])
@@ -113,7 +124,7 @@ class GeneratedRows:
             lines = self._lines(facts[:count], rng)
             shortest = len(_write(probe, lines, [[]] * len(lines)).ids)
             if shortest <= self._length * (1 if count == FEWEST_FACTS else 1 - FILLER_SHARE):
-                return _write(probe, lines, self._filler(probe, lines, self._length - shortest, rng))
+                return _write(probe, lines, self._fill(lines, self._length - shortest, rng))
         raise UsageError(f"rows of {self._length} tokens do not hold {FEWEST_FACTS} facts. Use at least {shortest}.")
 
     def _lines(self, facts: list[Payload], rng: random.Random) -> list[Line]:
@@ -128,14 +139,15 @@ class GeneratedRows:
             lines.append(Line(rng.choice(facts[:stated]) if is_query else facts[stated - 1], is_query))
         return lines
 
-    def _filler(self, probe: Probe, lines: list[Line], total: int, rng: random.Random) -> list[Ids]:
+    def _fill(self, lines: list[Line], total: int, rng: random.Random) -> list[Ids]:
         """What precedes each line. It lies in few enough gaps to make whole sentences."""
         places = [place for place, line in enumerate(lines) if not (line.is_query and self._kind == "near")]
-        chosen = rng.sample(places, min(total // SHORTEST_GAP + 1, len(places)))
+        chosen = rng.sample(places, min(total // self._mean_gap + 1, len(places)))
         cuts = sorted(rng.randint(0, total) for _ in chosen[1:])
         gaps = {place: stop - start for place, (start, stop) in zip(chosen, pairwise([0, *cuts, total]), strict=True)}
-        filler = make_filler("prose", probe)
-        return [filler.take(rng, gaps.get(place, 0)) for place in range(len(lines))]
+        filler = self._filler.without(line.fact for line in lines)
+        stretches = filler.fill(rng, [gaps.get(place, 0) for place in range(len(lines))])
+        return [[token for piece in pieces for token in piece.ids] for pieces in stretches]
 
 
 def _write(probe: Probe, lines: list[Line], fillers: list[Ids]) -> Row:

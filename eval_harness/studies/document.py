@@ -6,11 +6,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from distgen_hf.model.options import OptionError, UnknownName
+from distgen_hf.tasks.episodic import Filler as SymbolFiller
 
 from ..errors import UsageError
+from ..probing.rows.fillers import FILLERS
 from ..storage.atomic import StrPath
 from ..storage.text import read_text
 from ..storage.yaml_text import COMMAND_LINE, parse_yaml, plain
@@ -73,7 +75,9 @@ def _beside(name: Any, folder: Path, key: str) -> Any:
     """A file or a folder is relative to the file that names it. Anything else is a Hub id, or a built-in's name."""
     if isinstance(name, list):
         return [_beside(each, folder, key) for each in name]
-    if not isinstance(name, str) or (key.endswith(("probe", "filler", "wordings")) and not Path(name).suffix):
+    if not isinstance(name, str) or (key.endswith(("probe", "wordings")) and not Path(name).suffix):
+        return name
+    if key.endswith("filler") and name.lower() in ("", *FILLERS, *get_args(SymbolFiller)):
         return name
     path = folder / Path(name).expanduser()
     return str(path.resolve()) if path.exists() else name

@@ -14,7 +14,7 @@ from distgen_hf import DistGenConfig, get_task
 from distgen_hf.model.options import OptionError, checked
 from distgen_hf.tasks.axes import TEXT, Axis
 from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH, parse_distances
-from distgen_hf.tasks.episodic import EpisodeTask, Filler
+from distgen_hf.tasks.episodic import EpisodeTask
 from distgen_hf.tasks.task import TASKS, Task
 from distgen_hf.training.recipe import Recipe
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 PATH_KEYS = (
     *("dataset", "model.init_from", "model.pretrained"),
     *("task.data", "task.repo", "task.probe", "task.filler", "train.data", "train.wordings", "eval.text"),
+    "train.filler",
 )
 # Left out of records while it is unset, so that runs which were stored without it match.
 Omissible = Annotated[T | None, Field(exclude_if=lambda written: written is None)]
@@ -42,7 +43,9 @@ class Train(Recipe):
     mix: dict[str, Any] = Field(default={}, exclude_if=lambda mix: not mix)  # other tasks, each with its band
     # Options that the training rows have in place of the task's, which the tests keep.
     task: dict[str, Any] = Field(default={}, exclude_if=lambda options: not options)
-    filler: Omissible[Filler] = None  # in place of task.filler
+    # The filler of the training rows, in place of task.filler. With a probe it is a text file or a folder of documents,
+    # and by default the rows have generated prose.
+    filler: Omissible[str] = None
     # Of a training row, in place of the task's. With a probe it is 512 by default.
     context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None
     # How text is laid out. With a probe: `decoys`, the default, or `near`, where each fact is asked for at once. With

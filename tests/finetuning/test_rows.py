@@ -14,6 +14,7 @@ from eval_harness.finetuning.records import RecordRows
 from eval_harness.probing.rows.probe import PROBES
 from eval_harness.probing.rows.words import FILLER_WORDS, NAMES, PAYLOAD_WORDS
 from eval_harness.records import held_out
+from eval_harness.records.documents import read_documents
 from eval_harness.records.sources import Data
 from eval_harness.text.tokens import Tokens
 
@@ -49,6 +50,18 @@ def test_every_learned_answer_is_its_keys_value(style, chat, kind, length):
             was_latest.append(list(facts)[-1] == key)
         assert before.count("<|assistant|>") == chat
     assert all(was_latest) if kind == "near" else sum(was_latest) < len(was_latest) / 2
+
+
+@pytest.mark.parametrize("kind", ["decoys", "near"])
+def test_among_documents_facts_and_queries_stand_between_whole_sentences(kind, tmp_path):
+    (tmp_path / "notes.md").write_text("".join(f"Then {n}{' so' * (n * 7 % 30)}! " for n in range(500)))
+    tokens = Tokens(tokenizer(), chat=False, name="test")
+    rows = GeneratedRows(tokens, kind, 700, 0, WORDINGS[:1], read_documents(tmp_path))(range(6))
+    assert rows.input_ids.shape == (6, 700)
+    for ids in rows.input_ids.tolist():
+        text = tokens.text(ids).removeprefix(WORDINGS[0].intro) + "."
+        assert re.fullmatch(r"( Then \d+( so)*!\n?| Code \w+ = \w+ \w+\.| -)+", text)
+        assert text.count(" -") < text.count("Then")
 
 
 def test_a_row_depends_on_its_seed_and_index_alone():

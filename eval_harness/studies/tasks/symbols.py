@@ -104,7 +104,8 @@ def _training_task(settings: RunSettings, tested: Task) -> Task:
         trained = settings.training_task()
     except OptionError as error:
         key = error.key.removeprefix("task.")
-        raise OptionError(f"task.{key}" if key in own else "context_length", error.problem) from None
+        blamed = "filler" if key == "filler" else "context_length"
+        raise OptionError(f"task.{key}" if key in own else blamed, error.problem) from None
     if trained.vocabulary != tested.vocabulary:
         raise OptionError("task", "gives other tokens than the tests have. Set that option under task, for both.")
     return trained

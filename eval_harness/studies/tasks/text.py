@@ -39,7 +39,7 @@ from .task import RunTask
 
 _SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin", "budget", "price")
 TASK_KEYS = ("name", "chat", *(key for key in ProbeOptions.model_fields if key not in _SET_ELSEWHERE))
-_ONLY_OF_SYMBOLS = ["dataset", "train.distances", "train.lengths", "train.mix", "train.filler", "train.task"]
+_ONLY_OF_SYMBOLS = ["dataset", "train.distances", "train.lengths", "train.mix", "train.task"]
 _ONLY_OF_SYMBOLS += ["eval.lengths", "eval.sources", "eval.tuned_on"]
 
 
@@ -178,7 +178,7 @@ class TextTask(RunTask):
     def _file_checksums(self) -> dict[str, list[str]]:
         task, train = self.settings.task, self.settings.train
         named: dict[str, list[Any]] = {
-            "task": [task.get("probe"), task.get("filler")],
+            "task": [task.get("probe")],
             "eval": [self.settings.eval.text],
             "train": train.wordings or [],
         }

@@ -12,11 +12,13 @@ from ...errors import UsageError
 from ...finetuning import generated, records
 from ...finetuning.generated import WORDINGS
 from ...folders.tuning import RecordCounts
+from ...probing.rows.filler_choice import filler_path, make_filler
 from ...probing.rows.probe import Probe
 from ...probing.rows.wording import find_probes
 from ...probing.variants import parse_options
 from ...progress import RelayedBars
 from ...records import held_out
+from ...records.documents import Documents, read_documents
 from ...records.flags import ReadingFlags
 from ...records.record import Record
 from ...records.rivals import Rivals
@@ -50,11 +52,14 @@ class ProbeTask(TextTask):
 
     def training_rows(self) -> generated.GeneratedRows:
         kind = str(self.settings.train.rows)
-        return generated.GeneratedRows(self.tokens, kind, self.longest_row(), self.settings.seed, self._wordings())
+        length, seed = self.longest_row(), self.settings.seed
+        return generated.GeneratedRows(self.tokens, kind, length, seed, self._wordings(), self._documents())
 
     def check_rows(self) -> None:
         with blamed_on("train.wordings"):
             wordings = self._wordings()
+        with blamed_on("train.filler"):
+            self._documents()
         with blamed_on("train.context_length"):
             self.training_rows()(range(len(wordings)))
 
@@ -69,6 +74,24 @@ class ProbeTask(TextTask):
     def training_of(recorded: Settings) -> Settings:
         """Generated rows are the same whichever probe is tested."""
         return recorded | {"task": recorded["task"]["chat"], "eval": None}
+
+    def _file_checksums(self) -> dict[str, list[str]]:
+        checksums, (kind,) = super()._file_checksums(), find_probes(self.options.probe)
+        if filler_path(filler := self.options.filler or kind.filler):
+            checksums["task"].append(str(make_filler(filler, kind(self.tokens)).sha256))
+        if documents := self._documents():
+            checksums["train"].append(documents.sha256)
+        return checksums
+
+    def _documents(self) -> Documents | None:
+        """Read what the training rows have as their filler, if that is the user's."""
+        if (named := self.settings.train.filler) is None:
+            return None
+        if not named or not (path := Path(named).expanduser()).exists():
+            raise UsageError(
+                f"with a probe it must name a text file or a folder of documents, and {named!r} is neither."
+            )
+        return read_documents(path)
 
     def _wordings(self) -> Sequence[type[Probe]]:
         if self.settings.train.wordings is None:
@@ -87,6 +110,7 @@ class RecordsTask(TextTask):
     def default_rows(self) -> tuple[str, int]:
         train = self.settings.train
         require(train.wordings is None, "train.wordings", train.wordings, "left out with task.data")
+        require(train.filler is None, "train.filler", train.filler, "left out with task.data")
         trained, tokens = self._split().trained, self.tokens
         length = train.context_length or self.settings.task["context_length"]
         if trained[0].language or train.loss == "distill":
