@@ -190,7 +190,7 @@ class Store:
                 raise UsageError(f"{holds}, which this command lacks. Add it, or choose another --out.")
             if new.filler_sha256 and old.filler == new.filler and old.filler_sha256 != new.filler_sha256:
                 problem = f"the text of {new.filler} has changed since, or an earlier release cut it into other rows"
-                raise UsageError(f"{holds}, but {problem}. Choose another --out.")
+                raise UsageError(f"{holds} with other settings ({problem}). Choose another --out.")
             grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
             if _differences(old, new) and (gaps := _differences(old, grown_from)):
                 raise UsageError(
