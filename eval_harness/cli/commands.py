@@ -32,18 +32,33 @@ def audit(
     context: typer.Context,
     tokenizer: Annotated[str, Option(metavar="NAME", help="A Hub id or folder, whose tokens are counted.")],
     data: Annotated[
-        str | None, Argument(metavar="DATA", help="A JSONL, JSON, CSV, TSV or Parquet file, folder or Hub id.")
+        str | None, Argument(metavar="DATA", help="Records or an agent's log, as a file, a folder or a Hub id.")
+    ] = None,
+    log: Annotated[
+        bool | None,
+        Option(
+            "--log/--no-log",
+            help="Read DATA as an agent's log with no labels, or as labelled records. By default, conversations are a "
+            "log if fewer than one in ten end in a reply that occurs earlier in them.",
+        ),
     ] = None,
     against: Annotated[str | None, Option(metavar="DATA", help="More records, to compare with the band.")] = None,
-    context_length: Annotated[int | None, Option(help="Within which unseen ranges are listed (default 1024).")] = None,
+    context_length: Annotated[
+        int | None,
+        Option(
+            help="The context length of the probe that is advised, within which distances that no record has are "
+            "listed. By default it holds nearly all of the distances, and is at least 1024."
+        ),
+    ] = None,
     out: Out = None,
     against_split: Annotated[str | None, Option(help="Of --against, or else of DATA.")] = None,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the tokenizer's own code.")] = False,
     quiet: Quiet = False,
     **reading: Any,
 ) -> None:
-    """Measure the distances in your own records."""
-    options = {key: value for key, value in context.params.items() if key not in ("out", "quiet")}
+    """Measure the distances in your own records, or how far back an agent reaches in its log."""
+    options = {key: value for key, value in context.params.items() if key not in ("out", "quiet", "log")}
+    options |= {} if log is None else {"log": log}  # a flag that is not given leaves the folder's name as it is
     folder = out or default_folder("audit", Path(data or "repo").stem, short_hash(sorted(options.items())))
     print_results(eval_harness.audit(out=folder, progress=not quiet, **options))
 

@@ -10,7 +10,7 @@ from distgen_hf.tasks.distances import MAX_CONTEXT_LENGTH
 
 from ..analysis.histogram import band_of, distances_to_probe, never_seen
 from ..errors import UsageError
-from ..folders.audit import Audit, AuditManifest
+from ..folders.audit import Audit, AuditManifest, attempt_audit
 from ..probing.plan import DEFAULT_CONTEXT
 from ..probing.rows.layouts.layout import LAYOUTS
 from ..probing.rows.options import ProbeOptions
@@ -18,6 +18,7 @@ from ..probing.rows.selection import fitting_records
 from ..progress import progress_bars
 from ..records.distances import measure
 from ..records.flags import ReadingFlags
+from ..records.logs import Log, open_log_or_records
 from ..records.record import STATUSES, Record
 from ..records.sample import Sample
 from ..report.excerpts import marked
@@ -26,6 +27,7 @@ from ..storage.atomic import StrPath
 from ..storage.folder import OutputFolder, output_folder
 from ..text.counting import TokenCounter
 from ..text.tokens import Tokens
+from .audit_log import audit_log
 
 EXAMPLE_MARGIN = 120  # characters that the example keeps at each end of a long stretch
 _PROBLEM_COLUMNS = ["file", "record", "place", "status", "question", "answer"]
@@ -41,20 +43,26 @@ def audit(
     progress: bool = True,
     against_split: str | None = None,
     trust_remote_code: bool = False,
+    log: bool | None = None,
     **reading: Any,
 ) -> Audit:
     """Measure the distance from the end of each record's source to its question.
 
+    In an agent's log with no labels, measure how far back the identifiers and paths that the assistant uses lie.
+
     Args:
-        data: A JSONL, JSON, CSV, TSV or Parquet file, a `datasets` folder or a Hub id.
+        data: A JSONL, JSON, CSV, TSV or Parquet file, a `datasets` folder, a folder of logs or a Hub id.
         tokenizer: A Hub id, a folder or a tokenizer.
         against: More records, such as those of production, to compare with the band of `data`.
         context_length: Within which distances that are never seen are reported. By default 1024, or the power of
-            two that holds the band, and at most the tokenizer's limit.
+            two that holds the band, and at most the tokenizer's limit. For a log, it is the context length of the
+            probe that is advised.
         out: Where to write the tables and the report. By default nothing is written.
         progress: Whether to show progress on standard error.
         against_split: The split of `against`, or else of `data`, to compare.
         trust_remote_code: Whether to run the tokenizer's own code.
+        log: Whether `data` is a log with no labels. By default it is if it holds conversations with no column of
+            answers, of which fewer than one in ten end in a reply that occurs earlier in them.
         reading: How the records are read: `split`, `subset`, `context_column`, `question_column`, `answer_column`,
             `evidence_column` and `question_first`. Or `repo`, a folder of code in place of `data`.
     """
@@ -63,7 +71,13 @@ def audit(
     if against_split and against is None:
         against = data
     flags = ReadingFlags.of_keywords(reading)
-    sets = [flags.open(data)]
+    opened = open_log_or_records(data, flags, is_log=log)
+    if isinstance(opened, Log):
+        if against is not None:
+            problem = f"--against compares labelled records, and {opened.data.source} was read as a log with no labels"
+            raise UsageError(f"{problem}. Audit each log by itself, or add --no-log.")
+        return audit_log(opened, tokenizer, context_length, out, progress=progress, trust_remote_code=trust_remote_code)
+    sets = [opened]
     if against is not None:
         subset = flags.subset if os.fspath(against) == sets[0].source else None
         sets.append(type(sets[0])(os.fspath(against), flags.columns(optional=True), against_split, subset))
@@ -74,12 +88,8 @@ def audit(
     subject["vocabulary_sha256"] = counter.fingerprint()
 
     with progress_bars(progress) as bars, output_folder(out, AuditManifest) as folder, folder.locked(bars.say):
-        # An audit replaces only one of the same files, which may have been edited, or moved.
-        sources, manifest = [each.identity() for each in sets] if folder.kept else [], folder.manifest
-        folder.refuse_changes(manifest.model_dump(include=set(subject)), subject)
-        if not all(old.items() & new.items() for old, new in zip(manifest.sources, sources, strict=False)):
-            raise folder.holds_another(f"of another file called {manifest.name}")
-        with folder.attempt(**subject, sources=sources):
+        manifest = folder.manifest
+        with attempt_audit(folder, subject, [each.identity() for each in sets] if folder.kept else []):
             sample = Sample(seed=0)
             found = [measure(each, counter, bars, sample if each is sets[0] else None) for each in sets]
 

@@ -1,10 +1,11 @@
 """The folder of `distgen audit`, and what its report says and shows."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,12 @@ from ..analysis.histogram import BAND_PERCENT, GAP_PARTS, MIN_RECORDS
 from ..report.content import Content, Grid
 from ..report.excerpts import Part
 from ..report.style import BAND, COLOURS, Picture, finish, house_style, panels, shade
+from ..storage.folder import OutputFolder
 from ..storage.manifests import Manifest, Stored
 from .kind import ResultFolder, register_folder, whole_table
 
 TABLES = ("distances.csv", "against.csv", "problems.csv")
+_CHAT = "chat messages"  # how the description of such a file begins
 BINS, LISTED = 64, 20
 _NEVER: dict[str, Any] = {"facecolor": "none", "edgecolor": "#BBBBBB", "hatch": "///", "linewidth": 0}
 _REASONS = {
@@ -47,7 +50,7 @@ class AuditedFile(Stored):
 
 
 class AuditManifest(Manifest):
-    reserved = (*TABLES, "report.html")
+    reserved: ClassVar[tuple[str, ...]] = (*TABLES, "report.html")
 
     kind: str = "audit"
     tokenizer: str = ""
@@ -64,6 +67,17 @@ class AuditManifest(Manifest):
 
     def summary(self) -> pd.DataFrame:
         return pd.DataFrame(file.model_dump(exclude={"statuses", "example"}) | file.statuses for file in self.files)
+
+
+def attempt_audit(
+    folder: OutputFolder[Any], subject: dict[str, str], sources: list[dict[str, str]]
+) -> contextlib.AbstractContextManager[None]:
+    """An audit replaces only one of the same files, which may have been edited, or moved."""
+    manifest = folder.manifest
+    folder.refuse_changes(manifest.model_dump(include=set(subject)), subject)
+    if not all(old.items() & new.items() for old, new in zip(manifest.sources, sources, strict=False)):
+        raise folder.holds_another(f"of another file called {manifest.name}")
+    return folder.attempt(**subject, sources=sources)
 
 
 @register_folder
@@ -111,6 +125,8 @@ def _content(manifest: AuditManifest, problems: pd.DataFrame) -> Content:
         gaps = ", ".join(f"{start} to {end}" for start, end in manifest.never_seen)
         among = " by a measured record" if first.measured < first.records else ""
         verdicts.append((f"never seen{among} in a context of {length}", gaps or "no range"))
+    if first.reading.startswith(_CHAT) and first.measured < max(MIN_RECORDS, first.records / 2):
+        verdicts.append(("labels", "each last reply was taken for an answer. If this is an agent's log, add --log"))
     for file in others:
         outside = f"{file.outside_band:.1%} of its {file.measured:,} measured records lie outside the band"
         if first.measured < MIN_RECORDS:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import UsageError
-from .conversations import is_conversation
+from .conversations import WHAT_IS_READ, is_conversation
 
 # Each part's usual names, best first. Of those that one string joins with bars, a file may have only one.
 USUAL = {
@@ -164,7 +164,8 @@ def joined_columns(cells: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def require_parts(found: Iterable[str], header: Iterable[str]) -> None:
     if missing := _missing(set(found)):
-        raise UsageError(f"no column holds the {missing[0]}. Name it with --{missing[0]}-column. {_listed(header)}")
+        problem = f"no column holds the {missing[0]}. Name it with --{missing[0]}-column. {_listed(header)}"
+        raise UsageError(f"{problem} Nor is it a conversation. {WHAT_IS_READ}." if len(missing) > 1 else problem)
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,14 +14,21 @@ from .cells import Number, as_list, first_of, text_of
 
 USER, ASSISTANT, SYSTEM, TOOL = "user", "assistant", "system", "tool"
 _ROLES = {"human": USER, "gpt": ASSISTANT, "model": ASSISTANT, "bot": ASSISTANT, "developer": SYSTEM, "function": TOOL}
-_CALL_ITEMS = ("function_call", "custom_tool_call")  # of the Responses API, as the next two are
-_RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
-_ITEMS = (*_CALL_ITEMS, *_RESULT_ITEMS, "reasoning")
+_ROLES |= {"function_call": ASSISTANT, "observation": TOOL}  # of ShareGPT's turns with tools
+# The calls of the Responses API, each with the key of its arguments.
+_CALL_ITEMS = {
+    **dict.fromkeys(("function_call", "mcp_call", "tool_search_call"), "arguments"),
+    **dict.fromkeys(("local_shell_call", "shell_call", "web_search_call"), "action"),
+    "custom_tool_call": "input",
+    "apply_patch_call": "operation",
+}
+_RESULT_ITEMS = tuple(f"{kind}_output" for kind in _CALL_ITEMS)
+_UNCOUNTED_ITEMS = ("reasoning", "mcp_list_tools", "tool_search_output")  # thinking, and the definitions of tools
+_CONTENTS = ("content", "value", "tool_calls", "function_call", "refusal", "audio")  # of which a message has one
 # Media have no text, and a model is not shown the thinking of its earlier turns.
 _UNCOUNTED = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file")
 _UNCOUNTED_THINKING = ("thinking", "redacted_thinking")
-_WRAPPERS = ("message", "payload", "item")  # under which an event of a log may hold its message
-_WHAT_IS_READ = "These are read: OpenAI's chat messages and Responses items, Anthropic's messages, and ShareGPT's turns"
+WHAT_IS_READ = "These are read: OpenAI's chat messages and Responses items, Anthropic's messages, and ShareGPT's turns"
 
 
 @dataclass(frozen=True)
@@ -48,17 +55,14 @@ def is_message(value: Any) -> bool:
     if not isinstance(value, Mapping):
         return False
     has_role = "role" in value and ("content" in value or "tool_calls" in value)
-    return has_role or {"from", "value"} <= value.keys() or value.get("type") in _ITEMS
+    if has_role or ("from" in value and "value" in value):
+        return True
+    kind = value.get("type")  # A call of an unknown kind is a message too, so that it is refused and not passed over.
+    return isinstance(kind, str) and (kind in _UNCOUNTED_ITEMS or kind.endswith(("_call", "_call_output")))
 
 
 def is_conversation(cell: Any) -> bool:
     return isinstance(cell, list) and any(map(is_message, cell)) and all(isinstance(each, Mapping) for each in cell)
-
-
-def message_in(event: Any) -> Mapping[str, Any] | None:
-    """Give the message of one line of a log. Other events, such as a note of the tokens used, have none."""
-    inner = [event.get(key) for key in _WRAPPERS] if isinstance(event, Mapping) else []
-    return next(filter(is_message, [*inner, event]), None)
 
 
 def read_conversation(cell: Any) -> list[Message]:
@@ -73,16 +77,25 @@ def system_prompt(cell: Any) -> list[Message]:
 
 
 def _messages_of(entry: Mapping[str, Any]) -> Iterator[Message]:
-    kind, call_id = entry.get("type"), str(first_of(entry, ("call_id", "tool_call_id")) or "")
+    kind, call_id = str(entry.get("type") or ""), str(first_of(entry, ("call_id", "tool_call_id")) or "")
     if kind in _CALL_ITEMS:
-        yield Message(ASSISTANT, "", (_call(call_id, entry),))
+        call = {"name": entry.get("name") or kind.removesuffix("_call"), "arguments": entry.get(_CALL_ITEMS[kind])}
+        yield Message(ASSISTANT, "", (_call(call_id, call),))
+        if kind == "mcp_call":  # which holds its own result
+            yield Message(TOOL, _text_of(entry.get("output")), call_id=call_id)
+    elif kind == "shell_call_output":
+        outputs = [each if isinstance(each, Mapping) else {"stdout": each} for each in _listed(entry.get("output"))]
+        streams = [each.get(stream) for each in outputs for stream in ("stdout", "stderr")]
+        yield Message(TOOL, _text_of(streams), call_id=call_id)
     elif kind in _RESULT_ITEMS:
         yield Message(TOOL, _text_of(entry.get("output")), call_id=call_id)
     elif (role := first_of(entry, ("role", "from"))) is not None:
+        if entry.keys().isdisjoint(_CONTENTS):
+            raise UsageError(f"a turn has the keys {', '.join(entry)[:200]}, and no content. {WHAT_IS_READ}.")
         yield from _messages_with_role(_ROLES.get(str(role).lower(), str(role).lower()), entry, call_id)
-    elif kind != "reasoning":
-        what = f"is of the type {str(kind)[:60]!r}" if kind else f"has the keys {', '.join(entry)[:200]}"
-        raise UsageError(f"a turn {what}, and has no role. {_WHAT_IS_READ}.")
+    elif kind not in _UNCOUNTED_ITEMS:
+        what = f"is of the type {kind[:60]!r}" if kind else f"has the keys {', '.join(entry)[:200]}"
+        raise UsageError(f"a turn {what}, and has no role. {WHAT_IS_READ}.")
 
 
 def _messages_with_role(role: str, entry: Mapping[str, Any], call_id: str) -> Iterator[Message]:
@@ -98,7 +111,7 @@ def _messages_with_role(role: str, entry: Mapping[str, Any], call_id: str) -> It
             said.append(block)
     for call in filter(None, [*_listed(entry.get("tool_calls")), entry.get("function_call")]):
         if not isinstance(call, Mapping):
-            raise UsageError(f"a tool's call is {str(call)[:40]!r}, and not a mapping. {_WHAT_IS_READ}.")
+            raise UsageError(f"a tool's call is {str(call)[:40]!r}, and not a mapping. {WHAT_IS_READ}.")
         calls.append(_call(str(call.get("id") or ""), first_of(call, ("function", "custom")) or call))
     if said or calls or not blocks:
         yield Message(role, _text_of(said), tuple(calls), call_id)
@@ -106,7 +119,7 @@ def _messages_with_role(role: str, entry: Mapping[str, Any], call_id: str) -> It
 
 def _call(call_id: str, call: Any) -> Call:
     if not isinstance(call, Mapping):
-        raise UsageError(f"a tool's function is {str(call)[:40]!r}, and not a mapping. {_WHAT_IS_READ}.")
+        raise UsageError(f"a tool's function is {str(call)[:40]!r}, and not a mapping. {WHAT_IS_READ}.")
     arguments = first_of(call, ("arguments", "input"))
     spelt = _as_json(arguments) if isinstance(arguments, Mapping | list) else arguments
     return Call(call_id, str(call.get("name") or ""), text_of(spelt, "context"))
@@ -136,8 +149,8 @@ def _text_of_block(block: Any) -> Any:
         return first_of(block, ("text", "value", "content", "refusal"))
     if kind == "document" and isinstance(source := block.get("source"), Mapping):
         return source.get("data") if source.get("type") == "text" else _text_of(source.get("content"))
-    if kind not in (*_UNCOUNTED, *_UNCOUNTED_THINKING):
-        raise UsageError(f"a message has a block of the type {kind[:60]!r}, whose text is unknown. {_WHAT_IS_READ}.")
+    if kind not in (*_UNCOUNTED, *_UNCOUNTED_THINKING, "tool_reference"):
+        raise UsageError(f"a message has a block of the type {kind[:60]!r}, whose text is unknown. {WHAT_IS_READ}.")
     return None
 
 

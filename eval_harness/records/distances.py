@@ -13,6 +13,7 @@ from ..analysis.histogram import share_outside
 from ..errors import UsageError
 from ..progress import Bars
 from ..text.counting import TokenCounter
+from .columns import CHAT
 from .record import STATUSES, Record
 from .sample import Sample
 from .sources import Data
@@ -85,9 +86,10 @@ def measure(data: Data, counter: TokenCounter, bars: Bars, sample: Sample | None
         raise UsageError(f"{problem}. It was read as {last.reading}.")
     if last and not found.counts:
         _, _, place, status, *_ = found.problems[0]
+        advice = " If it is an agent's log, add --log." if last.reading.shape is CHAT else ""
         raise UsageError(
             f"no record of {data.source} has a source to measure from. The first, at {place}: {STATUSES[status]}. "
-            f"It was read as {last.reading}. Check --answer-column, or give evidence."
+            f"It was read as {last.reading}. Check --answer-column, or give evidence.{advice}"
         )
     return found
 

@@ -21,12 +21,14 @@ from distgen_hf.model.options import Component, Registry
 from ..errors import UsageError, at_place
 from .cells import MAX_CHARACTERS, Number, parse_json
 from .columns import Columns, plain_name, require_parts
-from .conversations import is_conversation, message_in
+from .conversations import is_conversation
+from .events import conversations_in, message_in
 from .record import Row
 from .text import MAX_LINE, TextFile
 
 BATCH = 128  # rows of a table in memory
 HEADER_WITHIN = 30  # lines
+MESSAGE_WITHIN = 1000  # events, since a log may open with many summaries and snapshots
 SEPARATORS = ",;\t|"
 MAX_JSON = 2**28  # characters in a file that has to be parsed whole
 _WRAPPERS = ("data", "paragraphs", "records", "examples", "rows")  # the keys of a list of whole records
@@ -66,9 +68,13 @@ register_reader = READERS.register
 
 
 def read_rows(file: DataFile, columns: Columns) -> Iterator[Row]:
+    return _reader_of(file).rows(file, columns)
+
+
+def _reader_of(file: DataFile) -> Reader:
     """The reader that was registered last is asked first."""
     readers = (kind() for kind in reversed(READERS.values()))
-    return next(reader for reader in readers if reader.recognises(file)).rows(file, columns)
+    return next(reader for reader in readers if reader.recognises(file))
 
 
 @register_reader("delimited")
@@ -199,22 +205,26 @@ def read_json(file: TextFile, columns: Columns) -> Iterator[Row]:
             records = list(flattened(_without_ids(_parse(text.read(), file.name, 1), columns), file.name, columns))
         yield from (Row(f"record {number}", number / len(records), cells) for number, cells in enumerate(records))
         return
-    if _is_log(_parsed_lines(file), columns):
+    if _is_log((value for _, value in parsed_lines(file)), columns):
         if file.characters > MAX_JSON:
-            raise UsageError(
-                f"{file.name} is past the limit of {MAX_JSON:,} characters for one conversation. Split it."
-            )
-        yield Row("the whole log", 1.0, _as_conversation(_parsed_lines(file)))
+            raise UsageError(f"{file.name} is past the limit of {MAX_JSON:,} characters for a log of events. Split it.")
+        for number, cells in conversations_in(parsed_lines(file)).items():
+            yield Row(f"the conversation from line {number}", number / (file.line_count + 1), cells)
         return
-    for number, line in enumerate(file.lines(), 1):
-        if line.strip():
-            for cells in flattened(_parse(line, file.name, number), f"{file.name}, line {number}", columns):
-                yield Row(f"line {number}", number / (file.line_count + 1), cells)
+    for number, value in parsed_lines(file):
+        for cells in flattened(value, f"{file.name}, line {number}", columns):
+            yield Row(f"line {number}", number / (file.line_count + 1), cells)
+
+
+def is_event_log(file: DataFile, columns: Columns) -> bool:
+    """Whether each line is one message or event, so that the file can be read without holding a conversation."""
+    is_jsonl = isinstance(_reader_of(file), Json) and _is_by_line(file.text)
+    return is_jsonl and _is_log((value for _, value in parsed_lines(file.text)), columns)
 
 
 def _is_log(entries: Iterable[Any], columns: Columns) -> bool:
     """Whether these are the messages or events of one conversation, and not a record each."""
-    for event in itertools.islice(entries, HEADER_WITHIN):
+    for event in itertools.islice(entries, MESSAGE_WITHIN):
         if not isinstance(event, dict) or columns.recognised(event) > 1 or any(map(is_conversation, event.values())):
             return False
         if message_in(event):
@@ -222,12 +232,9 @@ def _is_log(entries: Iterable[Any], columns: Columns) -> bool:
     return False
 
 
-def _parsed_lines(file: TextFile) -> Iterator[Any]:
-    return (_parse(line, file.name, number) for number, line in enumerate(file.lines(), 1) if line.strip())
-
-
-def _as_conversation(events: Iterable[Any]) -> dict[str, Any]:
-    return {"messages": list(filter(None, map(message_in, events)))}
+def parsed_lines(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """Yield the number and the value of each line that is not blank."""
+    return ((number, _parse(line, file.name, number)) for number, line in enumerate(file.lines(), 1) if line.strip())
 
 
 def _without_ids(value: Any, columns: Columns) -> Any:
@@ -260,7 +267,7 @@ def _parse(text: str, name: str, line: int) -> Any:
 def flattened(value: Any, place: str, columns: Columns) -> Iterator[dict[str, Any]]:
     """The records in a list, in a mapping that wraps one, or in SQuAD's articles, paragraphs and questions."""
     if isinstance(value, list) and _is_log(value, columns):
-        yield _as_conversation(value)
+        yield from conversations_in(enumerate(value)).values()
         return
     if isinstance(value, list):
         for each in value:

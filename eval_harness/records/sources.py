@@ -38,6 +38,11 @@ class Data:
     def __post_init__(self) -> None:
         self._files = self._find_files(Path(self.source).expanduser())
 
+    @property
+    def files(self) -> list[tuple[str, Path]]:
+        """Each file's name as the user knows it, and its path."""
+        return self._files
+
     def identity(self) -> dict[str, str]:
         """Where the records lie and what they hold, as hashes, since a path may be private."""
         content = hashlib.sha256("".join(checksum(path) for _, path in self._files).encode()).hexdigest()[:16]

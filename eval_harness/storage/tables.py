@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -26,8 +26,8 @@ def as_csv(table: pd.DataFrame) -> str:
     return guarded.to_csv(index=False, lineterminator="\n")
 
 
-def read_table(path: Path, *, needs: Iterable[str] = ()) -> pd.DataFrame:
-    """Columns of names and of swept keys, which have a dot, come back as text, and the others as numbers or flags."""
+def read_table(path: Path, *, needs: Iterable[str] = (), texts: Container[str] = ()) -> pd.DataFrame:
+    """Columns of names, of swept keys and those in `texts` come back as text, and the others as numbers or flags."""
     text = read_text(path, max_bytes=2**30)
     separator = max(",;\t", key=text.partition("\n")[0].count)
     try:
@@ -40,7 +40,8 @@ def read_table(path: Path, *, needs: Iterable[str] = ()) -> pd.DataFrame:
         raise UsageError(f"{path}: the first line names no column '{missing[0]}'. Use the file as distgen wrote it.")
     for column in table:
         name, cells = str(column), table[column]
-        if is_text(name) or (name, path.name) == ("unfinished", "summary.csv"):  # which lists distances there
+        lists_distances = (name, path.name) == ("unfinished", "summary.csv")
+        if is_text(name) or name in texts or lists_distances:
             table[column] = cells.map(lambda cell: cell[1:] if cell[:1] == "'" and _RISKY.match(cell) else cell)
         elif cells.str.lower().isin(_FLAGS).all() and (cells != "").any():
             flags = cells.str.lower().map(_FLAGS).astype("boolean")

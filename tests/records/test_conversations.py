@@ -109,7 +109,8 @@ def test_a_table_of_conversations_gives_the_same_records(tmp_path):
     ("turn", "named"),
     [
         ({"role": "user", "content": [{"type": "web_page", "body": "Text."}]}, "block of the type 'web_page'"),
-        ({"type": "shell_call", "action": {}}, "is of the type 'shell_call'"),
+        ({"type": "teleport_call", "action": {}}, "is of the type 'teleport_call'"),
+        ({"role": "model", "parts": [{"text": "Text."}]}, "has the keys role, parts, and no content"),
         ({"role": "assistant", "tool_calls": ["look"]}, "not a mapping"),
     ],
 )

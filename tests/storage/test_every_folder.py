@@ -41,6 +41,7 @@ TUNE = {"task.probe": "key_value", "task.chat": False, "model.lora": 1, "train.s
 TUNE |= {"eval.distances": 8, "eval.examples": 2}
 RECORDS = ROOT / "examples" / "records.jsonl"
 # Each takes the folder, a model that was trained here, and a language model.
+LOG = RECORDS.with_name("agent_log.jsonl")
 COMMANDS = {
     "run": lambda out, _, __: run_study(STUDY, out=out, jobs=1, progress=False),
     "eval": lambda out, model, _: evaluate_model(model, TWO_FILLERS, out=out, progress=False),
@@ -49,6 +50,7 @@ COMMANDS = {
     "explain": lambda out, _, llm: explain(llm, out=out, progress=False, context_length=200, examples=2, decoys=1),
     "locate": lambda out, _, llm: locate(llm, out=out, progress=False, context_length=200, examples=6, decoys=1),
     "audit": lambda out, _, __: audit(RECORDS, tokenizer=tokenizer(), out=out, progress=False),
+    "audit of a log": lambda out, _, __: audit(LOG, tokenizer=tokenizer(), out=out, progress=False),
     "compare": lambda out, model, _: compare(model.parent, model.parent, out=out),
     "tune": lambda out, _, llm: tune(llm, TUNE, context_length=128, merge=True, out=out, progress=False),
     "spread": lambda out, _, __: spread(RECORDS, tokenizer=tokenizer(), context_length=150, out=out, progress=False),
