@@ -55,6 +55,7 @@ def audit_log(
             other_events=log.other_events,
             files_read=len(log.data.files) - len(log.files_left_out),
             files_left_out=log.files_left_out,
+            with_source=reach.with_source,
             without_source=reach.without_source,
             band=band_of(Counter(uses["distance"])),
             rule=RULE,

@@ -55,7 +55,8 @@ class LogAuditManifest(AuditManifest):
     other_events: int = 0
     files_read: int = 0
     files_left_out: list[str] = []
-    without_source: int = 0  # uses, in the sample
+    with_source: int = 0  # uses in the sampled text
+    without_source: int = 0
     characters: int = 0
     sampled_characters: int = 0
     sampled_conversations: int = 0
@@ -86,7 +87,7 @@ class LogAudit(Audit):
             | {heading: f"{row[name]:,}" for name, heading in _HEADINGS.items()}
             for row in self.summary.to_dict("records")
         ]
-        caveats = _caveats(manifest)
+        caveats = _caveats(manifest, len(uses))
         purpose = "To test a model at those distances"
         grids, notes = [_distribution(uses)], [*caveats, *_method(manifest)]
         return Content(_verdicts(manifest, uses), table, notes, grids, manifest.command, caveats, purpose=purpose)
@@ -145,7 +146,7 @@ def _verdicts(manifest: LogAuditManifest, uses: pd.DataFrame) -> list[tuple[str,
         ]
     verdicts.append(("sources", ", ".join(f"{share:.0%} in {_SOURCES[str(role)]}" for role, share in shares.items())))
     if manifest.without_source:
-        left_out = f"{manifest.without_source:,} of {manifest.without_source + len(uses):,} uses"
+        left_out = f"{manifest.without_source:,} of {manifest.without_source + manifest.with_source:,} uses"
         verdicts.append(("no source", f"{left_out} are left out, since the identifier occurs in no earlier message"))
     if not manifest.command:
         verdicts.append(("no probe", manifest.no_command))
@@ -155,7 +156,7 @@ def _verdicts(manifest: LogAuditManifest, uses: pd.DataFrame) -> list[tuple[str,
     return verdicts
 
 
-def _caveats(manifest: LogAuditManifest) -> list[str]:
+def _caveats(manifest: LogAuditManifest, measured: int) -> list[str]:
     read = f"{manifest.name} was read as a log with no labels: {_counted(manifest.conversations, 'conversation')}"
     read += f" in {manifest.files_read:,} files" if manifest.files_read > 1 else ""
     caveats = [
@@ -163,9 +164,10 @@ def _caveats(manifest: LogAuditManifest) -> list[str]:
         "the last earlier place where it occurs. A chat template's own tokens, tools' definitions, thinking and "
         "images are not counted, so the distances in the real prompts are longer."
     ]
-    if manifest.sampled_characters < manifest.characters:
+    if manifest.sampled_characters < manifest.characters or measured < manifest.with_source:
         share = f"{manifest.sampled_characters / manifest.characters:.0%} of the log's text"
-        sample = f"{share}, from {_counted(manifest.sampled_conversations, 'conversation')}"
+        uses = f"{measured:,} of the {manifest.with_source:,} uses" if measured < manifest.with_source else "the uses"
+        sample = f"{uses} in {share}, from {_counted(manifest.sampled_conversations, 'conversation')}"
         caveats.append(f"These figures are of a random sample with the seed {manifest.seed}: {sample}.")
     if count := manifest.repeated_messages:
         copies = f"It holds {count:,} copies of earlier messages of the assistant, as a log of requests does"

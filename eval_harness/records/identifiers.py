@@ -22,6 +22,7 @@ _WORD = re.compile(rf"{_CHARACTER}++(?:(?:-|[./\\]++){_CHARACTER}++)*+")
 _PART = re.compile(r"[^./\\]+")
 _MARK = re.compile(r"[0-9_./\\]|[a-z][A-Z]")
 _ESCAPE = r'\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]'
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")  # of a terminal, whose last letter would run into the next word
 _STRING = re.compile(rf'(?<!\\)"(?:[^"\\\n]++|{_ESCAPE})*+"')
 _STRING_OR_KEY = re.compile(rf"{_STRING.pattern}(\s*:)?")
 
@@ -46,7 +47,7 @@ def unescaped(text: str) -> Unescaped:
             escapes.append(start - shifts[-1])
             shifts.append(shifts[-1] + len(escape[0]) - 1)
             done = start + len(escape[0])
-    return Unescaped("".join(pieces) + text[done:], escapes, shifts)
+    return Unescaped(_COLOUR.sub(lambda code: " " * len(code[0]), "".join(pieces) + text[done:]), escapes, shifts)
 
 
 def occurring_in(text: str) -> set[str]:

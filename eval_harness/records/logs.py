@@ -26,6 +26,7 @@ from .conversations import (
 )
 from .events import read_events
 from .flags import ReadingFlags
+from .prompts import only_repeats_itself, without_answer
 from .readers import BATCH, DataFile, is_event_log, parsed_lines, read_rows
 from .record import Row, make_record
 from .sources import Data
@@ -134,24 +135,24 @@ class Log:
     def _texts_of(self, message: Message, thread: _Thread, place: str) -> Iterator[Text]:
         role = message.role
         texts = [(message.text, False), *((call.arguments, True) for call in message.calls)]
+        calls = [(call.id, "".join(call.arguments.split())) for call in message.calls]  # a client may respace them
         if role != SYSTEM:
-            thread.history = hash((thread.history, role, message.text, message.calls))
+            thread.history = hash((thread.history, role, message.text, *calls))
         if not role == thread.role == ASSISTANT:
             thread.message += 1
             thread.turn += role == USER
             thread.role = role
             self.roles[role] += 1
-        is_new = role != ASSISTANT or self._is_new(message, thread)
+        is_new = role != ASSISTANT or self._is_new(thread.history, calls)
         for text, is_arguments in texts:
             if text:
                 where = thread.number, place, thread.message, thread.turn, thread.characters
                 yield Text(text, role, is_arguments, is_new, *where)
                 thread.characters += len(text)
 
-    def _is_new(self, message: Message, thread: _Thread) -> bool:
+    def _is_new(self, history: int, calls: list[tuple[str, str]]) -> bool:
         """A request repeats the history so far. Where that was shortened, the ids of its calls still give it away."""
-        calls = [(call.id, "".join(call.arguments.split())) for call in message.calls if len(call.id) >= UNIQUE_ID]
-        keys = list(map(hash, calls)) or [thread.history]
+        keys = [hash(call) for call in calls if len(call[0]) >= UNIQUE_ID] or [history]
         is_new = self._seen.isdisjoint(keys)
         self._seen.update(keys)
         self.repeated_messages += not is_new
@@ -203,10 +204,13 @@ def _has_labels(cells: Mapping[str, Any], columns: Columns) -> bool:
 
 
 def _ends_in_answer(row: Row, columns: Columns) -> bool:
-    """What the assistant says as it calls a tool is no answer."""
+    """Whether the last reply is found earlier, or is a choice. A call of a tool is no answer, nor a repeated action."""
     try:
-        replies = [message for message in _messages_of_row(row.cells, columns) if message.role == ASSISTANT]
-        return not (replies and replies[-1].calls) and make_record(0, row, columns).source is not None
+        messages = _messages_of_row(row.cells, columns)
+        earlier, reply = without_answer(messages)
+        if not reply or messages[len(earlier)].calls or only_repeats_itself(earlier, reply):
+            return False
+        return make_record(0, row, columns).status in ("ok", "repeated", "yes_no")
     except UsageError:  # such as that it is too long for a record
         return False
 

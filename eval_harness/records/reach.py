@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import heapq
 import itertools
+import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from .logs import Log, Text
 
 HORIZON = 2**22  # characters, or about a million tokens. No context holds a source that lies farther back
 STRETCH = 2 * HORIZON  # characters. A longer conversation is sampled in stretches
-SAMPLED_CHARACTERS, SAMPLED_USES, SEED = 2**25, 200_000, 0
+SAMPLED_CHARACTERS, SAMPLED_USES, SEED = 2**25, 50_000, 0
 _TEXT_OVERHEAD = 100  # what a text costs beside its characters, so that a sample of very short ones is bounded too
 ROLES = (TOOL, USER, SYSTEM, ASSISTANT, "other")
 
@@ -37,14 +38,16 @@ class Stretch:
 class Use(NamedTuple):
     """Texts are given by their index in the stretch."""
 
-    identifier: str
+    stretch: int
     text: int
     start: int
+    identifier: str
     source_text: int
 
 
 class Reach(NamedTuple):
     uses: pd.DataFrame
+    with_source: int  # the uses in the sampled text, from which `uses` are drawn
     without_source: int  # the uses of identifiers that occur nowhere earlier
     characters: int  # of the whole log's texts
     sampled_characters: int
@@ -74,27 +77,22 @@ def _place_in(encoding: Any, offset: int) -> Place:
 
 def measure_reach(log: Log, counter: PlaceCounter, bars: Bars) -> Reach:
     """Read all of the log, and measure all of it or a seeded sample."""
-    stretches, characters = _sample(log, bars)
+    stretches, characters = _sample_stretches(log, bars)
+    uses, with_source, without_source = _sample_uses(stretches)
     rows: list[tuple[Any, ...]] = []
-    without_source, sampled, conversations = 0, 0, set()
-    for done, stretch in enumerate(stretches):
-        if len(rows) >= SAMPLED_USES:
-            break
-        bars.show(log.data.name, "counting", done, len(stretches))
-        uses, unsourced = _uses_in(stretch)
-        rows += _rows(uses, stretch.texts, counter)
-        without_source += unsourced
-        sampled += sum(len(text.text) for text in stretch.texts if text.start >= stretch.start)
-        conversations.add(stretch.texts[0].conversation)
+    for number, own in itertools.groupby(sorted(uses), lambda use: use.stretch):
+        bars.show(log.data.name, "counting", number, len(stretches))
+        rows += _rows(list(own), stretches[number].texts, counter)
     bars.drop(log.data.name)
     names = ["conversation", "message", "place", "identifier", "source_message", "source_role"]
     table = pd.DataFrame(rows, columns=[*names, "distance", "messages_between", "turns_between"])
-    table = table.sort_values(["conversation", "message"], kind="stable", ignore_index=True)
-    return Reach(table, without_source, characters, sampled, len(conversations))
+    sampled = sum(len(text.text) for stretch in stretches for text in stretch.texts if text.start >= stretch.start)
+    conversations = len({stretch.texts[0].conversation for stretch in stretches})
+    return Reach(table, with_source, without_source, characters, sampled, conversations)
 
 
-def _sample(log: Log, bars: Bars) -> tuple[list[Stretch], int]:
-    """Give the stretches that rank first by a hash of their number, in that order, and the log's characters."""
+def _sample_stretches(log: Log, bars: Bars) -> tuple[list[Stretch], int]:
+    """Give the stretches that rank first by a hash of their number, in the log's order, and count its text."""
     kept: dict[tuple[int, int], Stretch] = {}
     heap: list[tuple[int, tuple[int, int]]] = []
     characters, size, bar = 0, 0, -(2**64)  # the last is the best rank that was turned away
@@ -114,37 +112,48 @@ def _sample(log: Log, bars: Bars) -> tuple[list[Stretch], int]:
         while size > SAMPLED_CHARACTERS and len(heap) > 2:  # one of two may turn out to lie past a conversation's end
             bar, key = heapq.heappop(heap)
             size -= kept.pop(key).size
-    ranked = (kept[key] for _, key in sorted(heap, reverse=True))
-    return [stretch for stretch in ranked if stretch.texts[-1].start >= stretch.start], characters
+    return [stretch for _, stretch in sorted(kept.items()) if stretch.texts[-1].start >= stretch.start], characters
 
 
 def _rank(key: tuple[int, int]) -> int:
     return -int.from_bytes(hashlib.blake2b(f"{SEED}/{key}".encode(), digest_size=8).digest())
 
 
-def _uses_in(stretch: Stretch) -> tuple[list[Use], int]:
-    """Give the uses that have a source, and count the others. Only a message's first mention of one is a use."""
+def _sample_uses(stretches: list[Stretch]) -> tuple[list[Use], int, int]:
+    """Draw evenly from the uses that have a source. Count those too, and the others."""
+    drawn: list[Use] = []
+    rng, with_source, without_source = random.Random(SEED), 0, 0
+    for number, stretch in enumerate(stretches):
+        for index, start, identifier, source in _uses_in(stretch):
+            if source is None:
+                without_source += 1
+                continue
+            with_source += 1
+            if len(drawn) < SAMPLED_USES:
+                drawn.append(Use(number, index, start, identifier, source))
+            elif (replaced := rng.randrange(with_source)) < SAMPLED_USES:
+                drawn[replaced] = Use(number, index, start, identifier, source)
+    return drawn, with_source, without_source
+
+
+def _uses_in(stretch: Stretch) -> Iterator[tuple[int, int, str, int | None]]:
+    """Yield the text and the offset of each use, its identifier, and the text of its source if it has one."""
     last: dict[str, int] = {}  # the text in which each identifier last occurred, in an earlier message
-    uses, without_source, texts = [], 0, stretch.texts
-    for _, message in itertools.groupby(enumerate(texts), lambda each: each[1].message):
+    for _, message in itertools.groupby(enumerate(stretch.texts), lambda each: each[1].message):
         of_message: dict[str, int] = {}
         for index, text in message:
-            if text.role == ASSISTANT and text.is_new and text.start >= stretch.start:
-                for identifier, start in first_uses(text.text, is_arguments=text.is_arguments).items():
-                    if identifier in of_message:
-                        continue
-                    if (source := last.get(identifier)) is not None and text.start - texts[source].start <= HORIZON:
-                        uses.append(Use(identifier, index, start, source))
-                    else:
-                        without_source += 1
+            is_measured = text.role == ASSISTANT and text.is_new and text.start >= stretch.start
+            uses = first_uses(text.text, is_arguments=text.is_arguments) if is_measured else {}
+            for identifier, start in uses.items():
+                if identifier not in of_message:
+                    source = last.get(identifier)
+                    is_near = source is not None and text.start - stretch.texts[source].start <= HORIZON
+                    yield index, start, identifier, source if is_near else None
             of_message |= dict.fromkeys(occurring_in(text.text), index)
         last |= of_message
-    return uses, without_source
 
 
 def _rows(uses: list[Use], texts: list[Text], counter: PlaceCounter) -> Iterator[tuple[Any, ...]]:
-    if not uses:
-        return
     recalled: dict[int, set[str]] = defaultdict(set)
     offsets: dict[int, set[int]] = defaultdict(set)
     for use in uses:
@@ -154,7 +163,7 @@ def _rows(uses: list[Use], texts: list[Text], counter: PlaceCounter) -> Iterator
     for index, own in ends.items():
         offsets[index].update(own.values())
 
-    tokens_up_to, places = {min(offsets): 0}, {}  # by the index of a text
+    tokens_up_to, places = {min(offsets): 0}, dict[int, dict[int, Place]]()  # by the index of a text
     for batch in _batches(range(min(offsets), max(offsets) + 1), texts):
         counts = counter.count([texts[index].text for index in batch], [offsets.get(index, ()) for index in batch])
         for index, (tokens, places[index]) in zip(batch, counts, strict=True):

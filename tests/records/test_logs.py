@@ -100,6 +100,7 @@ def test_distances_are_those_of_a_brute_force_count(style, log):
         ("See src/app.py, then (max_rows).", ["src/app.py", "max_rows"]),
         ("A well-known Python tool, e.g. in 2024, or a_b", []),
         ("parseHeader KX-41 48213 v2.10", ["parseHeader", "KX-41", "48213", "v2.10"]),
+        ("\x1b[01;31mmax_rows\x1b[0m", ["max_rows"]),
         ("请打开main.py文件", ["main.py"]),
         (r"Open C:\new\table.csv", [r"new\table.csv"]),
         (r'{"file_path": "C:\\new\\table.csv", "old_text": "a\nmax_rows"}', [r"new\table.csv", "max_rows"]),
@@ -274,6 +275,12 @@ def test_an_agents_repeated_actions_have_no_source():
         audited(FAULTS / "agent_steps.jsonl")
 
 
+@pytest.mark.parametrize("name", ["options_in_instruction.jsonl", "label_answer_long.jsonl"])
+def test_answers_that_are_choices_are_no_log(name):
+    with pytest.raises(UsageError, match="so it is chosen"):
+        audited(FAULTS / name)
+
+
 def test_labelled_conversations_stay_records_unless_a_flag_says_otherwise(log):
     labelled = FAULTS / "openai_tool_result.jsonl"
     assert [audited(labelled, log=flag).meta.kind for flag in (None, False, True)] == ["audit", "audit", "log_audit"]
@@ -295,8 +302,9 @@ def test_a_sample_has_rows_of_the_whole_log_and_is_named(is_one_conversation, lo
     monkeypatch.setattr("eval_harness.records.reach.STRETCH", 2000)
     pd.testing.assert_frame_equal(audited(path).distances, whole.distances)
     monkeypatch.setattr("eval_harness.records.reach.SAMPLED_CHARACTERS", 40_000)
+    monkeypatch.setattr("eval_harness.records.reach.SAMPLED_USES", 60)
     sampled = audited(path)
-    assert 50 < len(sampled.distances) == len(sampled.distances.merge(whole.distances)) < len(whole.distances) / 2
+    assert len(sampled.distances.merge(whole.distances)) == 60 < sampled.meta.with_source < len(whole.distances) / 2
     assert ["random sample with the seed 0" in str(each.content().caveats) for each in (whole, sampled)] == [
         False,
         True,
