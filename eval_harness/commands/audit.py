@@ -18,7 +18,8 @@ from ..probing.rows.selection import fitting_records
 from ..progress import progress_bars
 from ..records.distances import measure
 from ..records.flags import ReadingFlags
-from ..records.logs import Log, open_log_or_records
+from ..records.log_or_records import open_log_or_records
+from ..records.logs import Log
 from ..records.record import STATUSES, Record
 from ..records.sample import Sample
 from ..report.excerpts import marked

@@ -13,7 +13,7 @@ from ..folders.audit import attempt_audit
 from ..folders.log_audit import LogAudit, LogAuditManifest, summary_of, within
 from ..probing.advice import PERCENTILES, advise_probe
 from ..progress import progress_bars
-from ..records.conversations import ASSISTANT
+from ..records.conversations import ASSISTANT, WHAT_IS_READ
 from ..records.identifiers import RULE
 from ..records.logs import Log
 from ..records.reach import HORIZON, SEED, PlaceCounter, measure_reach
@@ -52,7 +52,7 @@ def audit_log(
             conversations=log.conversations,
             messages=log.roles,
             repeated_messages=log.repeated_messages,
-            other_events=log.other_events,
+            other_events=dict(log.other_events.most_common()),
             files_read=len(log.data.files) - len(log.files_left_out),
             files_left_out=log.files_left_out,
             with_source=reach.with_source,
@@ -80,7 +80,8 @@ def _without_secrets(uses: pd.DataFrame) -> pd.DataFrame:
 
 def _no_source(log: Log, without_source: int) -> UsageError:
     if ASSISTANT not in log.roles:
-        cause = f"no message has the role {ASSISTANT}. The roles are: {', '.join(log.roles)[:200]}."
+        cause = f"no message has the role {ASSISTANT}. The roles are: {', '.join(log.roles)[:200] or 'none'}."
+        cause += f" {WHAT_IS_READ}."
     elif without_source:
         cause = f"no identifier or path that the assistant uses occurs in an earlier message. {RULE}"
     else:

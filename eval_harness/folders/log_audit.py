@@ -52,7 +52,7 @@ class LogAuditManifest(AuditManifest):
     conversations: int = 0
     messages: dict[str, int] = {}  # by role
     repeated_messages: int = 0  # of the assistant, which an earlier conversation of the log held already
-    other_events: int = 0
+    other_events: dict[str, int] = {}  # those with no message, by their type
     files_read: int = 0
     files_left_out: list[str] = []
     with_source: int = 0  # uses in the sampled text
@@ -172,6 +172,9 @@ def _caveats(manifest: LogAuditManifest, measured: int) -> list[str]:
     if count := manifest.repeated_messages:
         copies = f"It holds {count:,} copies of earlier messages of the assistant, as a log of requests does"
         caveats.append(f"{copies}. Each message counts once.")
+    if events := manifest.other_events:
+        passed = f"No message was found in {_counted(sum(events.values()), 'event')}"
+        caveats.append(f"{passed}, whose text is not counted. Their types are: {', '.join(events)[:200]}.")
     if names := manifest.files_left_out:
         caveats.append(f"No conversation was found in {_counted(len(names), 'file')}, such as {names[0]}.")
     if others := [role for role in manifest.messages if role not in _SOURCES]:
@@ -186,7 +189,7 @@ def _method(manifest: LogAuditManifest) -> list[str]:
         f"The distance is the number of tokens strictly between the source and the use, as {manifest.tokenizer} "
         "counts the text of each message and the arguments of each call.",
         f"A source lies in the same conversation, after its last compaction, and within {manifest.horizon:,} "
-        f"characters. {_counted(manifest.other_events, 'event')} of the log held no message.",
+        "characters.",
         "A log shows where an identifier could have been copied from. It does not show that the model needed to, as "
         "with a well-known name, nor what the model failed to recall.",
     ]

@@ -8,6 +8,8 @@ from .cells import first_of
 from .conversations import is_message
 
 _WRAPPERS = ("message", "payload", "item")  # under which an event may hold its message
+_ECHO = "event_msg"  # Codex's notes to its display, which repeat what its other events hold
+_BARE_BLOCKS = ("tool_use", "tool_result")  # No format has these as events. To pass them over would shorten distances.
 _SESSIONS = ("sessionId", "session_id", "conversation_id", "thread_id")
 # After an event of one of these types, the model no longer sees the earlier messages.
 _FRESH_STARTS = ("compact_boundary", "compacted", "compaction", "session_meta")
@@ -17,12 +19,15 @@ class Event(NamedTuple):
     number: int  # of its line, or of its place in a list
     conversation: Hashable
     message: Mapping[str, Any] | None
+    type: str
 
 
 def message_in(event: Any) -> Mapping[str, Any] | None:
     """Give the message of one line of a log. Other events, such as a note of the tokens used, have none."""
-    inner = [event.get(key) for key in _WRAPPERS] if isinstance(event, Mapping) else []
-    return next(filter(is_message, [*inner, event]), None)
+    if not isinstance(event, Mapping) or event.get("type") == _ECHO:
+        return None
+    unknown = event if event.get("type") in _BARE_BLOCKS else None
+    return next(filter(is_message, [*map(event.get, _WRAPPERS), event]), unknown)
 
 
 def read_events(numbered: Iterable[tuple[int, Any]]) -> Iterator[Event]:
@@ -33,13 +38,13 @@ def read_events(numbered: Iterable[tuple[int, Any]]) -> Iterator[Event]:
         speaker = str(first_of(fields, _SESSIONS)), str(_sub_agent(fields))
         if fields.get("type") in _FRESH_STARTS or fields.get("subtype") in _FRESH_STARTS:
             fresh_starts[speaker] += 1
-        yield Event(number, (speaker, fresh_starts[speaker]), message_in(event))
+        yield Event(number, (speaker, fresh_starts[speaker]), message_in(event), str(fields.get("type", "none")))
 
 
 def conversations_in(numbered: Iterable[tuple[int, Any]]) -> dict[int, dict[str, Any]]:
     """Give the cells of each conversation, by the number of its first message."""
     found: dict[Hashable, tuple[int, list[Mapping[str, Any]]]] = {}
-    for number, conversation, message in read_events(numbered):
+    for number, conversation, message, _ in read_events(numbered):
         if message:
             found.setdefault(conversation, (number, []))[1].append(message)
     return {first: {"messages": messages} for first, messages in found.values()}

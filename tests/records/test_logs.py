@@ -165,7 +165,7 @@ SHAPES = {
     "claude code": lambda chat: [*[{"type": "summary"}] * 40, *as_claude_code(chat, sessionId=chat[1]["content"])],
     "codex": lambda chat: [
         {"type": "session_meta", "payload": {"id": "a"}},
-        {"type": "event_msg", "payload": {"type": "user_message", "message": "max_rows"}},
+        {"type": "event_msg", "payload": {"type": "view_image_tool_call", "path": "max_rows"}},
         *({"type": "response_item", "payload": item} for item in as_items(chat)),
     ],
     "requests": lambda chat: [{"messages": [*history, reply]} for history, reply in requests_of(chat)],
@@ -219,6 +219,12 @@ def test_nothing_before_a_compaction_is_a_source(event, log):
     lines = [said("user", "KX-41 max_rows"), event, said("user", "KX-41"), said("assistant", "max_rows KX-41")]
     found = audited(log(lines))
     assert (found.distances["identifier"].tolist(), found.meta.without_source) == (["KX-41"], 1)
+    assert f"Their types are: {event['type']}." in found.content().caveats[1]
+
+
+def test_the_input_of_a_response_may_be_a_text(log):
+    line = {"request": {"input": "Raise max_rows"}, "response": {"output": [said("assistant", "max_rows is 9")]}}
+    assert measures(log([line])) == [["max_rows", 0, "user", 0, 0]]
 
 
 def test_a_request_whose_history_was_shortened_repeats_no_use(log):
@@ -253,6 +259,7 @@ def test_the_built_in_tools_of_the_responses_api_are_counted(log):
         ([{"contents": [{"role": "user", "parts": [{"text": "max_rows"}]}]}], "These are read: OpenAI"),
         ([{"source": "agent", "action": "run", "message": "ls"}] * 2, "These are read: OpenAI"),
         ([said("user", "a"), {"type": "tool_call", "args": "b"}], "line 2: .*'tool_call'.*These are read"),
+        ([said("user", "a"), {"type": "tool_result", "output": "b"}], "line 2: .*'tool_result'.*These are read"),
         ([{"messages": CHATS[0]}, {"error": "timeout"}], "line 2: has no list of messages"),
         ([{"input": CHATS[0], "previous_response_id": "resp_1"}], "the server kept its history"),
         ([{"chosen": CHATS[0], "rejected": CHATS[1]}], "Name one with --context-column"),
@@ -326,6 +333,15 @@ def test_a_folder_opens_again_and_holds_no_key(log, tmp_path):
     files = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert [name for name, content in files.items() if key.encode() in content or b"CANARY" in content] == ["uses.csv"]
     assert key.encode() not in files["uses.csv"]
+
+
+def test_the_command_takes_either_flag(distgen, tmp_path):
+    tokenizer().save_pretrained(tmp_path / "tokenizer")
+    assert "add --log" in distgen("audit", EXAMPLE, "--tokenizer", "tokenizer", "--no-log")[2]
+    assert (
+        "has no source"
+        in distgen("audit", FAULTS / "options_in_instruction.jsonl", "--tokenizer", "tokenizer", "--log")[2]
+    )
 
 
 def test_the_advised_probe_runs(distgen, tmp_path):
