@@ -34,6 +34,8 @@ def usage(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
     error = surplus / counts["sent_tokens"]
     has_template = curve.api == "chat"
     splits_otherwise = surplus.max() - surplus.min() > _JOIN_TOKENS if has_template else surplus.abs().max() > 0
+    if curve.prompt == "messages":  # its template lies between a source and the query too, so it must be ours
+        splits_otherwise = splits_otherwise or "transcript" in curve.plain_rendering
     return counts[_TOKEN_COUNTS].sum(min_count=1).to_dict() | {
         "approximate": bool(curve.stand_in or splits_otherwise),
         "count_error": error.dropna().median(),

@@ -18,6 +18,7 @@ from ..errors import UsageError
 from ..flags import Flags, flag
 from ..runtime.loading import load_tokenizer
 from ..storage.manifests import ProbeManifest
+from ..text.messages import Request
 from ..text.rows import Branch, Context
 from ..text.tokens import Tokens
 from .budget import Budget
@@ -152,7 +153,7 @@ class Backend(Component):
         """Whether the model is sharded over a launch's processes, which must then all score the same rows."""
         return False
 
-    def prompt(self, context: Context, branch: Branch) -> str | list[int]:
+    def prompt(self, context: Context, branch: Branch) -> str | list[int] | Request:
         """What the model is given of a row."""
         return context.row(branch)[: branch.answer_start]
 

@@ -1,10 +1,14 @@
 """What a change to a model is, and what an edit of rows is."""
 
-from collections.abc import Iterable, Mapping
+import hashlib
+import runpy
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import UsageError
+from ..flags import flag
 
 if TYPE_CHECKING:
     from ..text.rows import Context
@@ -47,9 +51,30 @@ class ModelChange(Change):
 
 
 class RowEdit(Change):
+    def require_kind_of_rows(self, *, is_conversation: bool) -> None:
+        """By default an edit is of tokens, which a conversation's messages would not show."""
+        if is_conversation:
+            raise UsageError(f"{flag(self.key)} does not apply to conversations. --compact can edit their messages.")
+
     def edit(self, context: "Context", tokens: "Tokens") -> Iterable["Context"]:
         """Give contexts that hold the same rows, edited. Each source must stay at exactly its distance."""
         raise NotImplementedError
+
+
+def users_function(value: Any, example: str) -> tuple[Callable[..., Any], str]:
+    """Give the function that `value` is, or names as `FILE.py:NAME`, and its identity."""
+    if callable(value):
+        return value, getattr(value, "__name__", type(value).__name__)
+    file, _, name = str(value).rpartition(":")
+    if not (path := Path(file).expanduser()).is_file():
+        raise ValueError(f"name a Python file and a function in it, as in {example}.")
+    try:
+        function = runpy.run_path(str(path)).get(name)
+    except Exception as error:  # a user's file may fail in any way
+        raise ValueError(f"running {file} failed with {type(error).__name__}: {error}") from None
+    if not callable(function):
+        raise ValueError(f"{file} defines no function called {name}.")
+    return function, f"{path.name}:{name} {hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
 
 
 def parse_changes(given: Mapping[str, Any]) -> list[Change]:
@@ -60,5 +85,5 @@ def parse_changes(given: Mapping[str, Any]) -> list[Change]:
             try:
                 changes.append(kind(value))
             except ValueError as error:
-                raise UsageError(f"--{key.replace('_', '-')} {value}: {error}") from None
+                raise UsageError(f"{flag(key)} {value}: {error}") from None
     return changes

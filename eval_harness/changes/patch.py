@@ -1,12 +1,9 @@
 import contextlib
-import hashlib
-import runpy
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from .change import ModelChange
+from .change import ModelChange, users_function
 
 
 class Patch(ModelChange):
@@ -16,19 +13,7 @@ class Patch(ModelChange):
 
     def __init__(self, value: Any) -> None:
         super().__init__(value)
-        if callable(value):
-            self._function, self._identity = value, getattr(value, "__name__", type(value).__name__)
-            return
-        file, _, name = str(value).rpartition(":")
-        if not (path := Path(file).expanduser()).is_file():
-            raise ValueError("name a Python file and a function in it, as in press.py:evict.")
-        try:
-            self._function = runpy.run_path(str(path)).get(name)
-        except Exception as error:  # a user's file may fail in any way
-            raise ValueError(f"running {file} failed with {type(error).__name__}: {error}") from None
-        if not callable(self._function):
-            raise ValueError(f"{file} defines no function called {name}.")
-        self._identity = f"{path.name}:{name} {hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
+        self._function, self._identity = users_function(value, "press.py:evict")
 
     def identity(self) -> str:
         return self._identity

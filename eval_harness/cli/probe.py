@@ -48,7 +48,17 @@ def probe(
     audit: Annotated[Text, Option(metavar="DIR", help="An audit's folder, whose band is shaded.")] = None,
     chat: Annotated[bool, Option("--chat", help="Use the model's chat template.")] = False,
     filler: Annotated[
-        Text, Option(help="prose, code, repeat, words, facts, a text file, or a folder of documents.")
+        Text,
+        Option(help="prose, code, repeat, words, facts, a text file, a folder of documents, or conversations."),
+    ] = None,
+    roles: Annotated[
+        Text,
+        Option(
+            metavar="native|text|none",
+            help="How a conversation's system prompt and tools are rendered. The default is native, wherever the chat "
+            "template can do that. With text they become words of the user and the assistant. With none, each "
+            "conversation of --data becomes one text.",
+        ),
     ] = None,
     shots: Annotated[Number, Option(help="Worked examples at the start, up to 16. By default the probe's.")] = None,
     layout: Annotated[Text, Option(help="block (default), or scattered: facts spread through a context.")] = None,

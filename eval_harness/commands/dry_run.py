@@ -15,6 +15,7 @@ from ..probing.rows.layouts.layout import sourced_rows
 from ..probing.variants import Variant, make_arms
 from ..progress import progress_bars
 from ..report.content import describe_price
+from ..report.conversations import describe_rendering
 from ..runtime.hardware import gigabytes, hardware
 from ..runtime.ranks import Ranks, describe_device
 from ..storage.atomic import StrPath
@@ -23,6 +24,7 @@ from ..studies.cost import estimate
 from ..studies.division import divide, precision_of
 from ..studies.plan import load_study
 from ..studies.settings import Overrides
+from ..text.messages import Request, transcript
 from .run import check_launch, parse_shard, share_hardware
 from .tune import plan_tuning
 
@@ -67,6 +69,8 @@ def estimate_probe(
     if problem := over_budget(curves, tokens_to_send, Budget(options.budget)):
         sentences.append(f"It would be refused, since with its trials of the server {problem}")
     sentences += filter(None, (each.describe_memory() for each in backends))
+    sentences += dict.fromkeys(sentence for curve in curves for sentence in describe_rendering(curve.planned))
+    prompt = transcript(prompt) if isinstance(prompt, Request) else prompt
     sample = prompt if isinstance(prompt, str) else backend.tokens.text(prompt)
     return Estimate([*sentences, "Nothing was sent or written."], [], sample, numbers | {"within_budget": not problem})
 

@@ -67,6 +67,10 @@ def explanation_variants(options: Mapping[str, Any], *, heads: bool) -> list[Var
         raise UsageError(
             "--heads reads plain passes with sdpa attention. Remove it, or --cache and --attn-implementation."
         )
+    if heads and options.get("compact"):
+        raise UsageError(
+            "--heads reads the attention on the source, which --compact may remove. Leave one of them out."
+        )
     return [replace(base, condition=condition) for condition in CONDITIONS]
 
 

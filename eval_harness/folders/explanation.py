@@ -12,6 +12,7 @@ from ..analysis.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, 
 from ..analysis.summary import LEARNED
 from ..errors import Damaged, UsageError
 from ..report.content import Content, number, without_constant
+from ..report.conversations import conversation_caveats
 from ..report.explanation import (
     ablation_grid,
     budget_figure,
@@ -160,7 +161,7 @@ class Explanation(ProbeResults):
         return without_constant(rows, ["model", "probe", "context"])
 
     def _caveats(self) -> list[str]:
-        caveats = []
+        caveats = conversation_caveats([self])
         for curve, floor in zip(self.meta.curves, self.summary["floor"], strict=True):
             if curve.condition != FAR.name:
                 continue

@@ -18,6 +18,7 @@ from ..progress import Bars
 from ..records.sample import Sample, sample_of
 from ..storage.manifests import ProbeCurve
 from ..text.rows import Branch, Context
+from .rows.layouts.choice import layout_of_probe
 from .rows.layouts.layout import LAYOUTS, RowBuilder
 from .rows.options import ProbeOptions
 from .rows.selection import fitting_records
@@ -80,7 +81,7 @@ class Curve:
 
     def about(self, branch: Branch) -> dict[str, Any]:
         """Give the columns of a row's item that follow from the plan."""
-        return self.about_examples.get(branch.example, {})
+        return self.about_examples.get(branch.example, {}) | branch.columns
 
     def wants(self, branch: Branch) -> bool:
         """Whether a row that has no score should be asked, or asked again."""
@@ -173,7 +174,7 @@ def plan_layouts(
                     made.append(layout.of_records(selection, tokens, own, own_length))
                 else:
                     wording = kind if kind and own.probe == options.probe else find_probes(own.probe)[0]
-                    made.append(layout(wording(tokens), own, own_length))
+                    made.append(layout_of_probe(wording(tokens), own, own_length))
         yield length, made
 
 
@@ -213,28 +214,34 @@ def default_distances(layouts: Sequence[RowBuilder]) -> list[int]:
         return grid
     if 0 < nearest < largest:
         return [nearest, largest]
-    tight = min(layout.largest for layout in layouts)
-    return sorted({0, tight // 2, tight})
+    least, tight = max(layout.nearest for layout in layouts), min(layout.largest for layout in layouts)
+    return sorted({least, (least + tight) // 2, tight})
 
 
 def _distances(layouts: Sequence[RowBuilder], options: ProbeOptions, *, must_fit: bool) -> list[int]:
     """The same for every model. A shorter context of several takes the distances that fit it."""
     tightest = min(layouts, key=lambda layout: layout.largest)
-    length, largest = tightest.context_length, tightest.largest
+    length, largest, nearest = tightest.context_length, tightest.largest, max(layout.nearest for layout in layouts)
     what = f"{tightest.probe_name} in the tokens of {tightest.tokens.name}"
-    if largest < 0:
+    if largest < nearest:
         fewer = ", or fewer --shots" if tightest.shots else ""
         raise UsageError(
-            f"--context-length {length}: too short for {what}. It needs at least {length - largest}{fewer}."
+            f"--context-length {length}: too short for {what}. It needs at least {length + nearest - largest}{fewer}."
         )
     if options.distances is None:
         return default_distances(layouts)
-    asked = parse_distances(options.distances, range(largest + 1))
+    asked = parse_distances(options.distances, range(nearest, largest + 1))
+    if asked[0] < nearest:
+        fewer = ", or fewer --decoys" if tightest.options.decoys != 0 and not tightest.options.isolated else ""
+        raise UsageError(
+            f"--distances: {asked[0]} is too near for {what}, since whole turns lie between a source and its "
+            f"question. Use distances in {nearest}-{largest}{fewer}."
+        )
     fitting = [distance for distance in asked if distance <= largest]
     if must_fit and fitting != asked:
         raise UsageError(
             f"--distances: {asked[len(fitting)]} does not fit {what} at context length {length}. "
-            f"Use distances in 0-{largest}, or a context length of at least {length + asked[-1] - largest}."
+            f"Use distances in {nearest}-{largest}, or a context length of at least {length + asked[-1] - largest}."
         )
     return fitting
 
@@ -254,6 +261,15 @@ def _near_and_far(layouts: Sequence[RowBuilder], distances: list[int], *, are_gi
     return distances
 
 
+def _prompt_facts(contexts: Sequence[Context], backend: Backend) -> dict[str, Any]:
+    """Name the form of the prompts, and whatever was rendered as plain text in any of the conversations."""
+    templates = [context.conversation.template for context in contexts if context.conversation]
+    if not templates:
+        return {"prompt": backend.tokens.form}
+    plain = sorted({name for template in templates for name in template.plain})
+    return {"prompt": "conversation" if backend.tokens.begins_reply else "messages", "plain_rendering": plain}
+
+
 def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
     """Build the arm's rows at these distances, and the manifest's record of them."""
     backend, variant, condition = arm.backend, arm.variant, arm.variant.condition
@@ -270,8 +286,11 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
     most_controls = options.controls or (CONTROLS_IF_LONG if layout.context_length > LONG_CONTEXT else len(examples))
     if most_controls < len(examples):
         arrangement = arrangement.with_controls_of(examples[:most_controls])
+    moves_with_distance = arrangement.moves_with_distance()
     for edit in variant.edits:
-        arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
+        with at_place(variant.place):
+            edit.require_kind_of_rows(is_conversation=arrangement.contexts[0].conversation is not None)
+            arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
     if condition or variant.edits:
         of_condition["row_tokens"] = longest = max(context.row_length for context in arrangement.contexts)
         with at_place(variant.place):
@@ -291,18 +310,18 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
         "probe": layout.probe_name,
         "context_length": layout.context_length,
         "distances": format_distances(distances),
-        "prompt": backend.tokens.form,
+        **_prompt_facts(arrangement.contexts, backend),
+        "anchor": options.anchor,
         **layout.facts(distances),
         **of_condition,
         "layout": options.layout,
-        "anchor": options.anchor,
         "isolated": options.isolated,
         "filler": layout.filler_name,
         "shots": layout.shots,
         "seed": options.seed,
         "decoys": arrangement.decoys,
         "look_alikes": arrangement.look_alikes,
-        "moves_with_distance": arrangement.moves_with_distance(),
+        "moves_with_distance": moves_with_distance,
         "paired": arrangement.paired,
         "exposed": arrangement.exposed,
         "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),

@@ -204,14 +204,15 @@ def line_of_item(item: Item) -> str:
 
 def _as_text(curve: Curve, context: Context) -> StoredContext:
     tokens = curve.backend.tokens
-    edges = sorted({0, *itertools.chain(*context.spans), *(branch.cut for branch in context.branches)})
+    spans = [] if context.is_compacted else context.spans
+    edges = sorted({0, *itertools.chain(*spans), *(branch.cut for branch in context.branches)})
     pieces = [(start, tokens.piece_text(context.ids[start:end])) for start, end in itertools.pairwise(edges)]
     rows = [
         {"distance": each.distance, "example": each.example, "cut": each.cut, "query": tokens.piece_text(each.query)}
         for each in context.branches
     ]
     key = {"inputs_sha256": curve.planned.inputs_sha256, "context_id": context.number}
-    return key | {"pieces": pieces, "spans": context.spans, "rows": rows}
+    return key | {"pieces": pieces, "spans": spans, "rows": rows}
 
 
 def _keep_stored_names(backends: Sequence[Backend], kept: list[ProbeCurve]) -> None:

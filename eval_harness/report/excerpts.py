@@ -85,9 +85,10 @@ def _probe_prompt(item: Item, context: StoredContext, margin: int | None) -> lis
     )
     cut = row["cut"]
     by_distance = {cut - end: (start, end) for start, end in context["spans"]}
-    marks = {"query": (cut, cut + 1), "source": by_distance[item["distance"]]}
-    if not pd.isna(item["decoy_distance"]):
-        marks["decoy"] = by_distance[item["decoy_distance"]]
+    marks = {"query": (cut, cut + 1)}
+    for role, distance in {"source": item["distance"], "decoy": item["decoy_distance"]}.items():
+        if by_distance and not pd.isna(distance):  # a compacted conversation has no spans
+            marks[role] = by_distance[distance]
     pieces = [(start, text) for start, text in context["pieces"] if start < cut]
     return marked([*pieces, (cut, row["query"])], marks, margin)
 

@@ -13,8 +13,10 @@ from ..analysis.probes import SCORED, items_of_curve
 from ..results import OfProbe
 from ..storage.manifests import ProbeCurve, ProbeManifest
 from .content import Content, describe_price, number, without_constant
+from .conversations import conversation_caveats
 from .plot import SHARE
 from .servers import server_caveats, server_warnings
+from .slots import describe_what_moves
 from .style import BAND, COLOURS, GREY, Picture, finish, house_style, panels
 from .variants import describe_changes
 
@@ -46,6 +48,8 @@ def location_content(found: OfProbe) -> Content:
     verdicts.append(("Cost", _describe_cost(found.summary, manifest)))
 
     caveats = [*describe_changes(manifest, of_base=True), *server_caveats(pd.DataFrame(), [manifest])]
+    caveats += conversation_caveats([found])
+    caveats += dict.fromkeys(describe_what_moves(curve) or "" for curve in manifest.curves if curve.in_system_prompt)
     caveats += [_UNVERIFIED] if found.summary["unverified"].any() else []
     if unscored := found.summary.query("status == 'done'")["unscored"].sum():
         caveats.append(

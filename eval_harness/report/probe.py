@@ -12,6 +12,7 @@ from ..storage.manifests import BASE, ProbeCurve
 from . import slots, verdict
 from .comparison import comparison_verdicts
 from .content import Content, number, without_constant
+from .conversations import conversation_caveats, conversation_notes
 from .explanation import title_of
 from .series import folder_prefixes
 from .servers import server_caveats, server_warnings
@@ -51,6 +52,8 @@ def probe_content(folders: Sequence[OfProbe], differences: pd.DataFrame) -> Cont
     first, content = folders[0], _curves_content(list(map(as_lines, folders)))
     notes = [*dict.fromkeys(note for each in folders for note in variant_notes(each.meta)), *content.notes]
     changed = [sentence for each in folders for sentence in describe_changes(each.meta, of_base=True)]
+    changed += conversation_caveats(folders)
+    notes = [*conversation_caveats(folders), *notes]
     content = replace(content, caveats=changed + content.caveats)
     if differences.empty:
         return replace(content, notes=notes)
@@ -120,7 +123,7 @@ def _curves_content(folders: Sequence[OfProbe]) -> Content:
     return Content(
         list(dict.fromkeys(verdicts)),
         without_constant(table, ["model", "probe", "context"]),
-        list(dict.fromkeys(caveats + notes)),
+        list(dict.fromkeys(caveats + notes + conversation_notes(folders))),
         caveats=caveats,
         mistakes=mistake_sentences(folders),
         failures=failed_rows(folders),

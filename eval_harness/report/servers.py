@@ -20,7 +20,7 @@ def server_warnings(summary: pd.DataFrame, manifests: list[ProbeManifest]) -> li
     """Give the reasons why a server's scores may not be the local model's. A report opens with them."""
     warnings = [(model, _PENALTY) for manifest in manifests for model in manifest.penalized]
     if "approximate" in summary:
-        split_otherwise = summary[summary["approximate"].eq(True) & (summary["prompt"] != "message")]
+        split_otherwise = summary[summary["approximate"].eq(True) & ~summary["prompt"].isin(["message", "messages"])]
         warnings += [(model, _OTHER_TOKENS) for model in split_otherwise["model"].unique()]
     return warnings
 
@@ -38,13 +38,11 @@ def server_caveats(summary: pd.DataFrame, manifests: list[ProbeManifest]) -> lis
         if len(counted):
             caveats.append(_usage(str(model), counted))
         if curves["approximate"].eq(True).any():
-            caveats.append(
-                f"The distances of {model} are approximate: another tokenizer counted them. {_error(counted)}"
-            )
+            other = "tokenizer or chat template" if curves["prompt"].eq("messages").any() else "tokenizer"
+            caveats.append(f"The distances of {model} are approximate: another {other} counted them. {_error(counted)}")
         elif len(counted) and counted[["count_error_low", "count_error_high"]].ne(0).any(axis=None):
-            caveats.append(
-                f"The server of {model} has its own chat template, which shifts no distance. {_error(counted)}"
-            )
+            shift = "may shift the distances" if curves["prompt"].eq("messages").any() else "shifts no distance"
+            caveats.append(f"The server of {model} has its own chat template, which {shift}. {_error(counted)}")
     return caveats
 
 

@@ -21,6 +21,10 @@ _MOVES = {
     "decoys_between": "more look-alikes between it and the query",
     "query_position": "a later query, which attends to more tokens",
 }
+_IN_SYSTEM_PROMPT = (
+    "The rules of {probe} lie in the system prompt, so distance and length move together: a farther rule also means a "
+    "longer prompt. The curve mixes their effects. --probe instruction holds the length fixed."
+)
 _WHICH = {
     "slot": "the slot matters more than the distance",
     "distance": "the distance matters more than the slot",
@@ -54,6 +58,8 @@ def describe_slots(row: Mapping[Any, Any], by_slot: pd.DataFrame | None) -> str 
 
 
 def describe_what_moves(curve: ProbeCurve) -> str | None:
+    if curve.in_system_prompt:
+        return _IN_SYSTEM_PROMPT.format(probe=curve.probe)
     if not (moves := [_MOVES[name] for name in curve.moves_with_distance]):
         return None
     rows = f"layout {curve.layout}, anchor {curve.anchor}, filler {curve.filler}"

@@ -8,9 +8,11 @@ import pandas as pd
 
 from ..analysis.comparison import difference, overall
 from ..analysis.pairing import Paired
+from ..analysis.probes import items_of_curve
 from ..analysis.variants import changes_nothing, paired_curves
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve, ProbeManifest, line_of
+from .conversations import describe_kept
 from .explanation import with_interval
 
 _NOT_APPLIED = "Every score equals that of base to the last digit, which usually means that it was not applied"
@@ -60,6 +62,8 @@ def variant_verdicts(folder: OfProbe, differences: pd.DataFrame) -> list[tuple[s
             words += _worse_alone(pair, count_variants(manifest))
         if (length := curve.row_tokens or curve.context_length) != (base.row_tokens or base.context_length):
             words += f". Its rows have up to {length:,} tokens"
+        if kept := describe_kept(items_of_curve(folder.items, curve)):
+            words += f". {kept}"
         if changes_nothing(folder.items, base, curve):
             words += f". {_NOT_APPLIED}"
         found.append((_title(manifest, base, pair.b), words))

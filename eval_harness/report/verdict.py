@@ -112,7 +112,7 @@ def _no_signal(row: Row, level: str, farthest: int | None, curve: ProbeCurve) ->
 def _easier_rows(row: Row, curve: ProbeCurve) -> list[str]:
     """List only the changes that are still open to this probe."""
     is_open = {
-        "nearer --distances": row["near_distance"] > 0,
+        "nearer --distances": row["near_distance"] > 0 and not curve.is_conversation,
         "more --examples": curve.prompt == "code",
         "more --shots": curve.prompt != "code",
         "--isolated": row["decoys"] > 0 and not curve.isolated,

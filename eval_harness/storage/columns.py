@@ -28,7 +28,7 @@ def declare(*columns: Column) -> None:
 declare(
     *(Column(name, public=True, labels_a_curve=True) for name in ("model", "probe", "context_length")),
     *(Column(name, public=True) for name in ("variant", "condition", "phase", "turn")),
-    *(Column(name, "Int64", public=True) for name in ("distance", "length", "slot")),
+    *(Column(name, "Int64", public=True) for name in ("distance", "length", "slot", "turns_between", "real_between")),
     Column("example", public=True, paired=True, always=True),
     Column("context_id", public=True, paired=True, always=True),
     Column("control", bool, public=True, always=True),
@@ -36,6 +36,7 @@ declare(
     Column("exact_match", "boolean", public=True, paired=True, always=True),
     Column("logprob", float, public=True, always=True),
     Column("token_accuracy", float, always=True),
+    Column("kept", "boolean", public=True),
     Column("f1", float, public=True),
     Column("block", "Int64", public=True, paired=True),
     Column("group", "Int64", public=True),

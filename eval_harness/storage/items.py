@@ -10,7 +10,7 @@ from .atomic import write_file
 
 Item = dict[str, Any]
 ITEMS = "items.jsonl"
-INPUTS = ("input_ids", "source_span", "query_span", "answer_span")  # only with --save-inputs
+INPUTS = ("input_ids", "source_span", "query_span", "answer_span", "messages", "tools")  # only with --save-inputs
 
 
 def append_items(path: Path, items: Iterable[Item]) -> None:

@@ -100,6 +100,10 @@ class ProbeCurve(Stored):
     inputs_sha256: Public[str]  # covers the tokenizer, the wording and a filler file's content
     wording_sha256: Public[str | None] = None
     filler_sha256: str | None = None
+    # Of rows that are conversations: `transcript` for a model without a chat template, `tools_as_text` and
+    # `system_as_text` for roles that were written as text, and `one_text` for records that lost their roles.
+    plain_rendering: Public[list[str]] = []
+    in_system_prompt: Public[bool] = False  # its sources lie there
     # A probe of a user's records has these too.
     data: Public[str | None] = None
     records: Public[int] = 0
@@ -122,6 +126,10 @@ class ProbeCurve(Stored):
     def labels(self) -> dict[str, Any]:
         labels = {"model": self.model, "probe": self.probe, "context_length": self.context_length}
         return labels | ({"condition": self.condition} if self.condition else {"variant": self.variant})
+
+    @property
+    def is_conversation(self) -> bool:
+        return self.prompt in ("conversation", "messages")
 
     @property
     def line(self) -> str:

@@ -91,6 +91,11 @@ _ITEMS = {
     "phase turn": "In a search: the part of it that asked this row, and its example's place in their order.",
     "example context_id block group": "Which example it is, and the context, block and article that it shares.",
     "slot": "The source's place among its decoys, from 1 for the earliest.",
+    "turns_between": "In a conversation, the whole turns between the source's turn and the question. A turn is a "
+    "message of the user with all that answers it.",
+    "real_between": "In a conversation with your own filler, how many tokens of the distance are that filler's. The "
+    "rest are facts, and generated turns that make up the count.",
+    "kept": "With `--compact`: whether the compacted messages still hold the answer.",
     "control exposed": "Whether its source was removed, and whether its place gives it away.",
     "status error": "`ok`; `unverified`, which is scored though the server may have cut the prompt; `unfinished`, "
     "whose reply ran out of room; `over_limit`, which a server refused or cut in a search over the length; or "
@@ -103,6 +108,7 @@ _ITEMS = {
     "record_sha256": "The content of your record, by which `compare` pairs it.",
     "sent_tokens prompt_tokens cached_tokens completion_tokens": "Our count of a prompt's tokens, and the server's.",
     "input_ids source_span query_span answer_span": "With `--save-inputs`: the row, and half-open spans in it.",
+    "messages tools": "With `--save-inputs`, of a conversation: what its prompt was rendered from, in OpenAI's schema.",
 }
 _COMPARISON = {
     "a b a_score b_score": "The two sides, and their exact match. The row with no distance is of the whole curve.",

@@ -6,9 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Encoding
 
-from ..errors import UsageError
+from .tokens import core_of
 
 _ANCHOR = "a"
 
@@ -17,11 +17,7 @@ class TokenCounter:
     """Text that spells a special token stays text. A token that holds any of the source belongs to the source."""
 
     def __init__(self, tokenizer: Any, name: str) -> None:
-        if not isinstance(backend := getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
-            raise UsageError(f"the tokenizer of {name} cannot say where its tokens lie. Use one with a tokenizer.json.")
-        self._core = Tokenizer.from_str(backend.to_str())
-        self._core.no_truncation()
-        self._core.no_padding()
+        self._core = core_of(tokenizer, name)
         self._core.encode_special_tokens = True
 
     def distances(self, contexts: Sequence[str], ends: Sequence[int]) -> list[int]:

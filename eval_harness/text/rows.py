@@ -1,12 +1,32 @@
 """Rows that share a context: what the layout makes, and what a back end scores."""
 
 import bisect
-from dataclasses import dataclass, replace
-from typing import Any
+import itertools
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+from .messages import Message, Request, user
+from .template import Template
 from .tokens import Ids
 
 Span = tuple[int, int]  # of tokens, half-open
+
+
+class Question(NamedTuple):
+    """The query of a conversation."""
+
+    text: str  # of the user's last message
+    cue: str = ""  # with which the reply is begun, where a back end allows that
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """The messages that a context's tokens were rendered from."""
+
+    template: Template
+    parts: list[list[Message]]  # the opening, and then each turn
+    ends: list[int]  # the token at which each of those ends
+    is_compacted: bool = False  # so the spans of its context say only how far back each source lay before
 
 
 @dataclass(frozen=True)
@@ -24,6 +44,8 @@ class Branch:
     is_name: bool = False  # the answer is the rest of a name in code
     is_free_text: bool = False  # the answer is a record's, and so may have any length
     length: int | None = None  # of the row, where that is what its curve varies
+    question: Question | None = None  # in a conversation
+    columns: dict[str, Any] = field(default_factory=dict, compare=False)  # that its item records besides
 
     @property
     def answer_start(self) -> int:
@@ -44,6 +66,7 @@ class Context:
     spans: list[Span]  # where each of those sources lies
     shares_start: bool = False  # neighbouring contexts often begin with the same long stretch
     block: int | None = None  # contexts of one block hold the same facts and filler, and several examples
+    conversation: Conversation | None = None
 
     @property
     def row_length(self) -> int:
@@ -82,11 +105,27 @@ class Context:
     def row(self, branch: Branch) -> Ids:
         return self.ids[: branch.cut] + branch.query + branch.answer + self.ids[branch.cut :]
 
+    def messages(self, branch: Branch) -> list[Message]:
+        """Give the conversation of a row up to its question, with all of its roles."""
+        assert self.conversation
+        assert branch.question
+        parts = self.conversation.parts[: bisect.bisect_right(self.conversation.ends, branch.cut)]
+        return [*itertools.chain(*parts), user(branch.question.text)]
+
+    def request(self, branch: Branch) -> Request:
+        """Give the same as the model gets it, with any roles that its template lacks written as text."""
+        assert self.conversation
+        return self.conversation.template.request(self.messages(branch))
+
+    @property
+    def is_compacted(self) -> bool:
+        return bool(self.conversation and self.conversation.is_compacted)
+
     def inputs(self, branch: Branch) -> dict[str, Any]:
         """What anyone needs to check the row's score."""
-        return {
+        return (self.request(branch)._asdict() if self.conversation else {}) | {
             "input_ids": self.row(branch),
-            "source_span": branch.source_span,
+            "source_span": None if self.is_compacted else branch.source_span,
             "query_span": (branch.cut, branch.answer_start),
             "answer_span": (branch.answer_start, branch.answer_start + len(branch.answer)),
         }

@@ -4,10 +4,13 @@ import contextlib
 import datetime
 import functools
 import itertools
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
+from tokenizers import Tokenizer
 
 from ..errors import UsageError
 
@@ -31,7 +34,8 @@ class Tokens:
         if not self.automatic and tokenizer.bos_token == "<bos>" and "bos" in str(tokenizer.chat_template):
             self.automatic = [tokenizer.bos_token_id]  # Gemma needs it, and from version 4 only its template adds it
         framed = chat and (begins_reply or tokenizer.chat_template)
-        self._head, self.turn = self._chat_frame() if framed else ("", "")
+        self._head, turn = self._chat_frame() if framed else ("", "")
+        self.turn = turn + self.before_reply if framed else ""
         self.piece = functools.cache(self._piece)
         self._answer_text = functools.lru_cache(2**16)(lambda ids: self.piece_text(list(ids)).removeprefix(" "))
 
@@ -52,9 +56,41 @@ class Tokens:
         if not self.chat:
             return self.piece("\n")[-1:]
         messages = [{"role": "user", "content": _MARK}, {"role": "assistant", "content": _REPLY_MARK}]
-        closing = self.piece(self._render(messages).partition(_REPLY_MARK)[2])
+        closing = self.piece(self.render(messages).partition(_REPLY_MARK)[2])
         ends = [token for token in (*closing, self.tokenizer.eos_token_id) if token in self.special_ids]
         return ends[:1] or self.piece("\n")[-1:]
+
+    @functools.cached_property
+    def before_reply(self) -> str:
+        """What must follow the template's generation prompt before a reply can be begun."""
+        if not self.begins_reply:
+            return ""
+        asked = [{"role": "user", "content": _MARK}]
+        rendered = self.render(asked, add_generation_prompt=True)
+        if rendered.rstrip().endswith("<think>"):  # the answer would be scored inside the thinking
+            return "\n</think>\n\n"
+        with contextlib.suppress(jinja2.TemplateError):  # gpt-oss's generation prompt ends inside a message's header
+            answered = self.render([*asked, {"role": "assistant", "content": _REPLY_MARK}])
+            before, found, _ = answered.partition(_REPLY_MARK)
+            if found and before.startswith(rendered) and before.removeprefix(rendered).strip():
+                return before.removeprefix(rendered).rstrip(" ")
+        return ""
+
+    @functools.cached_property
+    def whole_text_tokenizer(self) -> Tokenizer:
+        """A copy that says where its tokens lie, and reads the special tokens that a template has spelt."""
+        return core_of(self.tokenizer, self.name)
+
+    def without_markup(self, text: str) -> str:
+        """Put a space into each spelling of a template's own tokens, so that it stays text in a message."""
+        return self._markup.sub(r"\g<0> ", text)
+
+    @functools.cached_property
+    def _markup(self) -> re.Pattern[str]:
+        """Matches the first character of each."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        spellings = [each.content for each in added if (each.special or each.content[0] in "<[") and each.content[1:]]
+        return re.compile("|".join(f"{re.escape(each[0])}(?={re.escape(each[1:])})" for each in spellings) or "(?!)")
 
     def opening(self, text: str) -> Ids:
         """The start of a row: its special tokens or chat header, then `text`."""
@@ -109,12 +145,12 @@ class Tokens:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=plain, verbose=False)
 
     def _chat_frame(self) -> tuple[str, str]:
-        """What the template puts before and after a user's message, up to where the reply begins."""
+        """What the template puts before and after a user's message, with its generation prompt."""
         if not self.tokenizer.chat_template:
             raise UsageError(f"--chat: {self.name} has no chat template. Leave the flag out.")
         asked = [{"role": "user", "content": _MARK}]
         try:
-            rendered = self._render(asked, add_generation_prompt=True)
+            rendered = self.render(asked, add_generation_prompt=True)
         except jinja2.TemplateError as error:
             raise UsageError(
                 f"--chat: the chat template of {self.name} failed ({error}). Leave the flag out."
@@ -122,19 +158,12 @@ class Tokens:
         if rendered.count(_MARK) != 1:
             raise UsageError(f"--chat: the chat template of {self.name} does not show a message exactly once.")
         head, _, turn = rendered.partition(_MARK)
-        if not self.begins_reply:
-            return head, turn
-        if turn.rstrip().endswith("<think>"):  # the answer would be scored inside the thinking
-            return head, turn + "\n</think>\n\n"
-        with contextlib.suppress(jinja2.TemplateError):  # gpt-oss's generation prompt ends inside a message's header
-            answered = self._render([*asked, {"role": "assistant", "content": _REPLY_MARK}])
-            before, found, _ = answered.partition(_REPLY_MARK)
-            if found and before.startswith(rendered) and before.removeprefix(rendered).strip():
-                turn += before.removeprefix(rendered).rstrip(" ")
         return head, turn
 
-    def _render(self, messages: list[dict[str, str]], **options: Any) -> str:
-        template = self.tokenizer.get_chat_template()
+    def render(self, messages: list[dict[str, Any]], tools: Sequence[Any] = (), **options: Any) -> str:
+        """Apply the chat template, with its thinking off and its clock stopped."""
+        options["tools"] = list(tools) or None
+        template = self.tokenizer.get_chat_template(tools=options["tools"])
         if "strftime_now" in template:
             template = _frozen_clock() + template
         return self.tokenizer.apply_chat_template(
@@ -142,6 +171,17 @@ class Tokens:
         )
 
 
+def core_of(tokenizer: Any, name: str) -> Tokenizer:
+    """Copy the tokenizer inside one of transformers, without any truncation or padding."""
+    if not isinstance(backend := getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
+        raise UsageError(f"the tokenizer of {name} cannot say where its tokens lie. Use one with a tokenizer.json.")
+    core = Tokenizer.from_str(backend.to_str())
+    core.no_truncation()
+    core.no_padding()
+    return core
+
+
+@functools.cache
 def _frozen_clock() -> str:
     """A Jinja macro that takes the place of transformers' `strftime_now`, since a template is passed no functions."""
     fields = {f"%{letter}": CLOCK.strftime(f"%{letter}") for letter in "aAbBcdDefFHIjmMpSTUwWxXyYzZ"}

@@ -6,13 +6,14 @@ import pytest
 from language import tokenizer
 
 from eval_harness.probing.plan import default_distances
+from eval_harness.probing.rows.conversation_probes import ConversationProbe
 from eval_harness.probing.rows.layouts.layout import LAYOUTS
 from eval_harness.probing.rows.probe import PROBES
 from eval_harness.probing.rows.words import PAYLOAD_WORDS
 from eval_harness.probing.variants import parse_options
 from eval_harness.text.tokens import Tokens
 
-NAMES = list(PROBES)
+NAMES = [name for name, kind in PROBES.items() if not issubclass(kind, ConversationProbe)]
 
 
 def layout(name="key_value", context=400, style="bytes", **options):

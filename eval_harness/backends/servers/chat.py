@@ -1,4 +1,4 @@
-"""Scoring through a server's `/chat/completions`. A row is one user's message, and the reply is left to the model."""
+"""Scoring through a server's `/chat/completions`. A row is a message or a conversation, with no begun reply."""
 
 import contextlib
 import secrets
@@ -10,12 +10,14 @@ import torch
 
 from ...errors import ContextExceeded, UsageError
 from ...runtime.loading import load_tokenizer
+from ...text.messages import Request, texts_of, user
 from ...text.rows import Branch, Context
 from ...text.tokens import Tokens
 from ..backend import register_backend
 from ..grading import after_thinking
 from .client import CHAT, Refused, Reply, RequestFailed
 from .endpoint import Endpoint
+from .roles import require_roles
 from .room import LONGER_LIMITS
 from .routes import TRIAL_TEXT, TRIAL_TOKENS, own_tokenizer
 
@@ -64,11 +66,19 @@ class Chat(Endpoint):
                 ) from None
         return Tokens(tokenizer, chat=True, name=self.label, begins_reply=False)
 
-    def prompt(self, context: Context, branch: Branch) -> str:
+    def prompt(self, context: Context, branch: Branch) -> str | Request:
+        if context.conversation:
+            return context.request(branch)
         return self.tokens.message(context.row(branch)[: branch.answer_start])
 
     def wrap(self, prompt: Any) -> dict[str, Any]:
-        return {"messages": [{"role": "user", "content": prompt}]}
+        """A model that could call a tool again would not have to recall its result."""
+        messages, tools = _as_request(prompt)
+        return {"messages": messages} | ({"tools": tools, "tool_choice": "none"} if tools else {})
+
+    def count(self, prompt: Any) -> int:
+        """Of a conversation, only its texts are counted, since the server's template may be another than ours."""
+        return super().count(_text_of(prompt))
 
     def check_rows(self, contexts: Sequence[Context]) -> None:
         super().check_rows(contexts)
@@ -97,8 +107,18 @@ class Chat(Endpoint):
         self._is_checked = context.row_length <= self._checked_length
         return super().prepare(context)
 
+    def on_refused_row(self, refusal: str, context: Context, branch: Branch) -> None:
+        self._require_roles(context, branch)
+        super().on_refused_row(refusal, context, branch)
+
+    def _require_roles(self, context: Context, branch: Branch) -> None:
+        if context.conversation:
+            require_roles(context.request(branch), self._uncached_count, self._url)
+
     def try_out(self, context: Context, branch: Branch) -> Reply:
         reply = self.generate(context, branch)
+        if reply.prompt_tokens:
+            self._require_roles(context, branch)
         if reply.prompt_tokens and not self._is_checked:
             with contextlib.suppress(Refused):  # a server that refuses a long prompt does not cut it
                 self._require_whole(reply.prompt_tokens, context, branch)
@@ -114,14 +134,14 @@ class Chat(Endpoint):
         So the row is sent again with as many more words as a reply may take, and the server must count them all.
         Some servers drop whole blocks. Without the model's tokenizer, that shows only against the row's two halves.
         """
-        message, padding = self.prompt(context, branch), "a " * self.spare_tokens
-        template = self._short_count(TRIAL_TEXT)
+        prompt, padding = self.prompt(context, branch), "a " * self.spare_tokens
+        message, template = _text_of(prompt), self._short_count(TRIAL_TEXT)
         expected, middle = counted, len(message) // 2
         if self.stand_in:
             halves = self._uncached_count(message[:middle]) + self._uncached_count(message[middle:])
             expected = max(counted, halves - template - _HALVING_TOKENS)
         expected += self._uncached_count(padding + TRIAL_TEXT) - template
-        if (padded := self._uncached_count(padding + message)) < expected - 2 * _JOIN_TOKENS:
+        if (padded := self._uncached_count(_prefixed(prompt, padding, role="user"))) < expected - 2 * _JOIN_TOKENS:
             is_at_a_limit = 0 <= padded - counted < self.spare_tokens
             advice = self.room_advice(max(counted, padded), context, branch) if is_at_a_limit else _CHECK_THE_SIZE
             raise ContextExceeded(
@@ -139,7 +159,7 @@ class Chat(Endpoint):
         message = self.prompt(context, branch)
         sent = self.count(message)
         if self.stand_in:  # other scripts take far fewer tokens in other tokenizers
-            least = _LEAST_SHARE * self.count(message.encode("ascii", "ignore").decode())
+            least = _LEAST_SHARE * self.count(_text_of(message).encode("ascii", "ignore").decode())
         else:
             least = sent - _JOIN_TOKENS
         if counted < least and sent > self._whole_up_to and not self._only_leaves_out_its_cache(message, least):
@@ -149,7 +169,7 @@ class Chat(Endpoint):
                 "Check the server's context size" + ("" if self.stand_in else ", and --tokenizer")
             )
 
-    def _only_leaves_out_its_cache(self, message: str, least: float) -> bool:
+    def _only_leaves_out_its_cache(self, message: str | Request, least: float) -> bool:
         """Older builds of Ollama do not count the tokens that they have cached."""
         try:
             is_whole = self._uncached_count(message) >= least
@@ -159,16 +179,32 @@ class Chat(Endpoint):
             self._whole_up_to = max(self._whole_up_to, self.count(message))
         return is_whole
 
-    def _uncached_count(self, text: str) -> int:
+    def _uncached_count(self, prompt: str | Request) -> int:
         """A number at the start keeps the server from finding the text in its cache."""
-        return self._short_count(f"{secrets.randbelow(1000):03} {text}")
+        return self._short_count(_prefixed(prompt, f"{secrets.randbelow(1000):03} "))
 
-    def _short_count(self, text: str) -> int:
+    def _short_count(self, prompt: str | Request) -> int:
         """Have the server count a prompt, and write as little as it will."""
         try:
-            reply = self.send(text, TRIAL_TOKENS)
+            reply = self.send(prompt, TRIAL_TOKENS)
         except Refused:
             if not self._room.needed:
                 raise
-            reply = self.send(text, self._room.needed)
+            reply = self.send(prompt, self._room.needed)
         return reply.prompt_tokens or 0
+
+
+def _as_request(prompt: str | Request) -> Request:
+    return Request([user(prompt)], []) if isinstance(prompt, str) else prompt
+
+
+def _text_of(prompt: str | Request) -> str:
+    return " ".join(texts_of(_as_request(prompt).messages))
+
+
+def _prefixed(prompt: str | Request, words: str, role: str | None = None) -> Request:
+    """Put words at the start of the first message, or of the first that has this role."""
+    messages, tools = _as_request(prompt)
+    place = next(place for place, each in enumerate(messages) if role in (None, each["role"]))
+    longer = messages[place] | {"content": words + (messages[place]["content"] or "")}
+    return Request([*messages[:place], longer, *messages[place + 1 :]], tools)

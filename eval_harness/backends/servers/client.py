@@ -12,7 +12,7 @@ from .credentials import Credentials, is_remote
 T = TypeVar("T")
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
 # The values of finish_reason that an answer comes with. Any other, such as content_filter, means that there is none.
-_ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
+_ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls")
 _AT_THE_LIMIT = ("length", "max_tokens")
 TINY_PROMPT = 4  # tokens, of a request that only tries out what a server accepts
 _TOKENS_PER_TIMEOUT = 256  # A reply that may be longer gets as much more time.
@@ -147,6 +147,11 @@ class Client:
         return self._credentials.hide(" ".join(message.split()))[:300]
 
 
+def describe_calls(message: dict[str, Any]) -> str:
+    """Some servers let a model call a tool although it was told not to. That is a reply without the answer."""
+    return "".join(f"[It called {each['function']['name']}.]" for each in message.get("tool_calls") or ())
+
+
 def _read(body: Any) -> Reply:
     """Of either route."""
     choice, usage = body["choices"][0], body.get("usage") or {}
@@ -158,7 +163,7 @@ def _read(body: Any) -> Reply:
     parts = text if isinstance(text, list) else [{"type": "text", "text": text}]
     thinking = [message.get("reasoning_content"), message.get("reasoning"), *(part.get("thinking") for part in parts)]
     thinking.append((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
-    text = "".join(part["text"] for part in parts if part["type"] == "text")
+    text = "".join(part["text"] for part in parts if part["type"] == "text") + describe_calls(message)
     if not reason and not text.strip():
         raise ValueError("no answer")
     return Reply(

@@ -7,8 +7,9 @@ is to be continued in the chat template.
 from dataclasses import replace
 from typing import Any
 
+from ...text.messages import with_parsed_arguments
 from ..budget import Budget
-from .client import CHAT, TINY_PROMPT, Client, Reply, RequestFailed, new_tokens_of, read_logprobs
+from .client import CHAT, TINY_PROMPT, Client, Reply, RequestFailed, describe_calls, new_tokens_of, read_logprobs
 
 DEFAULT_CONTEXT = 4096  # tokens, where Ollama does not say
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "repeat_penalty")
@@ -66,7 +67,8 @@ class OllamaAwareClient(Client):
             "shift": False,  # and stop a reply at the context's end, where the earliest tokens would be dropped
         }
         if route == CHAT:
-            path, body["messages"] = "chat", request["messages"]
+            path, body["messages"] = "chat", with_parsed_arguments(request["messages"])
+            body |= {"tools": request["tools"]} if "tools" in request else {}
         else:
             path, body["prompt"], body["raw"] = "generate", request["prompt"], True
         return self.ask(f"{self._root}/api/{path}", body, _read, prompt_tokens, new_tokens_of(request))
@@ -82,7 +84,7 @@ def _read(body: Any) -> Reply:
     if body["done_reason"] not in ("stop", "length"):
         raise ValueError("no answer")
     return Reply(
-        text=message["content"] if message else body["response"],
+        text=message["content"] + describe_calls(message) if message else body["response"],
         cut_short=body["done_reason"] == "length",
         thought=bool(message.get("thinking") or body.get("thinking")),
         logprobs=read_logprobs({"content": body.get("logprobs")}),

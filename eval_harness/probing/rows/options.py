@@ -15,7 +15,8 @@ from .probe import MAX_SHOTS, MAX_SOURCES, PROBES
 from .wording import is_file_name
 
 _TOKENS = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d\d?)?)\s*([kKM]?)")
-_NOT_IN_ALL = {"selective_copy"}  # every model that we have run scores 0 on it, and `selective_list` is the same task
+# Every model that we have run scores 0 on the first, and `selective_list` is the same task. The others are for chats.
+_NOT_IN_ALL = {"selective_copy", "tool_result", "instruction", "system_instruction"}
 
 
 def _default_examples(given: dict[str, Any]) -> int:
@@ -32,6 +33,7 @@ class ProbeOptions(ReadingFlags):
     distances: Any = None
     layout: str = "block"
     filler: str | None = None
+    roles: Literal["native", "text", "none"] = "native"
     shots: int | None = Field(default=None, ge=0, le=MAX_SHOTS)
     decoys: int | None = Field(default=None, ge=0, lt=MAX_SOURCES)
     anchor: Literal["query", "source"] = "query"

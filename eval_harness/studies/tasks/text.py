@@ -37,7 +37,7 @@ from ..origin import Origin, open_origin
 from ..schema import Run, RunSettings, blamed_on
 from .task import RunTask
 
-_SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin", "budget", "price")
+_SET_ELSEWHERE = ("distances", "examples", "seed", "save_inputs", "audit", "plugin", "budget", "price", "roles")
 TASK_KEYS = ("name", "chat", *(key for key in ProbeOptions.model_fields if key not in _SET_ELSEWHERE))
 _ONLY_OF_SYMBOLS = ["dataset", "train.distances", "train.lengths", "train.mix", "train.task"]
 _ONLY_OF_SYMBOLS += ["eval.lengths", "eval.sources", "eval.tuned_on"]

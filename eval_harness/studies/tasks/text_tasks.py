@@ -12,6 +12,7 @@ from ...errors import UsageError
 from ...finetuning import generated, records
 from ...finetuning.generated import WORDINGS
 from ...folders.tuning import RecordCounts
+from ...probing.rows.conversation_probes import ConversationProbe
 from ...probing.rows.filler_choice import filler_path, make_filler
 from ...probing.rows.probe import Probe
 from ...probing.rows.wording import find_probes
@@ -97,7 +98,8 @@ class ProbeTask(TextTask):
         if self.settings.train.wordings is None:
             return WORDINGS
         found = find_probes(parse_options({"probe": self.settings.train.wordings}).probe)
-        if not found or any(kind.query_ids is not Probe.query_ids or kind.earlier_values for kind in found):
+        is_unfit = [kind.query_ids is not Probe.query_ids or kind.earlier_values for kind in found]
+        if not found or any(is_unfit) or any(issubclass(kind, ConversationProbe) for kind in found):
             raise UsageError(
                 "must name probes that ask for one fact by its key, such as key_value, code or a YAML file."
             )

@@ -78,6 +78,7 @@ class RowBuilder:
     options: "ProbeOptions"
     context_length: int
     shots: int
+    nearest = 0  # the smallest distance that fits at all
     largest: int  # the largest distance that fits at all
     unexposed: range  # where the source has all of its decoys, in a layout that has conditions
     grid_span: range  # where a default grid may lie
@@ -139,15 +140,22 @@ class Layout(RowBuilder, Component):
         self.shots = probe.shots if options.shots is None else options.shots
         self._filler = filler or make_filler(options.filler or probe.filler, probe)
         self.notice = self._filler.notice
-        words = self._filler.payload_words()
+        words = self._payload_words()
         self._payloads = Payloads(probe, words, shots=self.shots, seed=options.seed, sources=self._keys_needed())
-        self._opening = probe.tokens.opening(probe.intro.strip()) + probe.worked_examples(self._payloads.shots)
-
         (sample,) = self._payloads.ring(1)
         check_joins(probe, sample)
+        self._measure(sample)
+
+    def _payload_words(self) -> list[str]:
+        return self._filler.payload_words()
+
+    def _measure(self, sample: Payload) -> None:
+        """Make the opening, and find how long a fact and a query are."""
+        probe = self.probe
+        self._opening = probe.tokens.opening(probe.intro.strip()) + probe.worked_examples(self._payloads.shots)
         self.source_length = self.spacing = len(probe.source_ids(sample))
         query = probe.query_ids(sample, self._others(sample, [], "sample"))
-        self._end = context_length - len(query) - len(probe.answer_ids(sample))  # the last place for a query
+        self._end = self.context_length - len(query) - len(probe.answer_ids(sample))  # the last place for a query
 
     def _keys_needed(self) -> int:
         """How many different keys one context must be able to hold."""
