@@ -9,10 +9,10 @@ from ..results import OfProbe
 from ..storage.manifests import ProbeCurve
 
 _PLAIN = {
-    "tools_as_text": "In the conversations of {model}, tools were rendered as plain text: the assistant writes out "
+    "tools_as_text": "{model} was given tools as plain text: the assistant writes out "
     "each call, the user reports its result, and no tool is defined. That is done where a chat template drops or moves "
     "a part of them, and with --roles text.",
-    "system_as_text": "In the conversations of {model}, each system message opens the user's next message. That is "
+    "system_as_text": "{model} was given each system message as the start of the user's next one. That is "
     "done where a chat template refuses, drops or moves a system message, and with --roles text.",
     "transcript": "{model} has no chat template, so its conversations were rendered as a transcript, with lines such "
     "as `User: Hello.`",

@@ -101,7 +101,7 @@ def run(words, **options):
 
 @pytest.mark.parametrize(
     ("family", "plain", "words"),
-    [("smol", "tools_as_text", "tools were rendered as plain text"), (None, "transcript", "has no chat template")],
+    [("smol", "tools_as_text", "was given tools as plain text"), (None, "transcript", "has no chat template")],
 )
 def test_a_plain_rendering_is_named_and_scored_as_its_whole_rows(family, plain, words, tmp_path, distgen):
     model = language_model()
