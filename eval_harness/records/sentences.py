@@ -16,7 +16,7 @@ _THAI_SPACE = re.compile(r"(?<=[\u0e01-\u0eff]) +(?=[\u0e01-\u0eff])")  # Thai a
 _STRETCH = re.compile(rf".{{1,{LONGEST // 2}}}(?:\s+|$)|.{{{LONGEST // 2}}}", re.DOTALL)
 
 LONGEST_WHOLE = 2000  # characters. What runs on for longer is taken for no sentence at all
-_CODE_BLOCK = re.compile(r"^ *(```|~~~).*\n(?s:.*?)^ *\1.*\n?", re.MULTILINE)
+_CODE_BLOCK = re.compile(r"^ *```.*\n(?s:.*?)^ *```.*\n?", re.MULTILINE)  # Tildes may be a heading's underline.
 _LINE_OF_ITS_OWN = re.compile(r"^ *(?:#{1,6} |\|).*\n?", re.MULTILINE)  # a heading, or a table's row
 _LIST_ITEM = re.compile(r"^ *(?:[-*+]|\d{1,2}[.)]) +(?=\S)", re.MULTILINE)
 _INSIDE_A_WORD = re.compile(r"[!-~]\S")  # as in an address, or after a backtick that opens code

@@ -65,8 +65,9 @@ def test_markdown_keeps_its_lines_and_no_sentence_is_cut(tmp_path):
         (f"It began{', and it went on' * 60}. Then it ended.", 2),
         ("\u4eca\u65e5\u306f\u6674\u308c\u3067\u3059\u3002" * 5, 5),
         ("".join(f"12:00 worker {number} started\n" for number in range(200)), 200),
+        ("One\n~~~\n" + "It is\nwrapped here. " * 200 + "\nTwo\n~~~\n", 201),
     ],
-    ids=["a long sentence", "no spaces", "a log"],
+    ids=["a long sentence", "no spaces", "a log", "underlined headings"],
 )
 def test_what_counts_as_a_sentence(tmp_path, text, count):
     assert len(sentences_of(write(tmp_path, {"a.txt": text}))) == count
