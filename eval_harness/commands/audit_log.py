@@ -65,7 +65,8 @@ def audit_log(
         try:
             wanted = [within(uses["distance"], percent) for percent in PERCENTILES]
             advice = advise_probe(wanted, Tokens(loaded, chat=False, name=name), origin, context_length)
-            folder.note(command=advice.command, context_length=advice.context_length, probe_reaches=advice.reaches)
+            folder.note(command=advice.command, context_length=advice.context_length)
+            folder.note(probe_starts=advice.nearest, probe_reaches=advice.largest)
         except UsageError as error:
             folder.note(command=None, no_command=str(error))
         return LogAudit(folder.path, folder.manifest, _without_secrets(uses), summary_of(uses)).publish(folder)

@@ -61,6 +61,7 @@ class LogAuditManifest(AuditManifest):
     sampled_characters: int = 0
     sampled_conversations: int = 0
     seed: int = 0
+    probe_starts: int = 0  # its nearest distance
 
 
 @register_folder
@@ -150,9 +151,11 @@ def _verdicts(manifest: LogAuditManifest, uses: pd.DataFrame) -> list[tuple[str,
         verdicts.append(("no source", f"{left_out} are left out, since the identifier occurs in no earlier message"))
     if not manifest.command:
         verdicts.append(("no probe", manifest.no_command))
-    elif beyond := int((distances > manifest.probe_reaches).sum()):
-        reach = f"at a context length of {manifest.context_length:,} it reaches {manifest.probe_reaches:,} tokens"
-        verdicts.append(("the probe", f"{reach}, which leaves out {beyond:,} of the {len(uses):,} uses"))
+    else:
+        nearest, largest = manifest.probe_starts, manifest.probe_reaches
+        span = f"at a context length of {manifest.context_length:,}, its distances run from {nearest:,} to {largest:,}"
+        outside = f"{(distances < nearest).sum():,} are nearer and {(distances > largest).sum():,} farther"
+        verdicts.append(("the probe", f"{span}. Of the {_counted(len(uses), 'use')}, {outside}"))
     return verdicts
 
 

@@ -12,36 +12,43 @@ from ..backends.local.configs import limit_and_window, load_config
 from ..errors import UsageError
 from ..text.tokens import Tokens
 from .plan import DEFAULT_CONTEXT
-from .rows.layouts.layout import LAYOUTS, RowBuilder
+from .rows.layouts.choice import layout_of_probe
+from .rows.layouts.layout import RowBuilder
 from .rows.options import ProbeOptions
-from .rows.probe import PROBES
+from .rows.wording import find_probes
 
+ADVISED = ["tool_result", "instruction"]
 PERCENTILES = (10, 50, 75, 90, 99)  # of a log's distances, which are probed
 
 
 class Advice(NamedTuple):
     command: str
     context_length: int
-    reaches: int  # the largest distance that the probe could have at that length
+    nearest: int  # of the distances that the probes can have at that length
+    largest: int
 
 
 def advise_probe(wanted: Sequence[int], tokens: Tokens, model: str, context_length: int | None) -> Advice:
-    """Move each distance into the probe's range. By default the context is the first power of two that holds all."""
+    """Move each distance into the probes' range. By default the context is the first power of two that holds all."""
     limit = _longest_context(tokens.tokenizer, model)
     length = context_length or min(max(DEFAULT_CONTEXT, 1 << max(wanted).bit_length()), limit)
-    while not context_length and length < limit and max(wanted) >= _offered(tokens, length).stop:
+    layouts = _layouts(tokens, length)
+    while not context_length and length < limit and max(wanted) > min(layout.largest for layout in layouts):
         length = min(2 * length, limit)
-    if not (offered := _offered(tokens, length)):
-        raise UsageError(f"a context length of {length} is too short for a probe. Raise --context-length.")
-    distances = sorted({min(max(distance, offered[0]), offered[-1]) for distance in wanted})
-    words = ["distgen", "probe", model or "MODEL", "--context-length", str(length)]
-    return Advice(shlex.join([*words, "--distances", ",".join(map(str, distances))]), length, offered[-1])
+        layouts = _layouts(tokens, length)
+    nearest, largest = max(layout.nearest for layout in layouts), min(layout.largest for layout in layouts)
+    if largest < nearest:
+        raise UsageError(f"a context length of {length} is too short for a conversation. Raise --context-length.")
+    distances = sorted({min(max(distance, nearest), largest) for distance in wanted})
+    distances = distances if len(distances) > 1 else sorted({nearest, *distances, largest})  # One point is no curve.
+
+    words = ["distgen", "probe", model or "MODEL", "--probe", ",".join(ADVISED), "--context-length", str(length)]
+    words += ["--distances", ",".join(map(str, distances))]
+    return Advice(shlex.join(words), length, nearest, largest)
 
 
-def _offered(tokens: Tokens, length: int) -> range:
-    options = ProbeOptions()
-    layout: RowBuilder = LAYOUTS[options.layout](PROBES[options.probe[0]](tokens), options, length)
-    return layout.grid_span
+def _layouts(tokens: Tokens, length: int) -> list[RowBuilder]:
+    return [layout_of_probe(kind(tokens), ProbeOptions(), length) for kind in find_probes(ADVISED)]
 
 
 def _longest_context(tokenizer: Any, model: str) -> int:

@@ -34,6 +34,11 @@ class Stretch:
     texts: list[Text] = field(default_factory=list)
     size: int = 0
 
+    @property
+    def has_begun(self) -> bool:
+        """False while it has only earlier text, since the conversation may end before it."""
+        return self.texts[-1].start >= self.start
+
 
 class Use(NamedTuple):
     """Texts are given by their index in the stretch."""
@@ -109,10 +114,10 @@ def _sample_stretches(log: Log, bars: Bars) -> tuple[list[Stretch], int]:
             kept[key].texts.append(text)
             kept[key].size += len(text.text) + _TEXT_OVERHEAD
             size += len(text.text) + _TEXT_OVERHEAD
-        while size > SAMPLED_CHARACTERS and len(heap) > 2:  # one of two may turn out to lie past a conversation's end
+        while size > SAMPLED_CHARACTERS and any(kept[key].has_begun for _, key in itertools.islice(heap, 1, None)):
             bar, key = heapq.heappop(heap)
             size -= kept.pop(key).size
-    return [stretch for _, stretch in sorted(kept.items()) if stretch.texts[-1].start >= stretch.start], characters
+    return [stretch for _, stretch in sorted(kept.items()) if stretch.has_begun], characters
 
 
 def _rank(key: tuple[int, int]) -> int:

@@ -14,7 +14,9 @@ from support import ROOT
 from test_faults import FAULTS
 
 from eval_harness import UsageError, audit, load_results
+from eval_harness.probing.advice import Advice, advise_probe
 from eval_harness.records.identifiers import first_uses, last_ends, occurring_in
+from eval_harness.text.tokens import Tokens
 
 EXAMPLE = ROOT / "examples" / "agent_log.jsonl"
 NAMES = ["max_rows", "max_rows2", "src/app.py", "lib/src/app.py", "app.py", "KX-4100", "KX-41", "parseHeader", "48213"]
@@ -82,7 +84,9 @@ def measures(path, **options):
 
 
 @pytest.fixture
-def log(tmp_path):
+def log(tmp_path, monkeypatch):
+    """Saves a log. Planning the advised probe would take longer than auditing it, and has tests of its own."""
+    monkeypatch.setattr("eval_harness.commands.audit_log.advise_probe", lambda *_: Advice("", 0, 0, 0))
     return lambda lines, **spelling: save(tmp_path / "log.jsonl", lines, **spelling)
 
 
@@ -344,10 +348,19 @@ def test_the_command_takes_either_flag(distgen, tmp_path):
     )
 
 
+def test_the_advice_stays_within_the_models_context_and_has_two_distances():
+    counting = tokenizer()
+    counting.model_max_length = 2000
+    far, near = (advise_probe(wanted, Tokens(counting, chat=False, name="a"), "", None) for wanted in ([9, 9000], [9]))
+    assert (far.context_length, near.context_length) == (2000, 1024)
+    assert [each.command.endswith(f" {each.nearest},{each.largest}") for each in (far, near)] == [True, True]
+
+
 def test_the_advised_probe_runs(distgen, tmp_path):
     model = save_language_model(tmp_path / "model", "llama")
     status, output, _ = distgen("audit", EXAMPLE, "--tokenizer", model, "--out", "audit")
     (command,) = re.findall(r"^distgen (probe .*)", output, re.MULTILINE)
     assert status == 0
-    assert str(load_results("audit").summary["median"][0]) in command.split()[-1].split(",")
+    assert "--probe tool_result,instruction" in command
+    assert str(load_results("audit").summary["p90"][0]) in command.split()[-1].split(",")
     assert distgen(*shlex.split(command), "--examples", 1, "--audit", "audit")[0] == 0
