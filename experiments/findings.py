@@ -183,6 +183,15 @@ def serving_large() -> pd.DataFrame:
     return serving_of("SmolLM2-360M-Instruct")
 
 
+def real_text() -> pd.DataFrame:
+    rows = read("real-text/compare.csv").query("distance.isna()")
+    table = pd.DataFrame({"model": rows["model"].str.rpartition("/")[2], "text": rows["variant"]})
+    table["among prose"], table["among the text"] = (rows[f"{side}_score"].map("{:.2f}".format) for side in "ab")
+    table["difference"] = interval(rows, "difference", "ci_low", "ci_high")
+    table["change in far minus near"] = interval(rows, "slope_change", "slope_low", "slope_high")
+    return table.assign(**{"rows lost": rows["lost"], "rows gained": rows["gained"]})
+
+
 def tune() -> pd.DataFrame:
     tuning = load_results(HERE / "tune" / "tuned")
     rows, (before, after) = tuning.summary, tuning.meta.plain_loss

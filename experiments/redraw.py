@@ -86,6 +86,15 @@ def serving() -> bytes:
     return image.getvalue()
 
 
+def real_text() -> bytes:
+    rows, panels = read("real-text/results.csv").replace({"variant": {"base": "generated prose"}}), []
+    for model, own in rows.set_index("distance").groupby("model"):
+        curves = own.groupby("variant", sort=False)
+        lines = [Line(name, at["exact_match"], (at["ci_low"], at["ci_high"])) for name, at in curves]
+        panels.append(Panel(model.rpartition("/")[2], lines))
+    return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE)
+
+
 def repair_code() -> bytes:
     rows, figure = read("repair-code/summary.csv")[::-1], Figure((6, 3), dpi=150, layout="constrained")
     axes, errors = figure.subplots(), (rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"])
@@ -107,6 +116,7 @@ FIGURES = {
     "paper": of_report("paper/paper-encodings-cpu", "first_token"),
     "length": of_report("length/length", "length"),
     "serving": serving,
+    "real-text": real_text,
     "explain": explain,
     "tune": of_report("tune/tuned"),
     "repair": of_report("repair/repair"),
