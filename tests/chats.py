@@ -7,6 +7,8 @@ import json
 import re
 
 from language import tokenizer
+from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from pydantic import TypeAdapter
 from support import api
 
 FAMILIES = {
@@ -59,6 +61,7 @@ FAMILIES = {
         "{{ '<|open|>assistant\n' if add_generation_prompt }}"
     ),
 }
+SCHEMA = TypeAdapter(CompletionCreateParamsNonStreaming)
 _FACT = re.compile(r"(\w+) = ([ \w]+)\.")
 
 
@@ -87,6 +90,20 @@ def tokens_between(words, text, source, question):
     start, end = text.rindex(source) + len(source), text.rindex(question)
     offsets = words(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)["offset_mapping"]
     return sum(start <= first and last <= end and first < end for first, last in offsets)
+
+
+def require_valid(request):
+    """The package's types take lists lazily, so writing them out is what checks them."""
+    written = json.loads(SCHEMA.dump_json(SCHEMA.validate_python(request), warnings=False))
+    assert (written["messages"], written.get("tools")) == (request["messages"], request.get("tools"))
+    messages, defined = request["messages"], {each["function"]["name"] for each in request.get("tools", ())}
+    calls = [(place, each) for place, message in enumerate(messages) for each in message.get("tool_calls", ())]
+    assert len({each["id"] for _, each in calls}) == len(calls) == sum(each["role"] == "tool" for each in messages)
+    for place, each in calls:
+        beside = messages[place + 1 :][: len(messages[place]["tool_calls"])]
+        assert each["id"] in [message["tool_call_id"] for message in beside]
+        assert each["function"]["name"] in defined
+        assert isinstance(json.loads(each["function"]["arguments"]), dict)
 
 
 def facts_in(messages):

@@ -82,14 +82,15 @@ def llama_server(path, *flags, port=None):
 
 
 @contextlib.contextmanager
-def ollama_server(weights, home, **context_sizes):
-    """Its URL. Each keyword names a model of these weights, and gives its `num_ctx`."""
+def ollama_server(weights, home, template=None, **context_sizes):
+    """Its URL. Each other keyword names a model of these weights, and gives its `num_ctx`."""
     host = f"127.0.0.1:{free_port()}"
     env = os.environ | {"HOME": str(home), "OLLAMA_MODELS": str(home / "models")}
     env |= {"OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
     with _running(["ollama", "serve"], f"http://{host}/api/version", env=env):
         for name, size in context_sizes.items():
-            (home / "Modelfile").write_text(f"FROM {weights}\nPARAMETER num_thread 1\nPARAMETER num_ctx {size}\n")
+            settings = f"FROM {weights}\nPARAMETER num_thread 1\nPARAMETER num_ctx {size}\n"
+            (home / "Modelfile").write_text(settings + (f'TEMPLATE """{template}"""\n' if template else ""))
             subprocess.run(
                 ["ollama", "create", name, "-f", home / "Modelfile"], env=env, check=True, capture_output=True
             )

@@ -1,6 +1,7 @@
 import copy
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -64,8 +65,8 @@ def _with_messages(context: "Context", branch: "Branch", messages: list["Message
     template = template.for_messages(messages)
     prompt = template.prompt(messages, question.cue)
     cut = max(len(prompt) - len(template.query(*question)), 1)
-    answer = template.tokens.answer_text(branch.answer)
-    kept = {"kept": any(answer in text for text in texts_of(messages))} if branch.source_span else {}
+    answer = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(template.tokens.answer_text(branch.answer))}(?![a-z0-9])")
+    kept = {"kept": any(map(answer.search, texts_of(messages)))} if branch.source_span else {}
     moved = replace(context, branches=[branch]).spliced(0, branch.cut, prompt[:cut])
     row = replace(moved.branches[0], query=prompt[cut:], question=question, columns=branch.columns | kept)
     conversation = Conversation(template, [messages[:-1]], [cut], is_compacted=True)

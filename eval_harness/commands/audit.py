@@ -12,7 +12,7 @@ from ..analysis.histogram import band_of, distances_to_probe, never_seen
 from ..errors import UsageError
 from ..folders.audit import Audit, AuditManifest, attempt_audit
 from ..probing.plan import DEFAULT_CONTEXT
-from ..probing.rows.layouts.layout import LAYOUTS
+from ..probing.rows.layouts.choice import layout_of_records
 from ..probing.rows.options import ProbeOptions
 from ..probing.rows.selection import fitting_records
 from ..progress import progress_bars
@@ -139,10 +139,11 @@ def _suggest_probe(words: list[str], tokens: Tokens, sample: Sample, folder: Out
     """Complete the command that tests a model at the distances that the records lack, and record it."""
     found, options = folder.manifest, ProbeOptions()
     selection = fitting_records(sample, [tokens], options, found.context_length)
-    layout = LAYOUTS[options.layout].of_records(selection, tokens, options, found.context_length)
+    layout = layout_of_records(selection, tokens, options, found.context_length)
     largest = layout.grid_span[-1] if layout.grid_span else layout.largest
     words = [*words, "--context-length", str(found.context_length)]
     if folder.kept:
         words += ["--audit", str(folder.path)]
-    words += ["--distances", ",".join(map(str, distances_to_probe(found.band, found.never_seen, largest)))]
+    distances = {max(each, layout.nearest) for each in distances_to_probe(found.band, found.never_seen, largest)}
+    words += ["--distances", ",".join(map(str, sorted(distances)))]
     folder.note(probe_reaches=largest, command=shlex.join(words))

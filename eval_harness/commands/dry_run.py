@@ -69,7 +69,7 @@ def estimate_probe(
     if problem := over_budget(curves, tokens_to_send, Budget(options.budget)):
         sentences.append(f"It would be refused, since with its trials of the server {problem}")
     sentences += filter(None, (each.describe_memory() for each in backends))
-    sentences += dict.fromkeys(sentence for curve in curves for sentence in describe_rendering(curve.planned))
+    sentences += describe_rendering([curve.planned for curve in curves])
     prompt = transcript(prompt) if isinstance(prompt, Request) else prompt
     sample = prompt if isinstance(prompt, str) else backend.tokens.text(prompt)
     return Estimate([*sentences, "Nothing was sent or written."], [], sample, numbers | {"within_budget": not problem})

@@ -18,8 +18,8 @@ from ..progress import Bars
 from ..records.sample import Sample, sample_of
 from ..storage.manifests import ProbeCurve
 from ..text.rows import Branch, Context
-from .rows.layouts.choice import layout_of_probe
-from .rows.layouts.layout import LAYOUTS, RowBuilder
+from .rows.layouts.choice import layout_of_probe, layout_of_records
+from .rows.layouts.layout import RowBuilder
 from .rows.options import ProbeOptions
 from .rows.selection import fitting_records
 from .rows.wording import find_probes
@@ -160,7 +160,7 @@ def plan_layouts(
     selection = sample and fitting_records(sample, readers, options, lengths[0])
     if selection and arms[0].variant.condition:
         selection = replace(selection, wants_look_alikes=True)
-    layout, probes = LAYOUTS[options.layout], [None] if selection else find_probes(options.probe)
+    probes = [None] if selection else find_probes(options.probe)
     for kind, length in itertools.product(probes, lengths):
         made: list[RowBuilder] = []
         for arm in arms:
@@ -171,7 +171,7 @@ def plan_layouts(
                 if same := next((each for each in made if (each.tokens, each.options) == (tokens, own)), None):
                     made.append(same)
                 elif selection:
-                    made.append(layout.of_records(selection, tokens, own, own_length))
+                    made.append(layout_of_records(selection, tokens, own, own_length))
                 else:
                     wording = kind if kind and own.probe == options.probe else find_probes(own.probe)[0]
                     made.append(layout_of_probe(wording(tokens), own, own_length))
@@ -232,7 +232,8 @@ def _distances(layouts: Sequence[RowBuilder], options: ProbeOptions, *, must_fit
         return default_distances(layouts)
     asked = parse_distances(options.distances, range(nearest, largest + 1))
     if asked[0] < nearest:
-        fewer = ", or fewer --decoys" if tightest.options.decoys != 0 and not tightest.options.isolated else ""
+        has_decoys = tightest.options.decoys != 0 and not tightest.options.isolated
+        fewer = ", or --roles none" if options.of_records else ", or fewer --decoys" if has_decoys else ""
         raise UsageError(
             f"--distances: {asked[0]} is too near for {what}, since whole turns lie between a source and its "
             f"question. Use distances in {nearest}-{largest}{fewer}."

@@ -247,7 +247,7 @@ def _to_continue(old: ProbeCurve, new: ProbeCurve) -> str:
 
 def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:
     """Leave out what follows from the rows."""
-    return differences(*(curve.model_dump(exclude={"moves_with_distance"}) for curve in (old, new)))
+    return differences(*(curve.model_dump(exclude={"moves_with_distance", "plain_rendering"}) for curve in (old, new)))
 
 
 def _key(curve: Curve, branch: Branch) -> Key:

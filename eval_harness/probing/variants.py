@@ -119,6 +119,8 @@ def parse_variants(options: Mapping[str, Any], variants: Variants | None = None)
             if shared := [key for key in own if key in _SHARED]:
                 raise UsageError(f"cannot change {shared[0]}, since all variants are scored on the same examples.")
             parsed.append(variant := Variant.parse(name, {**inherited_options(options, own), **own}))
+            if variant.row_options.of_records and base.row_options.roles == "none" != variant.row_options.roles:
+                raise UsageError(f"cannot have roles that {BASE} lacks. Give roles=none to the variant instead.")
             for key in ("probe", "context_length"):
                 if (
                     key in own

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ..analysis.probes import items_of_curve
 from ..results import OfProbe
-from ..storage.manifests import ProbeCurve
+from ..storage.manifests import BASE, ProbeCurve
 
 _PLAIN = {
     "tools_as_text": "{model} was given tools as plain text: the assistant writes out "
@@ -17,7 +17,8 @@ _PLAIN = {
     "transcript": "{model} has no chat template, so its conversations were rendered as a transcript, with lines such "
     "as `User: Hello.`",
     "one_text": "The records that {model} was given are conversations, but each was joined into one text without its "
-    "roles.",
+    "roles. That is done with --roles none, with --layout scattered, and where most sources lie in a system prompt or "
+    "in the only message.",
 }
 _COUNTED_AS_TRANSCRIPT = (
     "No chat template is known for {model}. It was sent real messages, but their tokens were counted in a transcript, "
@@ -29,17 +30,24 @@ NOTE = (
 )
 
 
-def describe_rendering(curve: ProbeCurve) -> list[str]:
-    """Say what was not rendered as the model's own chat template would."""
-    sentences = _PLAIN | ({"transcript": _COUNTED_AS_TRANSCRIPT} if curve.prompt == "messages" else {})
-    return [sentences[name].format(model=curve.model) for name in curve.plain_rendering]
+def describe_rendering(curves: Sequence[ProbeCurve]) -> list[str]:
+    """Say what was not rendered as a model's own chat template would. A variant is named only where it differs."""
+    found = []
+    for curve in curves:
+        sentences = _PLAIN | ({"transcript": _COUNTED_AS_TRANSCRIPT} if curve.prompt == "messages" else {})
+        siblings = [each for each in curves if (each.model, each.probe) == (curve.model, curve.probe)]
+        for name in curve.plain_rendering:
+            is_shared = all(name in each.plain_rendering for each in siblings)
+            found.append(sentences[name].format(model=curve.model if is_shared else f"{curve.model}, {curve.variant}"))
+    return list(dict.fromkeys(found))
 
 
 def conversation_caveats(folders: Sequence[OfProbe]) -> list[str]:
     caveats = []
     for each in folders:
-        for curve in each.meta.curves:
-            caveats += [*describe_rendering(curve), *_describe_real_share(items_of_curve(each.items, curve), curve)]
+        caveats += describe_rendering(each.meta.curves)
+        for curve in (curve for curve in each.meta.curves if curve.is_conversation and curve.variant == BASE):
+            caveats += _describe_real_share(items_of_curve(each.items, curve), curve)
     return list(dict.fromkeys(caveats))
 
 
@@ -70,8 +78,8 @@ def _describe_real_share(items: pd.DataFrame, curve: ProbeCurve) -> list[str]:
         return []
     shares = (f"{real[distance] / distance:.0%} of distance {distance}" for distance in real.index[[0, -1]].unique())
     return [
-        f"In the rows of {curve.probe}, whole turns of {curve.filler} make up {' and '.join(shares)}. The rest is the "
-        "facts, and generated turns where none of yours fits."
+        f"In the rows of {curve.probe}, whole turns of {curve.filler} make up {' and '.join(shares)}. The rest is "
+        "decoys, and generated turns where none of yours fits."
     ]
 
 

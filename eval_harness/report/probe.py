@@ -52,9 +52,8 @@ def probe_content(folders: Sequence[OfProbe], differences: pd.DataFrame) -> Cont
     first, content = folders[0], _curves_content(list(map(as_lines, folders)))
     notes = [*dict.fromkeys(note for each in folders for note in variant_notes(each.meta)), *content.notes]
     changed = [sentence for each in folders for sentence in describe_changes(each.meta, of_base=True)]
-    changed += conversation_caveats(folders)
-    notes = [*conversation_caveats(folders), *notes]
-    content = replace(content, caveats=changed + content.caveats)
+    of_roles = conversation_caveats(folders)
+    content, notes = replace(content, caveats=changed + of_roles + content.caveats), of_roles + notes
     if differences.empty:
         return replace(content, notes=notes)
     of_models = comparison_verdicts(differences[differences["variant"] == BASE])

@@ -187,7 +187,9 @@ def _marked(message: Message, marks: Iterator[str]) -> Message:
     """Give a message of the same shape, with a mark in place of each of its texts."""
     marked = message | ({"content": next(marks)} if message["content"] else {})
     if calls := calls_of(message):
-        marked["tool_calls"] = [_with_arguments(each, json.dumps({"text": next(marks)})) for each in calls]
+        arguments = (json.loads(each["function"]["arguments"]) for each in calls)
+        with_marks = (json.dumps({key: next(marks) for key in keys or ["text"]}) for keys in arguments)
+        marked["tool_calls"] = list(map(_with_arguments, calls, with_marks))
     return marked
 
 
@@ -215,4 +217,6 @@ def _altered(messages: Sequence[Message], place: Place, at: int) -> list[Message
 
 
 def _first_change(text: str, other: str) -> int:
-    return next(place for place, (one, two) in enumerate(zip(text, other, strict=False)) if one != two)
+    if text == other:
+        raise Unrenderable("the chat template leaves out the source.")
+    return next(place for place, (one, two) in enumerate(itertools.zip_longest(text, other)) if one != two)

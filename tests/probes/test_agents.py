@@ -1,37 +1,19 @@
 """Conversations on a server's chat route, what scripted models make of them, and compactors."""
 
-import json
 import re
 
 import pytest
-from chats import chat_server, facts_in, recall, with_template
-from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
-from pydantic import TypeAdapter
+from chats import chat_server, facts_in, recall, require_valid, with_template
 from support import ROOT
 
 from eval_harness import UsageError, locate, probe
 
-SCHEMA = TypeAdapter(CompletionCreateParamsNonStreaming)
 KEEP_LAST_TURNS = f"{ROOT / 'examples' / 'compact.py'}:keep_last_turns"
 FEW = {"probe": "tool_result", "examples": 2, "decoys": 1, "distances": [300], "context_length": 1000}
 
 
 def run(url, family="qwen", command=probe, **options):
     return command("served", endpoint=url, api="chat", tokenizer=with_template(family), progress=False, **options)
-
-
-def require_valid(request):
-    """The package's types take lists lazily, so writing them out is what checks them."""
-    written = json.loads(SCHEMA.dump_json(SCHEMA.validate_python(request), warnings=False))
-    assert (written["messages"], written.get("tools")) == (request["messages"], request.get("tools"))
-    messages, defined = request["messages"], {each["function"]["name"] for each in request.get("tools", ())}
-    calls = [(place, each) for place, message in enumerate(messages) for each in message.get("tool_calls", ())]
-    assert len({each["id"] for _, each in calls}) == len(calls) == sum(each["role"] == "tool" for each in messages)
-    for place, each in calls:
-        beside = messages[place + 1 :][: len(messages[place]["tool_calls"])]
-        assert each["id"] in [message["tool_call_id"] for message in beside]
-        assert each["function"]["name"] in defined
-        assert isinstance(json.loads(each["function"]["arguments"]), dict)
 
 
 def test_a_server_gets_valid_conversations_and_counts_our_tokens():

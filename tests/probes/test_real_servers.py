@@ -6,6 +6,7 @@ import shutil
 import pytest
 from huggingface_hub import snapshot_download
 from real_servers import llama_server, ollama_server, write_gguf
+from transformers import AutoTokenizer
 
 from eval_harness import UsageError, compare, locate, probe
 
@@ -86,3 +87,48 @@ def test_locate_finds_llama_cpps_context_limit(f16):
     print(found.content().verdicts)
     assert (found.verdict, found.summary["cause"][0]) == ("edge", "limit")
     assert abs(found.edge - 256) <= 0.03 * 256
+
+
+# SmolLM2's own template has no tools. These are like it and show them, in Jinja and in Ollama's language.
+WITH_TOOLS = (
+    "{% if tools %}<|im_start|>system\n{% for tool in tools %}{{ tool.function.name }}\n{% endfor %}<|im_end|>\n"
+    "{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
+    "{% for each in m.tool_calls or [] %}<call>{{ each.function.name }} {{ each.function.arguments.name }}</call>"
+    "{% endfor %}<|im_end|>\n{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+)
+OLLAMAS_WITH_TOOLS = (
+    "{{ if .Tools }}<|im_start|>system\n{{ range .Tools }}{{ .Function.Name }}\n{{ end }}<|im_end|>\n"
+    "{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}"
+    '{{ range .ToolCalls }}<call>{{ .Function.Name }} {{ index .Function.Arguments "name" }}</call>'
+    "{{ end }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+)
+AGENT = {"probe": "tool_result", "context_length": 190, "distances": [50], "examples": 1, "decoys": 0, "shots": 0}
+
+
+def ask_with_tools(url, **options):
+    words = AutoTokenizer.from_pretrained(MODEL)
+    words.chat_template = WITH_TOOLS
+    patience = {"max_new_tokens": 2, "concurrency": 1, "retries": 0}
+    return probe("smol", endpoint=url, api="chat", tokenizer=words, progress=False, **AGENT | patience | options)
+
+
+def test_both_take_conversations_with_tools_and_count_our_tokens(f16, tmp_path):
+    for server in (
+        llama_server(f16, "-c", "512", "--jinja", "--chat-template", WITH_TOOLS),
+        ollama_server(f16, tmp_path, OLLAMAS_WITH_TOOLS, smol=512),
+    ):
+        with server as url:
+            served = ask_with_tools(url)
+        assert served.meta.curves[0].plain_rendering == []
+        assert served.items["prompt_tokens"].tolist() == served.items["sent_tokens"].tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("server", ["llama.cpp", "Ollama"])
+def test_a_servers_template_without_tools_is_found_out_and_then_sent_text(server, f16, tmp_path):
+    with llama_server(f16, "-c", "512") if server == "llama.cpp" else ollama_server(f16, tmp_path, smol=512) as url:
+        with pytest.raises(UsageError, match="Add --roles text"):
+            ask_with_tools(url)
+        served = ask_with_tools(url, roles="text", max_new_tokens=None)
+    assert served.meta.curves[0].plain_rendering == ["tools_as_text"]
+    assert set(served.items["status"]) == {"ok"}

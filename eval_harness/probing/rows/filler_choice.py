@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...records.documents import read_documents
+from .conversation_filler import ConversationFiller, holds_conversations
 from .document_filler import DocumentFiller
 from .fillers import FILLERS, Filler
 from .probe import Probe
@@ -15,9 +16,11 @@ def filler_path(choice: str) -> Path | None:
 
 
 def make_filler(choice: str, probe: Probe) -> Filler:
-    """Make a filler from its name, or from the path of a text file or a folder of documents."""
+    """Make a filler from its name, or from the path of documents or of a file of conversations."""
     if (path := filler_path(choice)) is None:
         return FILLERS.find(choice)(probe)
     if not choice or not (path.is_file() or path.is_dir()):
         raise UsageError(f"--filler {choice}: is neither a text file, nor a folder, nor one of {', '.join(FILLERS)}.")
+    if holds_conversations(path):
+        return ConversationFiller(probe, path)
     return DocumentFiller(probe, read_documents(path))

@@ -89,10 +89,14 @@ class RecordWriter:
         opening = self._opening(INTRO.format("after" if first else "before"), head, record)
         cue = tokens.piece(tokens.turn + CUE if tokens.chat else f"\n{CUE}")
         cue = cue if tokens.begins_reply else tokens.piece(ANSWER_ALONE + tokens.turn)
+        query = cue if first else question + cue
+        return Pieces(opening, *self._counter.cut(*self._passage(record)), query, *self.answers(record))
+
+    def answers(self, record: Record) -> tuple[Ids, tuple[Ids, ...]]:
+        """Give its answer, and the others that are right too."""
         spellings = (text for answer in record.answers for text in (answer, answer.rstrip(CLOSING_STOPS)) if text)
         answer, *others = (self._user_text(f" {text}") for text in dict.fromkeys([record.answer, *spellings]))
-        query = cue if first else question + cue
-        return Pieces(opening, *self._counter.cut(*self._passage(record)), query, answer, tuple(filter(None, others)))
+        return answer, tuple(filter(None, others))
 
     def has_filler(self, record: Record) -> bool:
         return next(self._others(record), None) is not None
@@ -149,19 +153,24 @@ class RecordWriter:
         return self.tokens.opening(intro) + self._user_text(f"\n{shots}{asked}{TEXT}")
 
     def _worked_examples(self, record: Record) -> Iterator[str]:
-        """The shortest, in the record's own order. No two have the same text or question."""
+        """Yield each as text, in the record's own order."""
+        for other, passage in self._shots(record):
+            text, question = f"{TEXT} {passage}", f"{QUESTION} {other.question}"
+            yield f"{question + text if record.question_first else text + question}\n{CUE} {other.answer}"
+
+    def _shots(self, record: Record) -> Iterator[tuple[Record, str]]:
+        """Yield the shortest records with their passages. No two have the same text or question."""
         used = set[str]()
         for other, passage in self._shortest:
             own = {passage, _question(other)}
             told = (passage, other.question, other.answer)
             if (
-                _is_unrelated(other, record)
+                is_unrelated(other, record)
                 and not own & used
                 and not any(self._interferes(text, record) for text in told)
             ):
                 used |= own
-                text, question = f"{TEXT} {passage}", f"{QUESTION} {other.question}"
-                yield f"{question + text if record.question_first else text + question}\n{CUE} {other.answer}"
+                yield other, passage
 
     def _prose(self, record: Record) -> Iterator[Sentence]:
         rng = seeded(self._seed, "prose", record.number)
@@ -180,7 +189,7 @@ class RecordWriter:
         secrets = {*record.answers, record.context[slice(*record.source)]}
         first, used = seeded(self._seed, "filler", record.number).randrange(len(self._pool)), set()
         for context in (other.context for other in among or itertools.chain(self._pool[first:], self._pool[:first])):
-            if context in used or not all(_is_unrelated(other, record) for other in self._by_context[context]):
+            if context in used or not all(is_unrelated(other, record) for other in self._by_context[context]):
                 continue
             used.add(context)
             hidden = bytearray(len(context))
@@ -234,7 +243,7 @@ def _excerpt(context: str, start: int, end: int) -> tuple[str, int]:
     return ("\n" if starts_a_line else " ") + text.strip(), start - 1
 
 
-def _is_unrelated(other: Record, record: Record) -> bool:
+def is_unrelated(other: Record, record: Record) -> bool:
     """Another record's text for the same question would hold a rival answer that is just as right."""
     return other.context != record.context and _question(other) != _question(record)
 

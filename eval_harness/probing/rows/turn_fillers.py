@@ -1,6 +1,5 @@
 """What lies between the facts of a conversation: whole turns that come to an exact number of tokens."""
 
-import contextlib
 import functools
 import itertools
 import random
@@ -16,12 +15,15 @@ from .packing import SPARES, choose, total_length
 from .probe import Payload, seeded
 from .script import NOTE
 from .turns import Turn
+from .users_turns import with_texts
 
 # Gives turns of exactly so many tokens. Those for different counts start alike, so that rows share their prefills.
 Stream = Callable[[int], list[Turn]]
+USUAL_TURN = 32  # tokens in a generated turn, where the facts have no turns whose length it could take
 _FEWEST_WORDS = 3  # tokens of a generated turn's own text
 _TRIES = 20
-MOST_TURNS = 10**6  # of a user's material in one row, so that a search for turns that fit comes to an end
+_MOST_DOCUMENT_TURNS = 10**5  # on one side of a block
+_MOST_PASSED_OVER = 256  # of a user's turns that are longer than the gap, before the rest is generated
 
 
 class RealTurns:
@@ -45,11 +47,12 @@ class DocumentTurns(RealTurns):
         filler, tokens = self._filler.without(payloads), template.tokens
         assert isinstance(filler, WholeUnits)
 
-        def said(sentences: Iterator[Piece]) -> Iterator[list[Message]]:
-            texts = (tokens.without_markup(tokens.piece_text(sentence.ids).strip()) for sentence in sentences)
-            return ([user(first), assistant(next(texts))] for first in itertools.islice(texts, MOST_TURNS))
+        def said(sentences: Iterator[Piece]) -> Iterator[Turn]:
+            texts = (tokens.piece_text(sentence.ids).strip() for sentence in sentences)
+            turns = (_rendered(template, [user(first), assistant(next(texts))]) for first in texts)
+            return filter(None, itertools.islice(turns, _MOST_DOCUMENT_TURNS))
 
-        return [rendered_turns(template, said(filler.units(seeded(rng.random())))) for _ in range(2)]
+        return [said(filler.units(seeded(rng.random()))) for _ in range(2)]
 
 
 class TurnFillers(NamedTuple):
@@ -61,23 +64,37 @@ def turn_fillers(filler: Filler) -> TurnFillers:
     """Prose makes up whatever the user's own turns leave."""
     if isinstance(filler, LookAlikes):
         raise UsageError("--filler facts does not apply to conversations. Use another, and more --decoys.")
+    if isinstance(filler, RealTurns):
+        return TurnFillers(Prose(filler.probe), filler)
     if isinstance(filler, WholeUnits):
         return TurnFillers(Prose(filler.probe), DocumentTurns(filler))
     return TurnFillers(filler)
 
 
-def rendered_turns(template: Template, turns: Iterable[list[Message]]) -> Iterator[Turn]:
-    """Pass over the rare turn whose first token would merge with the header before it."""
-    for messages in turns:
-        with contextlib.suppress(Unrenderable):
-            yield Turn(messages, template.turn(messages), is_real=True)
+class TurnRenderer:
+    """Renders each of a user's turns once, when it is first needed."""
+
+    def __init__(self, template: Template, turns: Sequence[list[Message]]) -> None:
+        self._rendered = functools.cache(lambda number: _rendered(template, turns[number]))
+
+    def __call__(self, numbers: Iterable[int]) -> Iterator[Turn]:
+        return filter(None, map(self._rendered, numbers))
+
+
+def _rendered(template: Template, turn: list[Message]) -> Turn | None:
+    """Give None for a turn that does not stand alone, such as one whose text merges with the header before it."""
+    messages = with_texts(turn, template.tokens.without_markup)
+    try:
+        return Turn(messages, template.turn(messages), is_real=True)
+    except Unrenderable:
+        return None
 
 
 class GeneratedTurns:
     """Turns of any length from `shortest` on. In each, the user or the assistant says a stretch of a filler."""
 
-    def __init__(self, template: Template, filler: Filler) -> None:
-        self._template, self._filler = template, filler
+    def __init__(self, template: Template, filler: Filler, is_harmless: Callable[[str], bool] = bool) -> None:
+        self._template, self._filler, self._is_harmless = template, filler, is_harmless
         word = " a"
         self._overheads = {
             say: len(template.turn(say(word))) - len(template.tokens.piece(word)) for say in (_by_user, _by_assistant)
@@ -88,9 +105,9 @@ class GeneratedTurns:
         for _ in range(_TRIES):  # a text's last token may merge with the template's next
             say, overhead = rng.choice(list(self._overheads.items()))
             (pieces,) = self._filler.stretches(rng, [length - overhead])
-            messages = say(self._template.tokens.piece_text([token for piece in pieces for token in piece.ids]))
-            if len(ids := self._template.turn(messages)) == length:
-                return Turn(messages, ids)
+            text = self._template.tokens.piece_text([token for piece in pieces for token in piece.ids])
+            if self._is_harmless(text) and len(ids := self._template.turn(say(text))) == length:
+                return Turn(say(text), ids)
         raise UsageError(f"this filler makes no turn of {length} tokens of {self._template.tokens.name}. Use another.")
 
     def stream(self, seed: object, length: int, *, odd_first: bool = False) -> Stream:
@@ -129,15 +146,18 @@ def real_stream(turns: Iterator[Turn], generated: Stream, shortest: int) -> Stre
 
 
 def _enough(taken: list[Turn], turns: Iterator[Turn], count: int) -> Iterator[Turn]:
-    """Yield the first turns, with over `count` tokens and some spares, however many were `taken` before."""
-    length, spares = 0, SPARES
+    """Yield the first turns that fit, with over `count` tokens and some spares, however many were `taken` before."""
+    length, spares, passed_over = 0, SPARES, 0
     for place in itertools.count():
         if place == len(taken):
             taken.extend(itertools.islice(turns, 1))
-        if place == len(taken) or not spares:
+        if place == len(taken) or not spares or passed_over == _MOST_PASSED_OVER:
             return
+        if len(taken[place].ids) > count:
+            passed_over += 1
+            continue
         yield taken[place]
-        length += min(len(taken[place].ids), count // 4 + 1)  # a long one may have to be passed over
+        length += len(taken[place].ids)
         spares -= length > count
 
 

@@ -24,7 +24,7 @@ from ..fillers import Filler
 from ..packing import total_length
 from ..probe import Payload, Probe, seeded
 from ..script import script_of
-from ..turn_fillers import GeneratedTurns, Stream, TurnFillers, real_stream, turn_fillers
+from ..turn_fillers import USUAL_TURN, GeneratedTurns, Stream, TurnFillers, real_stream, turn_fillers
 from ..turns import Asked, Draft, Fact, Turn, contexts_of, require_whole
 from .block import LEAST_STEP, Block
 from .layout import Arrangement
@@ -32,7 +32,6 @@ from .layout import Arrangement
 if TYPE_CHECKING:
     from ..options import ProbeOptions
 
-USUAL_TURN = 32  # tokens in a turn of generated filler, where the facts have no turns whose length it could take
 Row = tuple[int, int]  # an example's number, and a distance
 Source = tuple[int, Fact]  # with the index of its turn
 
@@ -84,7 +83,8 @@ class ConversationBlock(Block):
         script, real = self._script, self._fillers.real
         sample = Payload(" apple", (" stone",) * self.probe.length)
         turns = [script.turn(sample), *(real.samples if real else ())]
-        tools = [*script.tools, *(each for each in (real.tools if real else ()) if each not in script.tools)]
+        by_name = {each["function"]["name"]: each for each in (*(real.tools if real else ()), *script.tools)}
+        tools = list(by_name.values())
         return Template.choose(
             self.tokens, tools, script.opening([sample]), turns, as_text=self.options.roles == "text"
         )

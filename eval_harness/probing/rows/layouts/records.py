@@ -16,7 +16,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ....analysis.ladder import Condition
 from ....records.groups import groups_of
@@ -24,8 +24,9 @@ from ....records.record import Record
 from ....text.rows import Branch, Context, Span
 from ....text.tokens import Tokens
 from ..code_text import writer_for
-from ..packing import Sentence, pack, total_length
+from ..packing import Sentence, Unit, pack, total_length
 from ..record_text import Pieces
+from ..record_turns import has_roles
 from ..selection import Selection
 from .layout import Arrangement, RowBuilder, sourced_rows, up_to_last_query
 
@@ -38,7 +39,7 @@ MOST_CONTROLS = 32  # each takes a prefill of its own, and so many give a floor
 TOKENS_PER_DECOY = 128  # of the context, so that a short one gets fewer
 
 
-class RecordLayout(RowBuilder):
+class RowsOfRecords(RowBuilder):
     """A record's rows are the same however many others there are."""
 
     probe_name, filler_name = "data", "the other records"
@@ -46,8 +47,37 @@ class RecordLayout(RowBuilder):
 
     def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
         self.tokens, self.options, self.context_length = tokens, options, context_length
-        self._writer, self._facts = writer_for(tokens, selection.pool, options), selection.facts
         self._selection = selection
+
+    def example_numbers(self) -> list[int]:
+        return [record.number for record in self._selection.examples]
+
+    def about_examples(self) -> dict[int, dict[str, Any]]:
+        """Groups are told apart in the whole sample, and numbered in the order of the examples."""
+        pool, numbers = self._selection.pool, dict[str, int]()
+        groups = {record.number: group for record, group in zip(pool, groups_of(pool), strict=True)}
+        return {
+            record.number: {"group": numbers.setdefault(groups[record.number], len(numbers))}
+            | {"record_sha256": record.fingerprint()}
+            for record in self._selection.examples
+        }
+
+    def at_length(self, context_length: int) -> Self:
+        if context_length == self.context_length:
+            return self
+        return type(self)(self._selection, self.tokens, self.options, context_length)
+
+    def with_examples(self, count: int) -> Self:
+        chosen = replace(self._selection, examples=self._selection.examples[:count])
+        return type(self)(chosen, self.tokens, self.options, self.context_length)
+
+
+class RecordLayout(RowsOfRecords):
+    """Each record is one text."""
+
+    def __init__(self, selection: Selection, tokens: Tokens, options: "ProbeOptions", context_length: int) -> None:
+        super().__init__(selection, tokens, options, context_length)
+        self._writer, self._facts = writer_for(tokens, selection.pool, options), selection.facts
         self.shots = self._writer.shots
         examples = [(record, pieces) for record in selection.examples if (pieces := self._writer.pieces(record))]
         # A back end checks the first context, so that one has the longest branches.
@@ -76,20 +106,8 @@ class RecordLayout(RowBuilder):
         """`cut_sentences` counts the rows whose distance is too short for the rest of the source's sentence."""
         cut = sum(distance < len(pieces.tail) for _, pieces in self._examples for distance in distances)
         of_code = {"prompt": "code"} if self._writer.asks_for_names else {}
-        return self._facts | {"cut_sentences": cut} | of_code
-
-    def example_numbers(self) -> list[int]:
-        return [record.number for record in self._selection.examples]
-
-    def about_examples(self) -> dict[int, dict[str, Any]]:
-        """Groups are told apart in the whole sample, and numbered in the order of the examples."""
-        pool, numbers = self._selection.pool, dict[str, int]()
-        groups = {record.number: group for record, group in zip(pool, groups_of(pool), strict=True)}
-        return {
-            record.number: {"group": numbers.setdefault(groups[record.number], len(numbers))}
-            | {"record_sha256": record.fingerprint()}
-            for record in self._selection.examples
-        }
+        lost_roles = {"plain_rendering": ["one_text"]} if any(map(has_roles, self._selection.examples)) else {}
+        return self._facts | {"cut_sentences": cut} | of_code | lost_roles
 
     def _drafts(self, record: Record, pieces: Pieces, distances: Sequence[int]) -> Iterator[Draft]:
         """The control, and then ever farther sources, so that each context starts like the one before it for as long
@@ -167,15 +185,6 @@ class RecordBlock(RecordLayout):
                 contexts += alone.arrange(distances).contexts
         return contexts
 
-    def at_length(self, context_length: int) -> "RecordBlock":
-        if context_length == self.context_length:
-            return self
-        return RecordBlock(self._selection, self.tokens, self.options, context_length)
-
-    def with_examples(self, count: int) -> "RecordBlock":
-        chosen = replace(self._selection, examples=self._selection.examples[:count])
-        return RecordBlock(chosen, self.tokens, self.options, self.context_length)
-
     def _exposed(self, distances: Sequence[int]) -> list[int]:
         return [distance for distance in distances if distance not in self.grid_span]
 
@@ -205,13 +214,13 @@ class RecordBlock(RecordLayout):
             yield [*up_to_source, source, *later, *rest], [branch]
 
 
-def choose_decoys(find: Callable[[Record, int], list[Sentence]], record: Record, context_length: int) -> list[Sentence]:
+def choose_decoys(find: Callable[[Record, int], list[Unit]], record: Record, context_length: int) -> list[Unit]:
     """They take at most a quarter of the row."""
     count = min(MOST_DECOYS, max(context_length // TOKENS_PER_DECOY, 1))
     return _leading(find(record, count), context_length // 4)
 
 
-def _leading(sentences: list[Sentence], most: int) -> list[Sentence]:
+def _leading(sentences: list[Unit], most: int) -> list[Unit]:
     """The first of them, as far as they come to at most so many tokens."""
     while sentences and total_length(sentences) > most:
         sentences = sentences[:-1]
