@@ -17,6 +17,7 @@ nav:
       - guides/probe.md
       - guides/variants.md
       - guides/servers.md
+      - guides/agents.md
       - guides/repository.md
       - guides/records.md
       - guides/explain.md

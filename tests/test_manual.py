@@ -65,6 +65,8 @@ def words_of(line):
     words = shlex.split(line, comments=True)
     words = words[words.index("eval_harness") + 1 :] if words[0] == "torchrun" else words[1:]
     smaller = SMALL.get(words[0], [])
+    if re.search("tool_result|agent_log", line) and words[0] == "probe":  # a conversation has no such near distance
+        smaller = ["--examples", "1", "--distances", "200", "--decoys", "1", "--shots", "0"]
     replaced = tuple(word.partition("=")[0] + "=" for word in smaller if "=" in word)
     return [*(word for word in words if not word.startswith(replaced)), *smaller]
 

@@ -165,6 +165,8 @@ def _shortest_length(layouts_at: Sequence[LayoutAt], lengths: Sequence[int], dis
         return all(span.start == start and distance in span for span, start in zip(spans, starts, strict=True))
 
     fitting = bisect.bisect_left(range(longest), True, key=holds_the_block)
+    for layout_at in layouts_at if fitting == longest else ():
+        layout_at(longest - 1)  # which says why, if its rows cannot be shorter at all
     shortest = lengths[0] if len(lengths) > 1 else fitting
     if not fitting <= shortest <= longest - NARROWEST:
         least = f"from {fitting} tokens on, and over at least {NARROWEST}"

@@ -34,6 +34,7 @@ def test_a_server_gets_valid_conversations_and_counts_our_tokens():
     assert any("distance and length move together" in caveat for caveat in found.content().caveats)
 
 
+@pytest.mark.slow
 def test_a_server_whose_template_drops_calls_is_refused_with_advice_that_works():
     with chat_server(words=with_template("smol")) as (url, requests):
         with pytest.raises(UsageError, match=r"leaves out a tool's call\. Add --roles text"):
@@ -50,6 +51,7 @@ def test_without_a_template_real_messages_are_sent_and_the_report_says_how_they_
     assert any("their tokens were counted in a transcript" in caveat for caveat in found.content().caveats)
 
 
+@pytest.mark.slow
 def test_a_model_that_calls_the_tool_again_has_missed():
     again = {"content": None, "tool_calls": [{"id": "1", "function": {"name": "get_code", "arguments": "{}"}}]}
     with chat_server(lambda messages: again) as (url, _):
@@ -98,7 +100,10 @@ def test_a_compactor_loses_what_lies_before_its_last_turns(tmp_path, distgen):
     assert "I say" in distgen("show", str(tmp_path), "--wrong")[1]
 
 
-@pytest.mark.parametrize(("family", "plain"), [("qwen", []), ("gemma", ["system_as_text", "tools_as_text"])])
+@pytest.mark.parametrize(
+    ("family", "plain"),
+    [pytest.param("qwen", [], marks=pytest.mark.slow), ("gemma", ["system_as_text", "tools_as_text"])],
+)
 def test_a_summary_in_a_system_message_reaches_the_model(family, plain):
     def summarise(messages):
         assert "tool" in {each["role"] for each in messages}  # however they are rendered

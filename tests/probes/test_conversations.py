@@ -1,5 +1,6 @@
 """Rows that are conversations: they are the template's own rendering, and their distances are exact."""
 
+import functools
 import random
 from collections import defaultdict
 
@@ -8,7 +9,7 @@ from chats import FAMILIES, facts_in, rendered, tokens_between, with_template
 from language import language_model, plain_logprob, read_items
 from test_layout import branches
 
-from eval_harness import UsageError, explain, probe
+from eval_harness import UsageError, explain, locate, probe
 from eval_harness.analysis.ladder import CONDITIONS
 from eval_harness.probing.rows.layouts.choice import layout_of_probe
 from eval_harness.probing.rows.probe import PROBES
@@ -75,6 +76,7 @@ def test_only_the_distance_changes_between_the_rows_of_an_example(name):
     assert (arrangement.moves_with_distance(), arrangement.decoys, len(arrangement.contexts)) == ([], 3, 2 * 3)
 
 
+@pytest.mark.slow
 def test_a_row_does_not_depend_on_which_other_rows_are_built():
     made = layout("tool_result", with_template("smol"), examples=8)
     whole = {(b.example, b.distance): c.row(b)[: b.answer_start] for c, b in branches(made.arrange([500, 700]))}
@@ -101,7 +103,10 @@ def run(words, **options):
 
 @pytest.mark.parametrize(
     ("family", "plain", "words"),
-    [("smol", "tools_as_text", "was given tools as plain text"), (None, "transcript", "has no chat template")],
+    [
+        ("smol", "tools_as_text", "was given tools as plain text"),
+        pytest.param(None, "transcript", "has no chat template", marks=pytest.mark.slow),
+    ],
 )
 def test_a_plain_rendering_is_named_and_scored_as_its_whole_rows(family, plain, words, tmp_path, distgen):
     model = language_model()
@@ -137,6 +142,11 @@ def test_what_a_conversation_cannot_be_is_refused(template, options, problem):
         run(with_template(template), **options)
 
 
-def test_a_rule_in_the_system_prompt_cannot_be_explained():
+@pytest.mark.parametrize("command", [explain, functools.partial(locate, over="length")], ids=["explain", "locate"])
+def test_the_length_cannot_be_varied_alone_with_a_rule_in_the_system_prompt(command):
     with pytest.raises(UsageError, match="Use --probe instruction"):
-        explain(language_model(), tokenizer=with_template("smol"), probe="system_instruction", progress=False)
+        command(language_model(), tokenizer=with_template("smol"), probe="system_instruction", progress=False)
+
+
+def test_all_probes_are_still_those_that_need_no_chat_template():
+    assert set(parse_options({"probe": "all"}).probe).isdisjoint(NAMES)

@@ -93,16 +93,18 @@ def test_locate_finds_llama_cpps_context_limit(f16):
 WITH_TOOLS = (
     "{% if tools %}<|im_start|>system\n{% for tool in tools %}{{ tool.function.name }}\n{% endfor %}<|im_end|>\n"
     "{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
-    "{% for each in m.tool_calls or [] %}<call>{{ each.function.name }} {{ each.function.arguments.name }}</call>"
+    "{% for each in m.tool_calls or [] %}<tool_call>"
+    '{"name": "{{ each.function.name }}", "arguments": {{ each.function.arguments | tojson }}}</tool_call>'
     "{% endfor %}<|im_end|>\n{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 )
 OLLAMAS_WITH_TOOLS = (
     "{{ if .Tools }}<|im_start|>system\n{{ range .Tools }}{{ .Function.Name }}\n{{ end }}<|im_end|>\n"
     "{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}"
-    '{{ range .ToolCalls }}<call>{{ .Function.Name }} {{ index .Function.Arguments "name" }}</call>'
+    '{{ range .ToolCalls }}<tool_call>{"name": "{{ .Function.Name }}", '
+    '"arguments": {"name": "{{ index .Function.Arguments "name" }}"}}</tool_call>'
     "{{ end }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 )
-AGENT = {"probe": "tool_result", "context_length": 190, "distances": [50], "examples": 1, "decoys": 0, "shots": 0}
+AGENT = {"probe": "tool_result", "context_length": 200, "distances": [50], "examples": 1, "decoys": 0, "shots": 0}
 
 
 def ask_with_tools(url, **options):
@@ -112,6 +114,7 @@ def ask_with_tools(url, **options):
     return probe("smol", endpoint=url, api="chat", tokenizer=words, progress=False, **AGENT | patience | options)
 
 
+@pytest.mark.slow
 def test_both_take_conversations_with_tools_and_count_our_tokens(f16, tmp_path):
     for server in (
         llama_server(f16, "-c", "512", "--jinja", "--chat-template", WITH_TOOLS),

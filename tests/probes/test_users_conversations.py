@@ -167,7 +167,7 @@ def tag_for(messages):
     return found[1] if found else "unknown"
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma"])
+@pytest.mark.parametrize("family", ["llama", pytest.param("gemma", marks=pytest.mark.slow)])
 def test_labelled_conversations_keep_their_roles_at_exact_distances(family, tmp_path):
     words, rows = with_template(family), {"examples": 3 * 2, "distances": [400, 600], "context_length": 1400}
     with chat_server(tag_for, words) as (url, _):
@@ -194,6 +194,7 @@ def test_labelled_conversations_keep_their_roles_at_exact_distances(family, tmp_
             assert tokens_between(words, text, item["answer"], "Tag of") == item["distance"]
 
 
+@pytest.mark.slow
 def test_records_can_be_compacted_and_joined_into_one_text_beside_their_conversations(tmp_path):
     variants = {"short": {"compact": KEEP_LAST_TURNS}, "flat": {"roles": "none"}}
     rows = {"data": write(tmp_path / "chats.jsonl", labelled()), "examples": 2, "isolated": True, "shots": 0}
@@ -205,6 +206,7 @@ def test_records_can_be_compacted_and_joined_into_one_text_beside_their_conversa
     assert warning.startswith("The records that served, flat was given")
 
 
+@pytest.mark.slow
 def test_a_source_in_the_result_that_follows_the_question_can_be_explained():
     options = {"tokenizer": with_template(None), "examples": 2, "shots": 0, "progress": False}
     model = language_model()
@@ -216,6 +218,7 @@ def test_a_source_in_the_result_that_follows_the_question_can_be_explained():
         probe(model, data=FAULTS / "anthropic_answer_in_result.jsonl", distances=[0], **options)
 
 
+@pytest.mark.slow
 def test_the_probe_that_an_audit_of_conversations_advises_can_be_planned(tmp_path, distgen):
     model = save_language_model(tmp_path / "model", "llama")
     output = distgen(

@@ -81,7 +81,7 @@ def _opens_with_conversation(path: Path, *stamp: int) -> bool:
 def _read(path: Path, *stamp: int) -> Read:
     """`stamp` shows whether the file has changed. A log of requests repeats its turns, so each is taken only once."""
     turns, secrets, seen = list[list[Message]](), list[str](), dict[str, bool]()
-    numbers, characters, conversations = itertools.count(), 0, 0
+    numbers, characters = itertools.count(), 0
     for place, _, cells in read_rows(DataFile(path, path.name), Columns()):
         if characters > MOST_CHARACTERS:
             break
@@ -91,7 +91,7 @@ def _read(path: Path, *stamp: int) -> Read:
         new = {key: whole_turn(part, numbers) for key, part in own.items() if key not in seen}
         texts = {key: "\n".join(texts_of(turn)) for key, turn in new.items()}
         seen |= {key: bool(secret_lines(unescaped(text).text, "turn.txt")) for key, text in texts.items()}
-        characters, conversations = characters + sum(map(len, texts.values())), conversations + 1
+        characters += sum(map(len, texts.values()))
         if any(map(seen.get, own)):
             secrets.append(place)
         else:
@@ -101,8 +101,8 @@ def _read(path: Path, *stamp: int) -> Read:
     left_out = _describe_left_out(secrets, len(turns) - len(usable))
     if not usable:
         raise UsageError(f"has no turn that can be used.{left_out}")
-    first = "the first " if characters > MOST_CHARACTERS else ""
-    notice = f"The filler is made of {len(usable):,} turns of {first}{conversations:,} conversations in {path}."
+    start = "the start of " if characters > MOST_CHARACTERS else ""
+    notice = f"The filler is made of {len(usable):,} of the turns in {start}{path}."
     return Read(usable, hashlib.sha256(json.dumps(usable).encode()).hexdigest()[:16], notice + left_out)
 
 

@@ -59,9 +59,10 @@ class ConversationBlock(Block):
 
     def _payload_words(self) -> list[str]:
         """Give the most words that make equally long turns, since a call's arguments have a key without its space."""
-        words, template, by_length = self._fillers.generated.payload_words(), self._template, defaultdict(list)
+        words = self._fillers.generated.payload_words()
         if not self._script.tools:
             return words
+        template, by_length = self._template, defaultdict(list)
         for word in words:
             by_length[len(template.turn(self._script.turn(Payload(f" {word}", (" a",)))))].append(word)
         return max(by_length.values(), key=len)
