@@ -71,20 +71,21 @@ def fitting_records(sample: Sample, readers: Sequence[Tokens], options: "ProbeOp
 def _why_unfit(record: Record, writers: Sequence[RecordWriter], length: int, *, is_alone: bool) -> str | None:
     if record.has_parts:
         return "need several answers at once"
-    if turn_writers := [writer for writer in writers if isinstance(writer, TurnWriter)]:
-        return _why_unfit_as_turns(record, turn_writers, length)
+    turn_writers = [writer for writer in writers if isinstance(writer, TurnWriter)]
+    if turn_writers and not has_turns(record):
+        return "have their source in a system prompt, or in their only message"
     found = [pieces for writer in writers if (pieces := writer.pieces(record))]
     if len(found) < len(writers):
         shared = "share their answer or question with too many other records"
         return "are too few, since filler is made of other records' contexts" if is_alone else shared
+    if turn_writers:
+        return _why_unfit_as_turns(record, turn_writers, length)
     if not all(pieces.source and pieces.answer for pieces in found):
         return "have a source that the tokenizer drops"
     return _TOO_LONG if any(pieces.length > length // 2 for pieces in found) else None
 
 
 def _why_unfit_as_turns(record: Record, writers: Sequence[TurnWriter], length: int) -> str | None:
-    if not has_turns(record):
-        return "have their source in a system prompt, or in their only message"
     found = [own for writer in writers if (own := writer.own_turns(record))]
     if len(found) < len(writers):
         return "have a source that the chat template does not show in one text"
