@@ -10,8 +10,8 @@ from chats import chat_server, rendered, require_valid, tokens_between, with_tem
 from language import language_model, read_items, save_language_model
 from support import ROOT
 from test_agents import KEEP_LAST_TURNS, run
-from test_conversations import check_rows, layout
 from test_layout import branches
+from test_roles import check_rows, layout
 
 from eval_harness import UsageError, explain, probe
 from eval_harness.probing.rows.users_turns import split_turns, whole_turn
