@@ -132,6 +132,6 @@ def test_a_servers_template_without_tools_is_found_out_and_then_sent_text(server
     with llama_server(f16, "-c", "512") if server == "llama.cpp" else ollama_server(f16, tmp_path, smol=512) as url:
         with pytest.raises(UsageError, match="Add --roles text"):
             ask_with_tools(url)
-        served = ask_with_tools(url, roles="text", max_new_tokens=None)
+        served = ask_with_tools(url, roles="text")
     assert served.meta.curves[0].plain_rendering == ["tools_as_text"]
-    assert set(served.items["status"]) == {"ok"}
+    assert (served.items["prompt_tokens"] >= served.items["sent_tokens"]).tolist() == [True, True]
