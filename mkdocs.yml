@@ -56,6 +56,7 @@ nav:
           - experiments/length/README.md
       - Pretrained models:
           - experiments/serving/README.md
+          - experiments/real-text/README.md
           - experiments/explain/README.md
           - experiments/tune/README.md
           - experiments/repair/README.md
