@@ -14,16 +14,16 @@ import pandas as pd
 import torch
 from scipy.special import ndtri
 
-from eval_harness.analysis.ladder import CONDITIONS, budget, largest_cause, order_effect
+from eval_harness.analysis.ladder import budget, cost_of_decoys, largest_cause, may_be_due_to_the_start
 from eval_harness.backends.backend import Backend
 from eval_harness.commands.explain import explanation_variants
 from eval_harness.probing.plan import plan_curves
 from eval_harness.probing.rows.layouts.layout import sourced_rows
 from eval_harness.probing.variants import Arm
 
-CAUSES, CONTEXT = ("task", "competition", "length", "distance"), 1024
+CAUSES, CONTEXT = ("task", "competition", "length", "distance", "interaction"), 1024
 LEVELS = (1.0, 0.98)  # without any fault
-MIXTURE = {"task": 0.9, "competition": 0.7, "distance": 0.6}
+MIXTURE = {"task": 0.9, "competition": 0.7, "distance": 0.8, "interaction": 0.7}
 
 
 def rows_of(tokenizer: Any, examples: int) -> pd.DataFrame:
@@ -42,6 +42,7 @@ def rows_of(tokenizer: Any, examples: int) -> pd.DataFrame:
 def chances(rows: pd.DataFrame, faults: Mapping[str, float], level: float) -> np.ndarray:
     sets_off = {"task": True, "competition": rows["decoys"] > 0, "length": rows["tokens"] > CONTEXT // 2}
     sets_off["distance"] = rows["distance"] > CONTEXT // 2
+    sets_off["interaction"] = sets_off["distance"] & sets_off["competition"]
     chance = np.full(len(rows), level)
     for cause, factor in faults.items():
         chance *= np.where(sets_off[cause], factor, 1)
@@ -57,14 +58,19 @@ def trial(rng: np.random.Generator, rows: pd.DataFrame, chance: np.ndarray) -> d
 
 
 def named(rng: np.random.Generator, rows: pd.DataFrame, faults: Mapping[str, float], level: float) -> str:
-    return largest_cause(pd.DataFrame(budget(trial(rng, rows, chances(rows, faults, level)))))
+    rungs = trial(rng, rows, chances(rows, faults, level))
+    losses = pd.DataFrame(budget(rungs))
+    cause = largest_cause(losses, {name: items["exact_match"].mean() for name, items in rungs.items()})
+    return "unclear" if may_be_due_to_the_start(losses, cause) else cause
 
 
 def covered(rng: np.random.Generator, rows: pd.DataFrame, faults: Mapping[str, float]) -> np.ndarray:
     """Whether each cause's interval holds its true loss."""
     chance = chances(rows, faults, 1.0)
-    means = pd.Series(chance).groupby(rows["condition"]).mean()[[each.name for each in CONDITIONS[:4]]]
-    losses, found = -np.diff([1, *means]), pd.DataFrame(budget(trial(rng, rows, chance)))
+    means = pd.Series(chance).groupby(rows["condition"]).mean()
+    alone = means["alone_long"] - means["alone_far"]
+    losses = [*-np.diff([1, *means[["alone", "decoys", "long"]]]), alone, means["long"] - means["far"] - alone]
+    losses, found = np.array(losses), pd.DataFrame(budget(trial(rng, rows, chance)))
     return ((found["ci_low"] <= losses + 1e-9) & (losses - 1e-9 <= found["ci_high"])).to_numpy()
 
 
@@ -80,13 +86,13 @@ def main() -> None:
         for cause, factor in planted:
             faults = {} if cause == "none" else {cause: factor}
             names = pd.Series([named(rng, rows, faults, level) for _ in trials])
-            right, false = (names == cause).mean(), (~names.isin([cause, "none"])).mean()
+            right, false = (names == cause).mean(), (~names.isin([cause, "none", "unclear"])).mean()
             print(f"level {level}, {cause} x {factor}: right {right:.1%}, false {false:.1%}", flush=True)
     coverage = np.mean([covered(rng, rows, MIXTURE) for _ in trials], axis=0)
     print("a mixture's intervals hold:", ", ".join(f"{c} {s:.1%}" for c, s in zip(CAUSES, coverage, strict=True)))
-    orders = [order_effect(trial(rng, rows, chances(rows, {"competition": 0.6}, 1.0))) for _ in trials]
+    orders = [cost_of_decoys(trial(rng, rows, chances(rows, {"competition": 0.6}, 1.0))) for _ in trials]
     alarms = [not order["ci_low"] <= 0 <= order["ci_high"] for order in orders]
-    print(f"an order that does not matter is said to in {np.mean(alarms):.1%}")
+    print(f"decoys that cost the same near and far are said to differ in {np.mean(alarms):.1%}")
 
 
 if __name__ == "__main__":

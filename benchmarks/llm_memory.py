@@ -1,6 +1,6 @@
 """The memory of `probe` and `tune`, beside its estimate.
 
-python benchmarks/llm_memory.py traced                   an 8B Llama at 32,768 tokens, with fake tensors
+python benchmarks/llm_memory.py traced                   an 8B Llama at 32,768 and 131,072 tokens, with fake tensors
 python benchmarks/llm_memory.py probe MODEL LENGTH       a real model on this machine
 python benchmarks/llm_memory.py train MODEL LENGTH
 """
@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from distgen_hf.training.stock import StockConfig, StockModel
+from distgen_hf.training.stock_attention import sharing_grouped_keys
 from eval_harness import probe
 from eval_harness.backends.local import passes
 from eval_harness.backends.local.checkpoints import Checkpoint
@@ -66,9 +67,9 @@ class Peak(TorchDispatchMode):
 
 
 def tuning(model: str, length: int) -> RunSettings:
-    """Those of `tune` with no flags, on rows as long as the tests', which is what `--data` has."""
+    """Give the settings of `tune` with no flags but the context length."""
     task = {"probe": "key_value", "context_length": length, "chat": False}
-    study = {"task": task, "model": {"pretrained": model, "lora": 8}, "train": {"context_length": length}}
+    study = {"task": task, "model": {"pretrained": model, "lora": 8}}
     return load_study(study | {"eval": {"examples": 1, "distances": 64}}).runs[0].settings
 
 
@@ -85,25 +86,23 @@ def trace(tokenizer: Any, length: int = 32_768, **shape: Any) -> dict[str, tuple
         model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
     branches = [Branch(number, 0, None, length - 16, [5] * 12, [6] * 4) for number in range(16)]
+    context = Context(0, [7] * (length - 16), branches, [], [])
     with torch.no_grad(), Peak(model.parameters()) as probing:
-        for group, forward in passes.Together(shares_starts=False)(
-            model, Context(0, [7] * length, [], [], []), branches
-        ):
+        for group, forward in passes.Together(shares_starts=False)(model, context, branches):
             forward(group)
             forward(group)  # as for a wrong answer
 
     adapted = with_lora(model, settings.model["lora"], None, is_causal_class=True)
-    trained = StockModel(adapted.train(), StockConfig(encoding="", vocab_size=0, max_position_embeddings=length))
-    if division.checkpointing:
-        trained.activation_checkpointing_enable()
-    ids, keep = torch.zeros(division.rows, length, dtype=torch.long), torch.arange(128)[None]
+    trained = StockModel(adapted, StockConfig(encoding="", vocab_size=0, max_position_embeddings=length))
     with Peak(trained.parameters()) as training:
-        for _ in range(min(division.passes, 2)):
-            with torch.autocast("cpu", torch.bfloat16):
-                logits = trained(ids, logits_to_keep=keep).logits
-            logits.float().log_softmax(dim=-1).sum().backward()
+        with torch.no_grad():
+            cache = passes.prefill(adapted, context.ids)
+        with sharing_grouped_keys():
+            logits = torch.cat(list(passes.all_side_by_side(adapted, cache, context)))
+        del cache
+        logits.float().log_softmax(dim=-1).sum().backward()
     moments = 2 * sum(weight.nbytes for weight in trained.trained_weights().values())
-    return {"probe": (probing.peak, estimate), f"tune, in {division}": (training.peak + moments, division.needed)}
+    return {"probe": (probing.peak, estimate), "tune": (training.peak + moments, division.needed)}
 
 
 def measure(step: str, model: str, length: int) -> tuple[float, float]:
@@ -128,7 +127,9 @@ def main() -> None:
     given = parser.parse_args()
     tune_process()
     if given.step == "traced":
-        found = trace(AutoTokenizer.from_pretrained(given.model))
+        tokenizer = AutoTokenizer.from_pretrained(given.model)
+        traces = {length: trace(tokenizer, length) for length in (32_768, 131_072)}
+        found = {f"{step} at {length}": peaks for length, steps in traces.items() for step, peaks in steps.items()}
     else:
         found = {f"{given.step} {given.model} at {given.length}": measure(given.step, given.model, given.length)}
     for name, (peak, estimate) in found.items():

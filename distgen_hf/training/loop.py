@@ -42,6 +42,8 @@ class Training:
     With `ragged`, batches differ in length, and each is its own context.
     """
 
+    calls_its_model_directly = False  # True in a subclass that averages the processes' gradients itself
+
     def __init__(
         self,
         model: TrainableModel,
@@ -71,11 +73,13 @@ class Training:
         self.optimizer = Soap(groups) if recipe.optimizer == "soap" else torch.optim.AdamW(groups, fused=True)
         self._numbering, self._whole_rows = model.config.numbering(), ragged or not model.config.causal
         self._is_replicated = accelerator.num_processes > 1 and not self._is_sharded
-        self._parallel = accelerator.prepare_model(model) if self._is_replicated else model
+        is_wrapped = self._is_replicated and not self.calls_its_model_directly
+        self._parallel = accelerator.prepare_model(model) if is_wrapped else model
         self._encodings = [module for module in model.modules() if isinstance(module, Encoding)]
         self._compiled: Callable[..., Any] | None = None
         self._compiled_width: int | None = None  # scored tokens in a row, to which a compiled pass is padded
-        if recipe.compile is True or (recipe.compile == "auto" and _compiling_repays(recipe)):
+        is_compiled = recipe.compile is True or (recipe.compile == "auto" and _compiling_repays(recipe))
+        if is_compiled and not self.calls_its_model_directly:
             self._compiled = torch.compile(self._parallel, dynamic=ragged)
             if not ragged:
                 batches = (rows(self._rows_of_step(step)) for step in range(SAMPLED_BATCHES))

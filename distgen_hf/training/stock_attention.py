@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
@@ -36,6 +37,26 @@ def with_heads_off(heads: Collection[tuple[int, int]]) -> contextlib.AbstractCon
     return in_place_of_sdpa(attend)
 
 
+def sharing_grouped_keys() -> contextlib.AbstractContextManager[None]:
+    """Attend with a group's queries as if they were those of one head.
+
+    Given a mask, transformers copies the keys and values for each head of a group, and a backward pass keeps them.
+    """
+    sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any) -> Any:
+        rows, heads, length, _ = query.shape
+        is_special = options.get("dropout") or any(options.get(name) is not None for name in _SPECIAL)
+        if is_special or heads == key.shape[1] or attention_mask is None or attention_mask.shape[1] > 1:
+            return sdpa(module, query, key, value, attention_mask, **options)
+        grouped = query.reshape(rows, key.shape[1], -1, query.shape[-1])
+        mask = attention_mask[..., : key.shape[2]].repeat(1, 1, heads // key.shape[1], 1)
+        output = F.scaled_dot_product_attention(grouped, key, value, mask, scale=options.get("scaling"))
+        return output.reshape(rows, heads, length, -1).transpose(1, 2).contiguous(), None
+
+    return in_place_of_sdpa(attend)
+
+
 def training_by_products() -> contextlib.AbstractContextManager[None]:
     """On a CPU, the fused kernel takes over half of a pretrained model's step in bfloat16."""
     sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
@@ -48,7 +69,8 @@ def training_by_products() -> contextlib.AbstractContextManager[None]:
             and not options.get("dropout")
             and all(options.get(name) is None for name in _SPECIAL)
         )
-        if not (is_causal and is_plain and query.is_cpu and key.shape[2] == length <= LONGEST_BY_PRODUCTS):
+        trains_on_a_cpu = query.is_cpu and torch.is_grad_enabled()
+        if not (is_causal and is_plain and trains_on_a_cpu and key.shape[2] == length <= LONGEST_BY_PRODUCTS):
             return sdpa(module, query, key, value, attention_mask, **options)
         with torch.autocast("cpu", enabled=False):
             scaled = query.float() * (options.get("scaling") or query.shape[-1] ** -0.5)

@@ -13,7 +13,7 @@ from ..storage.json_files import short_hash
 from .help import Command
 from .options import Json, Out, Overrides, Quiet, StudyName, Trained, reads_records
 from .output import conclude, print_estimate, print_list, print_results, say
-from .probe import explain, locate, probe
+from .probe import explain, locate, probe, tune
 from .show import show
 
 SPARE_TOKENS = 8  # for the special tokens that a trainer adds to a row
@@ -75,33 +75,6 @@ def compare(
     """Say whether B is better or worse than A, item by item."""
     folder = out or Path("results", f"compare-{short_hash([str(a.resolve()), str(b.resolve())])}")
     conclude(eval_harness.compare(a, b, max_drop=max_drop, out=folder), as_json)
-
-
-@reads_records
-def tune(
-    context: typer.Context,
-    model: Annotated[str, Argument(metavar="MODEL", help="A Hub id or folder.")],
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=200.")] = None,
-    data: Annotated[str | None, Option(help="Your own records, in place of generated rows.")] = None,
-    context_length: Annotated[int | None, Option(help="Tokens in a test row (default 1024).")] = None,
-    merge: Annotated[bool, Option("--merge", help="Also save a whole model, with the adapter in it.")] = False,
-    out: Out = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the memory that it needs. Load nothing.")] = False,
-    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
-    as_json: Json = False,
-    quiet: Quiet = False,
-    **reading: Any,
-) -> None:
-    """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
-    options = {key: value for key, value in context.params.items() if key not in ("out", "as_json", "quiet", "dry_run")}
-    if dry_run:
-        from ..commands.dry_run import estimate_tuning
-
-        print_estimate(estimate_tuning(**options), as_json=as_json)
-        return
-    tuning = eval_harness.tune(out=out, progress=not quiet, **options)
-    models = [f"Adapter: {tuning.folder}/adapter", *([f"Merged model: {tuning.folder}/model"] if merge else [])]
-    conclude(tuning, as_json, *models)
 
 
 @reads_records

@@ -1,7 +1,7 @@
-"""`distgen probe`, `locate` and `explain`. A flag that is not given stays None, and the library has its default."""
+"""`distgen probe`, `locate`, `explain` and `tune`. A flag that is not given is None, and gets the library's default."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import eval_harness
 
+from ..flags import TUNE_KEYS
 from .options import Json, Out, Quiet, reads_records, with_change_flags
 from .output import conclude, print_estimate
 
@@ -145,11 +146,12 @@ def _load_plugins(options: dict[str, Any]) -> None:
     load_plugins(options.get("plugin") or ())
 
 
-def _with_the_flags_of_probe(*left_out: str) -> Callable[[Any], Any]:
-    """Give a command all other flags of `probe` in place of its `**flags`. Its own replace their namesakes."""
+def _with_the_flags_of_probe(*left_out: str, only: Collection[str] = ()) -> Callable[[Any], Any]:
+    """Give a command flags of `probe` in place of its `**flags`. Its own replace their namesakes."""
 
     def decorate(command: Any) -> Any:
         own, shared = (dict(inspect.signature(each).parameters) for each in (command, probe))
+        shared = {name: each for name, each in shared.items() if name in only or not only}
         kept = [each for name, each in (shared | own).items() if name not in ("flags", *left_out)]
         command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in kept])
         return command
@@ -207,7 +209,7 @@ def explain(
     heads: Annotated[bool, Option("--heads", help="Find the heads that read the source, and switch them off.")] = False,
     **flags: Any,
 ) -> None:
-    """Tell why a model misses: the task, competition, length or distance. Repeat it to continue."""
+    """Tell why a model misses: the task, competition, length, distance or an interaction. Repeat it to continue."""
     models, options, progress = flags["models"], _options(context), not flags["quiet"]
     if flags["dry_run"]:
         from ..commands.dry_run import estimate_probe
@@ -219,3 +221,33 @@ def explain(
         return
     found = eval_harness.explain(models, heads=heads, out=_folder(context), progress=progress, **options)
     conclude(found, flags["as_json"])
+
+
+@_with_the_flags_of_probe(only=[*TUNE_KEYS, "out", "as_json", "quiet"])
+def tune(
+    context: typer.Context,
+    model: Annotated[str, Argument(metavar="MODEL", help="A Hub id or a folder.")],
+    overrides: Annotated[
+        Texts, Argument(metavar="[KEY=VALUE]...", help="Settings of the training, such as train.steps=200.")
+    ] = None,
+    probe: Annotated[
+        Texts, Option(help="The probes to test before and after. The default is key_value and code, which is unseen.")
+    ] = None,
+    context_length: Annotated[
+        Number, Option(help="The tokens in a row of the tests and the training (default 1024).")
+    ] = None,
+    data: Annotated[Text, Option(help="Your own records to train and test on, in place of generated rows.")] = None,
+    merge: Annotated[bool, Option("--merge", help="Also save a whole model, with the adapter in it.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the memory that it needs. Load nothing.")] = False,
+    **flags: Any,
+) -> None:
+    """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
+    options, as_json = _options(context) | {"overrides": overrides}, flags["as_json"]
+    if dry_run:
+        from ..commands.dry_run import estimate_tuning
+
+        print_estimate(estimate_tuning(**options), as_json=as_json)
+        return
+    tuning = eval_harness.tune(out=flags["out"], progress=not flags["quiet"], **options)
+    models = [f"Adapter: {tuning.folder}/adapter", *([f"Merged model: {tuning.folder}/model"] if merge else [])]
+    conclude(tuning, as_json, *models)

@@ -1,4 +1,4 @@
-"""Telling apart the reasons why a model misses: the task, competition, the context's length, and the distance.
+"""Telling apart the reasons why a model misses: the task, competition, length, distance, and an interaction.
 
 An explanation is a probe with one variant for each condition. With `--heads` a second probe follows, with one variant
 for each set of heads that is switched off.
@@ -11,8 +11,9 @@ from typing import Any
 from ..analysis.ladder import CONDITIONS
 from ..backends.local.model import LocalModel
 from ..errors import UsageError
-from ..flags import flag
-from ..folders.explanation import Explanation, ExplanationManifest, Invocation
+from ..flags import TUNE_KEYS, flag
+from ..folders.advice import NOT_NEEDED_TO_TUNE, Invocation
+from ..folders.explanation import Explanation, ExplanationManifest
 from ..probing.heads import study_heads
 from ..probing.loop import score_missing_rows, write_results
 from ..probing.rows.wording import find_probes
@@ -76,17 +77,19 @@ def explanation_variants(options: Mapping[str, Any], *, heads: bool) -> list[Var
 
 def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
     """Record how the next command can name each model and its rows."""
+    typed = {key: value for key, value in options.items() if value is not None and value is not False}
+    repeated = {key: value for key, value in typed.items() if key not in _NOT_REPEATED}
     flags = []
-    for key, given in options.items():
+    for key, given in repeated.items():
         for value in given if isinstance(given, list | tuple) else [given]:
-            if key not in _NOT_REPEATED and value is not None and value is not False:
-                flags += [flag(key)] if value is True else [flag(key), _as_word(value)]
+            flags += [flag(key)] if value is True else [flag(key), _as_word(value)]
+    tune_takes_them = repeated.keys() <= {*TUNE_KEYS, *NOT_NEEDED_TO_TUNE}
     invocations, settings = {}, store.curves[0].arm.variant.row_options
-    for backend, variant in ((curve.backend, curve.arm.variant) for curve in store.curves):
+    for backend in (curve.backend for curve in store.curves):
         source = backend.source if isinstance(backend.source, str) else "MODEL"
         # Tuning is measured only on generated rows, and starts from a whole model.
-        is_whole = isinstance(backend, LocalModel) and not backend.has_adapter and not variant.changes
-        can_be_tuned = is_whole and not settings.of_records
+        is_whole = isinstance(backend, LocalModel) and not backend.has_adapter
+        can_be_tuned = is_whole and tune_takes_them and not settings.of_records
         invocations[backend.label] = Invocation(source=source, flags=flags, can_be_tuned=can_be_tuned)
     names = [kind.name for kind in find_probes(settings.probe)]
     store.folder.note(invocations=invocations, probe_files=dict(zip(names, settings.probe, strict=True)))

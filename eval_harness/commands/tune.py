@@ -9,21 +9,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from distgen_hf.hub.cards import CURVE_FILE, stock_card
+from distgen_hf.model.options import suggest
 from distgen_hf.training.checkpoint import CheckpointError
 from distgen_hf.training.curve import Diverged
 
 from ..analysis.comparison import comparison_table
 from ..analysis.pairing import pair_curves
 from ..backends.local.adapters import attach, merged
+from ..backends.local.model import LocalModel
 from ..errors import UsageError, as_usage_error
 from ..finetuning.plain_text import plain_loss
+from ..flags import TUNE_KEYS
 from ..folders.scores import ProbeResults
 from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, Tuning, TuningManifest
 from ..probing.loop import run_probe
-from ..probing.variants import parse_variants
+from ..probing.rows.filler_choice import filler_path
+from ..probing.variants import parse_options, parse_variants
 from ..progress import Bars, progress_bars
-from ..records.flags import ReadingFlags
 from ..runtime.loading import quiet_libraries
 from ..runtime.ranks import Ranks
 from ..storage.atomic import StrPath, default_folder
@@ -37,7 +42,7 @@ from ..studies.execute import new_model, progress_of, tracking, train
 from ..studies.kinds.base_files import add_base_files
 from ..studies.kinds.kind import kind_of
 from ..studies.plan import Study, load_study
-from ..studies.plugins import plugins_used, refuse_edited_plugins
+from ..studies.plugins import load_plugins, plugins_used, refuse_edited_plugins
 from ..studies.public import without_record_names
 from ..studies.run import describe
 from ..studies.saved import is_stock, read_stock_record, write_stock_record
@@ -62,7 +67,7 @@ def tune(
     out: StrPath | None = None,
     progress: bool = True,
     trust_remote_code: bool = False,
-    **reading: Any,
+    **options: Any,
 ) -> Tuning:
     """Train a LoRA adapter that recalls at every distance, and measure what it gains and what it costs.
 
@@ -75,9 +80,12 @@ def tune(
         out: The output folder, by default one under `results`. The same call continues there.
         progress: Whether to show progress on standard error.
         trust_remote_code: Whether to run the model's own code.
-        reading: How `data` is read, as in `audit`: `split`, `subset`, `context_column` and so on. Or `repo`.
+        options: The keywords of `probe` that shape its rows or load its model, with the same defaults. They are
+            `probe`, `distances`, `examples`, `seed`, `filler`, `shots`, `decoys`, `layout`, `anchor`, `isolated`,
+            `controls`, `chat`, `plugin`, `revision`, `tokenizer` and `dtype`, and those that say how records are read.
+            Without `probe`, both `key_value` and `code` are tested. A `filler` of documents is trained among too.
     """
-    flags = {"data": data, "context_length": context_length, "trust_remote_code": trust_remote_code, **reading}
+    flags = {"data": data, "context_length": context_length, "trust_remote_code": trust_remote_code, **options}
     study, tasks = plan_tuning(model, overrides, merge=merge, **flags)
     task, ranks = tasks[0], Ranks()
     recorded = [describe(run).settings for run in study.runs]
@@ -106,28 +114,10 @@ def tune(
 
 
 def plan_tuning(
-    model: StrPath,
-    overrides: Overrides | None,
-    *,
-    data: StrPath | None,
-    context_length: int | None,
-    merge: bool,
-    trust_remote_code: bool,
-    **reading: Any,
+    model: StrPath, overrides: Overrides | None, *, merge: bool, **options: Any
 ) -> tuple[Study, list[TextTask]]:
     """Write the arguments of `tune` as a study, and check all that can be checked without the weights."""
-    ReadingFlags.of_keywords(reading)
-    section = {key: value for key, value in reading.items() if value}
-    if context_length is not None:
-        section["context_length"] = context_length
-    given = {
-        "task": section,
-        "model": {"pretrained": os.fspath(model), "lora": LORA_RANK, "trust_remote_code": trust_remote_code},
-    }
-    if data is not None:
-        section["data"] = os.fspath(data)
-    elif "repo" not in section:
-        given["sweep"] = {"task.probe": PROBES}
+    given = _as_study(model, {key: value for key, value in options.items() if value is not None and value != ()})
     study = load_study(given, overrides, called="distgen tune")
     check_launch(study, Ranks(), None)
     tasks = _tasks_of_one_adapter(study)
@@ -137,6 +127,29 @@ def plan_tuning(
             "--merge: quantized weights would round the adapter away. Leave it out, and serve the two apart."
         )
     return study, tasks
+
+
+def _as_study(model: StrPath, options: dict[str, Any]) -> dict[str, Any]:
+    if unknown := [key for key in options if key not in TUNE_KEYS]:
+        raise UsageError(f"unknown option {unknown[0]!r}. {suggest(unknown[0], TUNE_KEYS)}")
+    study: dict[str, Any] = {"task": {"chat": False}, "model": {"pretrained": os.fspath(model), "lora": LORA_RANK}}
+    if plugins := options.pop("plugin", None):
+        study["plugins"] = [os.fspath(each) for each in (plugins if isinstance(plugins, list | tuple) else [plugins])]
+        load_plugins(study["plugins"])
+    rows = parse_options(options)
+    probes = rows.probe if options.pop("probe", None) else PROBES
+    if not rows.of_records:
+        study["sweep"] = {"task.probe": probes}
+    if rows.filler and filler_path(rows.filler):
+        study["train"] = {"filler": rows.filler}
+    if "distances" in options and not isinstance(options["distances"], str):
+        options["distances"] = ",".join(map(str, np.atleast_1d(options["distances"]).tolist()))
+    if "dtype" in options:
+        options["dtype"] = LocalModel.Options.pick(options).dtype
+    for key, value in options.items():
+        if value is not False:
+            study.setdefault(TUNE_KEYS[key], {})[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return study
 
 
 def _tasks_of_one_adapter(study: Study) -> list[TextTask]:
@@ -172,7 +185,7 @@ def _tested_rows(study: Study, task: TextTask, path: Path) -> dict[str, Any]:
 
 def _loading(task: TextTask, ranks: Ranks) -> dict[str, Any]:
     """Give the keywords of `probe` that load the model as training will."""
-    options = task.origin.options | {"dtype": task.settings.model["dtype"]}
+    options = task.origin.options | {key: task.settings.model.get(key) for key in ("dtype", "tokenizer")}
     if ranks.device.type == "cpu" and ranks.size == 1:
         options["device_map"] = "cpu"  # and not on a Mac's GPU
     return options

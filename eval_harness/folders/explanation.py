@@ -8,17 +8,31 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from ..analysis.ladder import ALONE_FAR, CONDITIONS, FAR, LONG, TASK_TOLERANCE, Condition, named_cause, tabulate_ladder
+from ..analysis.ladder import (
+    ALONE_FAR,
+    ALONE_LONG,
+    CONDITIONS,
+    DECOYS,
+    FAR,
+    TASK_TOLERANCE,
+    Condition,
+    largest_cause,
+    may_be_due_to_cuts,
+    may_be_due_to_the_start,
+    tabulate_ladder,
+)
 from ..analysis.summary import LEARNED
 from ..errors import Damaged, UsageError
 from ..report.content import Content, number, without_constant
 from ..report.conversations import conversation_caveats
 from ..report.explanation import (
+    MAY_BE_CUT,
+    MAY_BE_THE_START,
     ablation_grid,
     budget_figure,
     describe_ablation,
     describe_budget,
-    describe_order,
+    describe_cost_of_decoys,
     heads_figure,
     title_of,
 )
@@ -27,27 +41,27 @@ from ..report.style import Picture
 from ..report.verdict import describe_incomplete
 from ..report.wrong_answers import failed_rows, mistake_sentences
 from ..results import Results
+from ..storage.bands import band_points
 from ..storage.columns import LABELS
-from ..storage.manifests import ProbeCurve, ProbeManifest, Public, Stored
+from ..storage.manifests import ProbeCurve, ProbeManifest, Public
+from .advice import Explained, Invocation, advise
 from .kind import intact_table, register_folder, whole_table
 from .scores import ProbeResults
 
 BUDGET, ORDER, HEADS, ABLATION = "explain.csv", "order.csv", "heads.csv", "ablation.csv"
 _NOTES = [
-    "Each condition asks the same examples, with one change from the one before. A loss is the fall in exact match "
-    "at that step, so the four add up to 1 minus the far score. Only the text changes, and never the attention mask.",
-    f"A loss is detectable if its 95% interval lies above 0, or for the task above {TASK_TOLERANCE}. The floor is "
-    "the score when the source is not in the context.",
-    "The last condition is no step. With it, decoys are also added last, which shows whether the order matters.",
+    "Each condition asks the same examples. Only the text changes, and never the attention mask.",
+    "Competition is what decoys cost in a short row, and length is what the full context length then costs. Distance "
+    "is what a lone source loses as it moves back, and the interaction is what a source among decoys loses on top of "
+    "that. With what is lost to the task, they add up to 1 minus the far score.",
+    f"A loss is detectable if its 95% interval lies above 0. That of the task must lie above {TASK_TOLERANCE}, and no "
+    f"condition may score {LEARNED} or more. The floor is the score when the source is not in the context.",
 ]
-
-
-class Invocation(Stored):
-    """How to name one model and its rows in another command."""
-
-    source: str
-    flags: list[str]
-    can_be_tuned: bool
+_WITHOUT_INTERACTION = (
+    "This folder lacks the condition alone_long, so its loss to distance includes the interaction with decoys. Repeat "
+    "the command to tell the two apart."
+)
+Key = tuple[Any, ...]  # a model, a probe and a context length
 
 
 class ExplanationManifest(ProbeManifest):
@@ -89,15 +103,17 @@ class Explanation(ProbeResults):
         return replace(self, heads=attention, ablation=ablation)
 
     @property
-    def causes(self) -> dict[tuple[Any, ...], str]:
+    def causes(self) -> dict[Key, str]:
         """The largest detectable cause of each complete curve, by its model, probe and context length."""
-        unverified = self.summary.groupby(LABELS)["unverified"].sum()
         curves = self.budget.groupby(LABELS, sort=False)
-        return {key: named_cause(losses, may_be_cut=unverified[key] > 0) for key, losses in curves}
+        return {key: "unclear" if self._doubt(key) else largest_cause(own, self._scores(key)) for key, own in curves}
 
     @property
     def cause(self) -> str:
-        """One of `task`, `competition`, `length`, `distance` and `none`, or `unclear` if prompts may have been cut."""
+        """One of `task`, `competition`, `length`, `distance`, `interaction` and `none`.
+
+        It is `unclear` if a server may have cut the prompts, or if the model misses whatever lies near a row's start.
+        """
         if self.failed:
             raise UsageError("this explanation is incomplete, so it names no cause. Repeat it.")
         if len(self.causes) > 1:
@@ -120,10 +136,10 @@ class Explanation(ProbeResults):
     def content(self, *others: Self) -> Content:
         verdicts, causes = server_warnings(self.summary, [self.meta]), self.causes
         for key, own in self.budget.groupby(LABELS, sort=False):
-            verdicts.append((title_of(key), describe_budget(own, causes[key], self._score(key, ALONE_FAR))))
+            verdicts.append((title_of(key), describe_budget(own, self._scores(key), self._doubt(key))))
         for row in self.order.to_dict("records"):
-            if causes[tuple(map(row.get, LABELS))] != "unclear" and (words := describe_order(row)):
-                verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, order", words))
+            if causes[tuple(map(row.get, LABELS))] != "unclear" and (words := describe_cost_of_decoys(row)):
+                verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, decoys", words))
         for row in self.summary[self.summary["status"] != "done"].to_dict("records"):
             verdicts.append((f"{title_of(tuple(map(row.get, LABELS)))}, {row['condition']}", describe_incomplete(row)))
         grids = []
@@ -131,7 +147,8 @@ class Explanation(ProbeResults):
             verdicts += describe_ablation(self.ablation)
             grids.append(ablation_grid(self.ablation))
         caveats = [*dict.fromkeys(self._caveats()), *server_caveats(self.summary, [self.meta])]
-        notes = [*caveats, *(f"{each.name}: {each.words}." for each in CONDITIONS), *_NOTES]
+        asked = [each for each in CONDITIONS if each.name in set(self.summary["condition"])]
+        notes = [*caveats, *(f"{each.name}: {each.words}." for each in asked), *_NOTES]
         purpose, command = self._next_command()
         content = Content(verdicts, self._rungs(), notes, grids, command, caveats, purpose=purpose)
         far = [self._far()]
@@ -141,8 +158,21 @@ class Explanation(ProbeResults):
         pictures = [] if self.budget.empty else [budget_figure(self.budget, self.causes)]
         return pictures if self.heads.empty else [*pictures, heads_figure(self.heads)]
 
-    def _score(self, key: tuple[Any, ...], condition: Condition) -> float:
-        return self.summary.set_index(self.meta.label_names)["mean"][*key, condition.name]
+    def _scores(self, key: Key) -> dict[str, float]:
+        """Give a curve's score under each condition."""
+        return self.summary.groupby(LABELS).get_group(key).set_index("condition")["mean"].to_dict()
+
+    def _curve(self, key: Key, condition: Condition) -> ProbeCurve:
+        return next(curve for curve in self.meta.curves if curve.key == (*key, condition.name))
+
+    def _doubt(self, key: Key) -> str | None:
+        """Say why a curve's largest loss may not be what it seems."""
+        losses = self.budget.groupby(LABELS).get_group(key)
+        cause = largest_cause(losses, self._scores(key))
+        if self.summary.groupby(LABELS).get_group(key)["unverified"].any() and may_be_due_to_cuts(losses, cause):
+            return MAY_BE_CUT
+        far, short = (_place_of_source(self._curve(key, condition)) for condition in (FAR, DECOYS))
+        return MAY_BE_THE_START if far <= 2 * short and may_be_due_to_the_start(losses, cause) else None
 
     def _far(self) -> Results[ProbeManifest]:
         """Keep the items of the condition that the others explain."""
@@ -161,7 +191,8 @@ class Explanation(ProbeResults):
         return without_constant(rows, ["model", "probe", "context"])
 
     def _caveats(self) -> list[str]:
-        caveats = conversation_caveats([self])
+        caveats = [] if ALONE_LONG.name in set(self.summary["condition"]) else [_WITHOUT_INTERACTION]
+        caveats += conversation_caveats([self])
         for curve, floor in zip(self.meta.curves, self.summary["floor"], strict=True):
             if curve.condition != FAR.name:
                 continue
@@ -178,33 +209,27 @@ class Explanation(ProbeResults):
         if self.budget.empty or not isinstance(manifest := self.meta, ExplanationManifest):
             return "", None
         key = self.budget.groupby(LABELS, sort=False)["loss"].sum().idxmax()
-        (near,) = (curve for curve in manifest.curves if curve.key == (*key, LONG.name))
-        if near.model not in manifest.invocations:  # a published copy has none
+        far = self._curve(key, FAR)
+        if far.model not in manifest.invocations or self._doubt(key) == MAY_BE_CUT:  # a published copy has none
             return "", None
-        cause = self.causes[key]
-        if cause in ("length", "distance") and self._score(key, ALONE_FAR) >= LEARNED:
-            cause = "competition"  # it is lost only among decoys, and has their remedy
-        if cause == "none" and self._score(key, FAR) < LEARNED:
-            cause = "unknown"
-        purpose, words = _advice(cause, near, manifest, self.folder)
-        return purpose, shlex.join(["distgen", *map(str, words)]) if words else None
+        wording = [] if far.data else ["--probe", manifest.probe_files.get(far.probe, far.probe)]
+        curve = Explained(manifest.invocations[far.model], wording, self._curve(key, DECOYS), far)
+        purpose, words = advise(self._finding(key), curve)
+        if "DIR" in words and not self.folder:
+            return "", None
+        return purpose, shlex.join(["distgen", *map(str, words)])
+
+    def _finding(self, key: Key) -> str:
+        """Name what a curve's next command should follow up, as `advise` takes it."""
+        cause, scores = self.causes[key], self._scores(key)
+        needs_decoys = cause in ("length", "distance") and scores[ALONE_FAR.name] >= LEARNED
+        if cause in ("competition", "interaction") or needs_decoys:
+            return "decoys"
+        if cause == "none" and scores[FAR.name] < LEARNED:
+            return "undetected"
+        return "start" if cause == "unclear" else cause
 
 
-def _advice(cause: str, near: ProbeCurve, manifest: ExplanationManifest, folder: Path | None) -> tuple[str, list[Any]]:
-    model, length = manifest.invocations[near.model], near.context_length
-    wording = [] if near.data else ["--probe", manifest.probe_files.get(near.probe, near.probe)]
-    probe = ["probe", model.source, *model.flags, *wording, "--context-length"]
-    if cause == "unclear":
-        return "", []
-    if cause == "competition" and model.can_be_tuned:
-        return "To train it among decoys", ["tune", model.source, "--context-length", length]
-    if cause in ("task", "competition"):
-        return "To read what it answers instead", ["show", folder, "--wrong"] if folder else []
-    if cause == "length":
-        lengths = f"{length // 2},{3 * length // 4},{length}"
-        return "To find the length from which it fails", [*probe, lengths, "--distances", near.distances]
-    if cause == "unknown":
-        return "To look again with more examples", ["explain", *probe[1:], length, "--examples", 4 * near.examples]
-    if cause == "distance":
-        return "To find the distance from which it fails", [*probe, length]
-    return "To test the distances in between", [*probe, length]
+def _place_of_source(curve: ProbeCurve) -> int:
+    """Give about how many tokens precede the source at the curve's farthest distance."""
+    return (curve.row_tokens or curve.context_length) - max(band_points(curve.distances))

@@ -30,7 +30,6 @@ MAX_TOKENS = 10**8  # in all contexts together, which are held in memory
 MAX_ROWS = 10**6
 LONG_CONTEXT = 8192  # tokens. A longer one has fewer near distances by default, and fewer controls
 CONTROLS_IF_LONG = 16
-FEWEST_ALONE_AND_FAR = 32  # examples, and otherwise half of them
 Missing = list[tuple[int, list[int]]]  # each context's number, and the indices of its branches that have no score
 # By its point and its example, whether a row was answered rightly, or None if it was asked and could not be scored.
 Outcomes = Mapping[tuple[int | None, int], bool | None]
@@ -280,10 +279,9 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
         arrangement = layout.arrange_rounds(distances, rounds)
     else:
         distances = distances[1:] if condition.is_far else distances[:1]
-        if condition.is_far and condition.is_alone:  # each of these rows takes a whole prefill of its own
-            examples = examples[: max(len(examples) // 2, FEWEST_ALONE_AND_FAR)]
+        distances = [layout.nearest] if condition.is_adjacent else distances
         arrangement = layout.arrange_under(condition, distances).of_examples(examples)
-        of_condition = {"condition": condition.name, "examples": len(examples)}
+        of_condition = {"condition": condition.name}
     most_controls = options.controls or (CONTROLS_IF_LONG if layout.context_length > LONG_CONTEXT else len(examples))
     if most_controls < len(examples):
         arrangement = arrangement.with_controls_of(examples[:most_controls])

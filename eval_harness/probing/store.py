@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..analysis.ladder import ALONE_FAR
 from ..analysis.probes import SCORED
 from ..backends.backend import Backend, Score
 from ..errors import Damaged, UsageError
@@ -191,6 +192,8 @@ class Store:
             if new.filler_sha256 and old.filler == new.filler and old.filler_sha256 != new.filler_sha256:
                 problem = f"the text of {new.filler} has changed since, or an earlier release cut it into other rows"
                 raise UsageError(f"{holds} with other settings ({problem}). Choose another --out.")
+            if old.condition == ALONE_FAR.name:  # which may hold only half of its rows. `far` has the same settings
+                continue
             grown_from = smaller.get(old.key, new).model_copy(update={"distances": new.distances})
             if _differences(old, new) and (gaps := _differences(old, grown_from)):
                 raise UsageError(

@@ -1,12 +1,13 @@
 """What an explanation says and shows: each cause's loss, what has changed between two, and the heads that it found."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.patches import Patch
 
-from ..analysis.ladder import detectable
+from ..analysis.ladder import ALONE, ALONE_FAR, ALONE_LONG, TASK_TOLERANCE, detectable
 from ..analysis.summary import LEARNED
 from ..storage.columns import LABELS
 from .content import Grid, number
@@ -19,10 +20,15 @@ _WHAT_COSTS = {
     "competition": "decoys that look like the source cost",
     "length": "the longer context costs",
     "distance": "moving the source back costs",
+    "interaction": "decoys hurt when the source is far, which costs",
 }
-_MAY_BE_CUT = (
+MAY_BE_CUT = (
     "The server gave no token counts to check, so it may have cut the prompts, and that would look the same. Have it "
     "report its usage, or explain the model locally"
+)
+MAY_BE_THE_START = (
+    "It also misses the source of a short row, which lies near the row's start just as a far source does. So a far "
+    "source cannot be told from one near the start"
 )
 _CHANGES = "A loss of B minus the same loss of A, on the same examples, with its 95% interval."
 _NAMED, _OTHER, _KEPT = COLOURS[1], "#BBBBBB", COLOURS[0]
@@ -40,31 +46,38 @@ def with_interval(row: Row, column: str, sign: str = "") -> str:
     return f"{row[column]:{sign}.2f} ({row['ci_low']:{sign}.2f} to {row['ci_high']:{sign}.2f})"
 
 
-def describe_budget(losses: pd.DataFrame, cause: str, alone_and_far: float) -> str:
-    """`losses` are one curve's rows of the budget, and `alone_and_far` is its score under that condition."""
+def describe_budget(losses: pd.DataFrame, scores: Mapping[str, float], doubt: str | None) -> str:
+    """`losses` are one curve's rows of the budget, and `scores` are its scores under each condition.
+
+    A `doubt` says why no cause can be named.
+    """
     score = f"it scores {max(1 - losses['loss'].sum(), 0):.2f} with the source far"
-    if cause == "unclear":
-        return f"{score}, but no cause can be named. {_MAY_BE_CUT}"
-    if not (found := detectable(losses).to_dict("records")):
+    if doubt:
+        return f"{score}, but no cause can be named. {doubt}"
+    if not (found := detectable(losses, scores).to_dict("records")):
         too_few = " with so few examples" if losses["loss"].sum() > 1 - LEARNED else ""
-        return f"{score}, and no cause of misses is detectable{too_few}"
+        return f"{score}, and no cause of misses is detectable{too_few}{_describe_short_rows(losses, scores)}"
     first, *others = found
     words = f"{score}, and the largest cause is {first['cause']}: {_WHAT_COSTS[first['cause']]}"
     besides = "".join(f"; {row['cause']} costs {with_interval(row, 'loss')}" for row in others)
-    if first["cause"] in ("length", "distance"):
-        besides += f"; without decoys, the far source scores {alone_and_far:.2f}"
-    return f"{words} {with_interval(first, 'loss')}{besides}"
+    if first["cause"] in ("length", "distance", "interaction"):
+        besides += f"; without decoys, the far source scores {scores[ALONE_FAR.name]:.2f}"
+    return f"{words} {with_interval(first, 'loss')}{besides}{_describe_short_rows(losses, scores)}"
 
 
-def describe_order(row: Row) -> str | None:
+def _describe_short_rows(losses: pd.DataFrame, scores: Mapping[str, float]) -> str:
+    """The task's loss is measured in short rows. If longer ones win it back, then the task is not its cause."""
+    if losses.set_index("cause")["ci_low"]["task"] <= TASK_TOLERANCE or scores.get(ALONE_LONG.name, 0) < LEARNED:
+        return ""
+    short, long = scores[ALONE.name], scores[ALONE_LONG.name]
+    return f". A lone source nearby scores only {short:.2f} in a short row, but {long:.2f} at the full length"
+
+
+def describe_cost_of_decoys(row: Row) -> str | None:
     if row["ci_low"] <= 0 <= row["ci_high"]:
         return None
-    costs = f"decoys cost {row['competition_near']:.2f} in a short row and {row['competition_far']:.2f} far back"
-    if row["change"] > 0:
-        meaning = "some of what length and distance cost is lost only among decoys"
-    else:
-        meaning = "with decoys added last, more of the loss would fall to length and distance"
-    return f"the order of the steps matters: {costs}, a change of {with_interval(row, 'change', '+')}. So {meaning}"
+    costs = f"they cost {row['competition_near']:.2f} with the source near and {row['competition_far']:.2f} with it far"
+    return f"{costs}, a change of {with_interval(row, 'change', '+')}"
 
 
 @house_style()
@@ -80,7 +93,7 @@ def budget_figure(budget: pd.DataFrame, causes: dict[tuple[Any, ...], str]) -> P
         axes.hlines(left, places - 0.3, places + 1.3, color=GREY, linewidth=0.6)
         axes.vlines(places, left + loss - losses["ci_high"], left + loss - losses["ci_low"], color="black", linewidth=1)
         names = [f"{cause}\n{each:.2f}" for cause, each in zip(losses["cause"], loss, strict=True)]
-        axes.set_xticks([*places, len(loss)], [*names, f"far score\n{max(left[-1], 0):.2f}"], fontsize=9)
+        axes.set_xticks([*places, len(loss)], [*names, f"far score\n{max(left[-1], 0):.2f}"], fontsize=8)
         axes.set_ylim(SHARE)
     legend = {"the largest detectable loss": Patch(color=_NAMED), "other losses": Patch(color=_OTHER)}
     caption = "From 1 down to the far score: what each step loses, with that loss's 95% interval."

@@ -38,6 +38,8 @@ def divide(settings: RunSettings, hardware: Hardware) -> Division:
     """Give the fastest division that fits, or else the smallest. What the study itself asks for is the least."""
     train, length, shards = settings.train, task_of(settings).longest_row(), count_shards(settings, hardware)
     own_rows, fewest_rows = math.ceil(train.batch_size / hardware.processes), train.batch_size // hardware.processes
+    if task_of(settings).trains_through_queries():  # one context at a time, of which only the cache is kept
+        return Division(own_rows, 1, False, shards, _needed(settings, hardware, 1, length, False, shards))
     for checkpointing in dict.fromkeys([train.gradient_checkpointing, True]):
         for passes in range(train.gradient_accumulation, max(fewest_rows, train.gradient_accumulation) + 1):
             rows = math.ceil(own_rows / passes)
@@ -71,7 +73,11 @@ def require_room(settings: RunSettings, hardware: Hardware) -> None:
 def _needed(
     settings: RunSettings, hardware: Hardware, rows: int, length: int, checkpointing: bool, shards: int
 ) -> float:
-    return open_origin(settings.model).checkpoint.footprint.training(
+    footprint = open_origin(settings.model).checkpoint.footprint
+    if task_of(settings).trains_through_queries():
+        given = {"rank": settings.model["lora"], "on_gpu": hardware.is_gpu, "shards": shards}
+        return footprint.training_through_queries(length, settings.model["dtype"], **given)
+    return footprint.training(
         rows,
         length,
         settings.model["dtype"],

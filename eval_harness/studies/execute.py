@@ -20,6 +20,7 @@ from distgen_hf.training.sharding import is_sharded
 from distgen_hf.training.stock import TrainableModel
 
 from ..errors import UsageError
+from ..finetuning.through_queries import TrainingThroughQueries
 from ..progress import Bars, RelayedBars
 from ..runtime.hardware import naming_lack_of_memory
 from ..runtime.loading import quiet_libraries
@@ -91,7 +92,8 @@ def new_model(settings: RunSettings) -> TrainableModel:
 def new_training(model: TrainableModel, settings: RunSettings, accelerator: Accelerator) -> Training:
     task = task_of(settings)
     rows, ragged = task.training_rows(), task.is_ragged()
-    kind = Distillation if settings.train.loss == "distill" else Training
+    kind = TrainingThroughQueries if task.trains_through_queries() else Training
+    kind = Distillation if settings.train.loss == "distill" else kind
     recipe = kind_of(settings.model).recipe(settings)
     return kind(model, rows, recipe, seed=settings.seed, accelerator=accelerator, ragged=ragged)
 

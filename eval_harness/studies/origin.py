@@ -14,25 +14,30 @@ from .schema import blamed_on
 
 
 class Origin:
-    def __init__(self, name: str, revision: str | None, trust_remote_code: bool) -> None:
+    def __init__(self, name: str, revision: str | None, trust_remote_code: bool, tokenizer: str | None) -> None:
         self.options = {"revision": revision, "trust_remote_code": trust_remote_code}
         self.checkpoint = Checkpoint(name, LocalModel.Options.pick(self.options), as_named=True)
         require_causal(name, self.checkpoint.config)
         if self.checkpoint.adapter:
             raise UsageError(f"{name} is an adapter. Name a whole model, such as `distgen tune --merge` saves.")
-        self.tokenizer = load_tokenizer(name, **self.options)
+        self.tokenizer_home = (name, revision) if tokenizer in (None, name) else (tokenizer, None)  # with its revision
+        home, own_revision = self.tokenizer_home
+        self.tokenizer = load_tokenizer(home, revision=own_revision, trust_remote_code=trust_remote_code)
         self.fingerprint = self.checkpoint.fingerprint()
 
 
 def open_origin(model: Mapping[str, Any]) -> Origin:
     """`model` is the section of a study."""
-    name = model["pretrained"]
-    files = sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in Path(name).glob("*"))
+    name, tokenizer = model["pretrained"], model.get("tokenizer")
+    paths = (path for folder in filter(None, (name, tokenizer)) for path in Path(folder).glob("*"))
+    files = sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths)
     with blamed_on("model.pretrained"):
-        return _remembered(name, model["revision"], model["trust_remote_code"], tuple(files))
+        return _remembered(name, model["revision"], model["trust_remote_code"], tokenizer, tuple(files))
 
 
 @functools.lru_cache(maxsize=8)
-def _remembered(name: str, revision: str | None, trust_remote_code: bool, files: tuple[Any, ...]) -> Origin:
+def _remembered(
+    name: str, revision: str | None, trust_remote_code: bool, tokenizer: str | None, files: tuple[Any, ...]
+) -> Origin:
     """`files` is the state of a folder's, so that a change in them is seen."""
-    return Origin(name, revision, trust_remote_code)
+    return Origin(name, revision, trust_remote_code, tokenizer)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # The settings that may name a file or a folder. It is relative to the study, and never shared with its path.
 PATH_KEYS = (
-    *("dataset", "model.init_from", "model.pretrained"),
+    *("dataset", "model.init_from", "model.pretrained", "model.tokenizer"),
     *("task.data", "task.repo", "task.probe", "task.filler", "train.data", "train.wordings", "eval.text"),
     "train.filler",
 )
@@ -46,9 +46,11 @@ class Train(Recipe):
     # The filler of the training rows, in place of task.filler. With a probe it is a text file or a folder of documents,
     # and by default the rows have generated prose.
     filler: Omissible[str] = None
-    # Of a training row, in place of the task's. With a probe it is 512 by default.
+    # The tokens in a training row, in place of the task's. For rows of `decoys` or `near` it is 512 by default.
     context_length: Omissible[Annotated[int, Field(ge=1, le=MAX_CONTEXT_LENGTH)]] = None
-    # How text is laid out. With a probe: `decoys`, the default, or `near`, where each fact is asked for at once. With
+    # How text is laid out. With a probe and a LoRA the default is `branched`: a context of facts is prefilled, and only
+    # its queries have a gradient. Its control is `branched_near`, in which each source is alone and near. The gradient
+    # goes through the whole row with `decoys`, the default for a model that cannot branch, and its control `near`. With
     # records: `packed` (several contexts and then their questions, the default if three fit and their questions say
     # which text they are about), `spread` (one record at any distance), `as_is`, `block` (one source among look-alikes,
     # the default for code), or `near` (the same with the source near).

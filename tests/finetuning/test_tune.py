@@ -36,11 +36,11 @@ def test_it_writes_the_promised_files_and_labels_each_wording(tuned):
         assert "code (unseen wording, held-out words)" in text
         assert "{:.3f} before and {:.3f} after".format(*tuned.manifest["plain_loss"]) in text
     assert str(tuned.folder.parent) not in card
-    assert {curve["prompt"] for curve in tuned.after.manifest["curves"]} == {"chat"}
+    assert {curve["prompt"] for curve in tuned.after.manifest["curves"]} == {"raw"}
 
 
 def test_after_is_the_saved_adapter_and_the_merged_model(tuned, tmp_path):
-    options = {"probe": ["key_value", "code"], "context_length": 300, "distances": [0, 40], "examples": 3, "chat": True}
+    options = {"probe": ["key_value", "code"], "context_length": 300, "distances": [0, 40], "examples": 3}
     adapter = probe(tuned.folder / "adapter", out=tmp_path, save_inputs=True, progress=False, **options)
     assert adapter.items["logprob"].tolist() == pytest.approx(tuned.after.items["logprob"].tolist(), abs=2e-3)
     assert (tuned.after.items["logprob"] - tuned.before.items["logprob"]).abs().mean() > 0.1
@@ -119,7 +119,7 @@ def test_with_data_it_tests_on_held_out_contexts(distgen, llm, tmp_path):
         ({"overrides": ["train.stepz=3"]}, "Did you mean 'steps'"),
         ({"overrides": ["model.lora=0"]}, "trains an adapter"),
         ({"overrides": ["sweep.seed=[0,1]"]}, "one adapter"),
-        ({"overrides": ["train.rows=spread"]}, "Choose from: decoys, near"),
+        ({"overrides": ["train.rows=spread"]}, "Choose from: branched, branched_near, decoys, near"),
         ({"overrides": ["train.context_length=20"]}, "do not hold 2 facts"),
         ({"overrides": ["train.distances=5"]}, "applies to a task of symbols"),
         ({"overrides": ["eval.text=missing.txt"]}, "eval.text.*missing.txt"),

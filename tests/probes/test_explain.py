@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 import zlib
 
 import numpy as np
@@ -16,6 +17,7 @@ from test_block import FACT, reader
 
 from distgen_hf.training.stock_attention import with_heads_off
 from eval_harness import UsageError, compare, explain, load_results
+from eval_harness.folders.explanation import Explanation
 from eval_harness.probing.attention import answer_attention
 from eval_harness.text.rows import Branch, Context
 
@@ -28,6 +30,7 @@ FAULTS = {
     "competition": lambda decoys, distance, position: decoys > 0,
     "length": lambda decoys, distance, position: position > 200,
     "distance": lambda decoys, distance, position: distance > 150,
+    "interaction": lambda decoys, distance, position: decoys > 0 and distance > 150,
 }
 
 
@@ -51,21 +54,45 @@ def run(model, **options):
 def test_a_planted_cause_is_named_and_takes_the_whole_loss(cause):
     found = run(faulty(FAULTS[cause]))
     losses, far = found.budget.set_index("cause")["loss"], found.summary.set_index("condition")["mean"]["far"]
-    assert (found.cause, list(losses.index)) == (cause, ["task", "competition", "length", "distance"])
+    assert (found.cause, list(losses.index)) == (cause, list(FAULTS)[1:])
     assert losses.sum() == pytest.approx(1 - far) == losses.get(cause, 0)
-    assert not any("order" in label for label, _ in found.content().verdicts)
+    said = [sentence for label, sentence in found.content().verdicts if label.endswith("decoys")]
+    assert ["they cost 0.00 with the source near" in each for each in said] == [True] * (cause == "interaction")
 
 
-def test_causes_that_interact_are_said_to():
-    found = run(faulty(lambda decoys, distance, position: decoys and distance > 150, share=1))
-    assert (found.cause, found.content().command) == ("distance", "distgen tune MODEL --context-length 320")
-    assert "decoys cost 0.00 in a short row and 1.00 far back" in found.content().verdicts[1][1]
+def test_a_model_that_reaches_less_far_than_the_near_distance_loses_to_distance():
+    found = run(faulty(lambda decoys, distance, position: distance > 15, share=1))
+    assert found.cause == "distance"
+    assert found.budget["loss"].tolist() == pytest.approx([0, 0, 0, 1, 0])
+
+
+def test_a_model_that_fails_only_in_short_rows_can_do_the_task():
+    found = run(faulty(lambda decoys, distance, position: position < 200, share=1))
+    assert (found.cause, found.budget["loss"].tolist()) == ("none", pytest.approx([1, 0, -1, 0, 0]))
+    assert "only 0.00 in a short row, but 1.00 at the full length" in found.content().verdicts[0][1]
+
+
+def test_far_is_not_told_from_near_the_start_if_both_are_missed():
+    found = run(faulty(lambda decoys, distance, position: position - distance < 120, share=1))
+    assert found.cause == "unclear"
+    assert "cannot be told from one near the start" in found.content().verdicts[0][1]
+
+
+def test_an_explanation_of_five_conditions_opens_and_is_completed(tmp_path):
+    folder, model = (
+        shutil.copytree(ROOT / "tests/data/format3_explanation", tmp_path / "why"),
+        faulty(FAULTS["interaction"]),
+    )
+    old = load_results(folder)
+    assert (old.cause, "includes the interaction" in old.content().caveats[0]) == ("distance", True)
+    assert Explanation.tabulate(folder, old.meta).budget["loss"].tolist() == pytest.approx(old.budget["loss"].tolist())
+    assert run(model, examples=34, out=folder).cause == "interaction"
 
 
 def test_misses_without_a_detectable_cause_call_for_more_examples():
     found = run(faulty(FAULTS["distance"], share=0.25))
     assert (found.cause, found.budget["loss"].sum() > 0.1) == ("none", True)
-    assert found.content().command.endswith("--context-length 320 --examples 64")
+    assert found.content().command.endswith("--examples 64")
 
 
 def test_error_rates():
@@ -90,16 +117,26 @@ def saved_rows(folder):
 def test_each_condition_makes_one_change(name, tmp_path):
     run(language_model(), probe=name, context_length=500, examples=4, out=tmp_path, save_inputs=True)
     for rows in saved_rows(tmp_path).values():
-        alone, decoys, long, far, alone_far = (each["input_ids"] for each in rows.values())
+        adjacent, alone, decoys, long, far, alone_long, alone_far = (each["input_ids"] for each in rows.values())
         sources = {tuple(each["input_ids"][slice(*each["source_span"])]) for each in rows.values()}
         assert len(sources) == len({tuple(each["asked"]) for each in rows.values()}) == 1
-        assert len(alone) == len(decoys) < len(long) == len(far) == len(alone_far) == 500
+        assert len(adjacent) <= len(alone) == len(decoys) < 500
+        assert len(long) == len(far) == len(alone_long) == len(alone_far) == 500
         kept = next(place for place, (a, b) in enumerate(zip(decoys, long, strict=False)) if a != b)
         assert decoys == long[:kept] + long[kept + len(long) - len(decoys) :]
         distances = [each["distance"] for each in rows.values()]
-        assert distances[0] == distances[1] == distances[2] < distances[3] == distances[4]
+        assert (
+            0
+            == distances[0]
+            < distances[1]
+            == distances[2]
+            == distances[3]
+            == distances[5]
+            < distances[4]
+            == distances[6]
+        )
         if name == "key_value":
-            assert [len(FACT.findall(each["text"])) for each in rows.values()] == [1, 4, 4, 4, 1]
+            assert [len(FACT.findall(each["text"])) for each in rows.values()] == [1, 1, 4, 4, 4, 1, 1]
 
 
 def test_decoys_of_records_are_the_passages_most_like_the_source(tmp_path):
@@ -210,7 +247,7 @@ def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     means = found.heads.groupby(["layer", "head"]).agg({"on_source": "mean", "chosen": "all"})
     assert means["chosen"].tolist() == (means["on_source"] == means["on_source"].max()).tolist()
     assert found.heads.groupby("condition")["on_decoys"].max().eq(0).to_dict() == {
-        condition: "alone" in condition for condition in found.summary["condition"]
+        condition: condition.startswith(("alone", "adjacent")) for condition in found.summary["condition"]
     }
     assert found.ablation["switched_off"].tolist()[:3] == ["none", "chosen", "random 1"]
     assert "not shown to matter more than others" in (tmp_path / "out" / "report.html").read_text()

@@ -17,6 +17,7 @@ from eval_harness.backends.local.memory import place_for_probing
 from eval_harness.backends.local.model import LocalModel
 from eval_harness.runtime.hardware import Hardware
 from eval_harness.studies.division import divide
+from eval_harness.studies.plan import load_study
 
 sys.path.append(str(ROOT / "benchmarks"))
 from llm_memory import GPU, LLAMA_8B, trace, tuning
@@ -41,20 +42,27 @@ def on(monkeypatch):
 
 
 @pytest.mark.parametrize("layers", [2, pytest.param(32, marks=pytest.mark.slow)])
-def test_an_8b_model_at_32k_is_traced_under_70_gb_and_near_its_estimate(layers):
+def test_an_8b_model_at_32k_is_traced_under_35_gb_and_near_its_estimate(layers):
     for peak, estimate in trace(tokenizer(), num_hidden_layers=layers).values():
-        assert peak < 70e9
+        assert peak < 35e9
         assert 0.75 < estimate / peak < 1.5
 
 
 def test_tune_needs_no_flag_on_one_gpu_or_on_eight(llama_8b, on):
-    for hardware, batch in ((GPU, 2), (dataclasses.replace(GPU, processes=8), 8)):
+    for hardware, batch in ((GPU, 1), (dataclasses.replace(GPU, processes=8), 8)):
         on(hardware)
-        settings = tuning(llama_8b, 32_768)
+        settings = tuning(llama_8b, 131_072)
         division = divide(settings, hardware)
         assert (settings.model["dtype"], settings.train.batch_size) == ("bfloat16", batch)
-        assert (division.checkpointing, division.shards) == (True, hardware.processes)
-    assert not divide(tuning(llama_8b, 512), hardware).checkpointing
+        assert (division.checkpointing, division.shards) == (False, hardware.processes)
+
+
+def test_whole_rows_get_gradient_checkpointing_when_they_need_it(llama_8b, on):
+    on(GPU)
+    for length, is_needed in {512: False, 32_768: True}.items():
+        study = {"task": {"probe": "key_value"}, "model": {"pretrained": llama_8b, "lora": 8}, "eval": {"examples": 1}}
+        (run,) = load_study(study, {"train.rows": "decoys", "train.context_length": length}).runs
+        assert divide(run.settings, GPU).checkpointing == is_needed
 
 
 def test_what_cannot_fit_is_refused_with_what_would(llama_8b, on, tmp_path):
@@ -134,7 +142,7 @@ def test_flash_attention_is_never_handed_a_mask_of_pairs():
 
 
 def test_running_out_of_memory_is_called_that(distgen, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "_prefill", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr(passes, "prefill", lambda *_: torch.empty(2**50))
     status, _, errors = distgen("probe", save_language_model(tmp_path / "tiny"), "--examples", 1)
     assert (status, "ran out of memory while scoring tiny" in errors) == (1, True)
 

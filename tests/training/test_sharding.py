@@ -15,7 +15,7 @@ from eval_harness import UsageError, load_results, run_study, tune
 from eval_harness.runtime import ranks
 
 SETTINGS = ["train.steps=40", "train.batch_size=3", "train.learning_rate=2e-3", "train.precision=fp32"]
-SETTINGS += ["train.context_length=96", "train.checkpoint_every=2", "model.positions=skip"]
+SETTINGS += ["train.context_length=96", "train.checkpoint_every=2"]
 SETTINGS += ["task.probe=key_value", "task.chat=false", "task.shots=0", "eval.examples=2", "eval.distances=60"]
 # A plug-in, which each process runs. Weights that seem ten times too large for a device must be sharded to be probed.
 WATCHING = """
@@ -81,7 +81,7 @@ def test_run_never_holds_the_base_of_a_lora_whole_if_no_device_can(llm, tmp_path
     if task == "symbols":
         study = TINY | study | {"train": TINY["train"] | train}
     else:
-        words = [*SETTINGS[1:], "task.context_length=200"]
+        words = [*SETTINGS[1:], "task.context_length=200", "model.positions=skip"]
     study = write_study(tmp_path, study)
     alone = run_study(study, words, out=tmp_path / "alone", progress=False)
     (plugin := tmp_path / "watching.py").write_text(WATCHING)

@@ -70,6 +70,11 @@ class Checkpoint:
         return bool(names & self._skeleton.fsdp_plan.keys()) and not self.is_quantized
 
     @property
+    def continues_any_prefill(self) -> bool:
+        """Whether several tokens can follow a cache, and get what they would in one pass over the whole row."""
+        return not getattr(self._skeleton, "_is_stateful", False) and not configs.rescales_by_length(self.config)
+
+    @property
     def tokenizer_home(self) -> tuple[str, str | None]:
         """With its revision."""
         if self.adapter and not adapters.find_file(self.source, "tokenizer_config.json", self._options.revision):

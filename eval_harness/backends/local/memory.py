@@ -87,8 +87,8 @@ class Footprint:
         keys = length if self.is_eager else chunk  # only a first chunk has no mask, and so may take the math kernel
         matrices = 3 * 4 * self.heads * chunk * keys if self._builds_matrices(itemsize, on_gpu) else 0
         logits = 4 * BRANCH_TOKENS * self.vocabulary
-        # Queries that branch off extend a copy of the cache, and their drafts another.
-        peak = max(cache + activations + mask + matrices, 3 * cache + logits) + repeated_keys
+        copies = 3 if any(self.windows) else 2  # queries extend a copy of the cache, and with a window drafts another
+        peak = max(cache + activations + mask + matrices, copies * cache + logits) + repeated_keys
         return PROCESS + self._sharded(self.weights(dtype), shards) + peak
 
     def training(
@@ -121,6 +121,15 @@ class Footprint:
             kept = self.layers * layer + casts
         logits = 3 * 4 * rows * min(SCORED_TOKENS, length) * self.vocabulary
         return PROCESS + weights + optimizer + kept + layer + logits  # one layer's worth of gradients is live too
+
+    def training_through_queries(self, length: int, dtype: str, *, rank: int, on_gpu: bool, shards: int) -> float:
+        """Give the peak on each device: that of a probe, and what the backward pass keeps of the queries."""
+        queries = self.training(
+            1, BRANCH_TOKENS, dtype, in_bf16=False, rank=rank, checkpointing=False, on_gpu=on_gpu, shards=shards
+        )
+        masks = self.layers * BRANCH_TOKENS * length * _itemsize(dtype) * self.width // self.key_width
+        counted_twice = PROCESS + self._sharded(self.weights(dtype), shards)
+        return self.probing(length, dtype, on_gpu=on_gpu, shards=shards) + queries + masks - counted_twice
 
     def _builds_matrices(self, itemsize: int, on_gpu: bool) -> bool:
         """On CUDA, only the math kernel takes grouped keys in float32."""

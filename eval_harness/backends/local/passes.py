@@ -42,7 +42,7 @@ def input_device(model: Any) -> torch.device:
     return torch.device("cpu") if device.type == "meta" else device
 
 
-def _prefill(model: Any, ids: Sequence[int], cache: Any = None, cached: int = 0) -> Any:
+def prefill(model: Any, ids: Sequence[int], cache: Any = None, cached: int = 0) -> Any:
     """Extend a cache that holds the first `cached` of the tokens to all of them, a chunk at a time."""
     is_eager = attention_of(model) == "eager"
     heads = getattr(model.config.get_text_config(), "num_attention_heads", 1) if is_eager else 1
@@ -70,20 +70,20 @@ class Together:
 
     def __call__(self, model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
         prefix = max(branch.cut for branch in branches)
-        yield from _branch_off(model, self.prefill(model, context.ids[:prefix]), prefix, branches)
+        yield from _branch_off(model, self.fill(model, context.ids[:prefix]), prefix, branches)
 
-    def prefill(self, model: Any, ids: Sequence[int]) -> Any:
+    def fill(self, model: Any, ids: Sequence[int]) -> Any:
         pairs = zip(ids, self._ids, strict=False)
         common = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
         surplus, self._ids = len(self._ids) - common, []
         # Attention from a row's start needs no mask and is faster, so a short common start is not worth keeping.
         if common < (len(ids) // 8 if self.shares_starts else len(ids)):
             self._cache = None  # before the next is made
-            self._cache = _prefill(model, ids)
+            self._cache = prefill(model, ids)
         else:
             if surplus:
                 self._cache.crop(-surplus)
-            self._cache = _prefill(model, ids, self._cache, common)
+            self._cache = prefill(model, ids, self._cache, common)
         self._ids = ids
         return self._cache
 
@@ -124,11 +124,25 @@ class _SideBySide:
         visible, dtype = torch.cat([sees_context, sees_query, sees_own_past], dim=1), self._model.dtype
         mask = torch.where(visible, 0, torch.finfo(dtype).min).to(dtype)
         inputs = {"attention_mask": mask[None, None], "position_ids": (cuts + steps)[None]}
-        keep, cache = predicts.nonzero()[:, 0].tolist(), self._cache if is_first else _fork(self._cache)
+        keep = predicts.nonzero()[:, 0].tolist()
+        in_place = is_first or _can_be_cropped(self._cache)  # which spares a third copy of a long cache
+        cache = self._cache if in_place else _fork(self._cache)
         logits, cache = _forward(self._model, token_ids.tolist(), keep, cache, use_cache=True, **inputs)
         if is_first:
             self._cache, self._cached_for = cache, torch.where(predicts.bool(), -1, owner)
+        elif in_place:
+            cache.crop(-len(tokens))
         return logits.split([len(branch.answer) for branch in branches])
+
+
+def all_side_by_side(model: Any, cache: Any, context: Context) -> Sequence[Tensor]:
+    """Give the logits at every answer of a context whose queries all follow its end. `cache` holds all of it."""
+    return _SideBySide(model, cache, len(context.ids), context.branches)(context.branches)
+
+
+def each_in_turn(model: Any, cache: Any, context: Context) -> Sequence[Tensor]:
+    """Give the same as `all_side_by_side`, and leave masks and positions to the model."""
+    return [logits for branch in context.branches for logits in _after_cache(model, cache, [branch])]
 
 
 def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
@@ -137,7 +151,7 @@ def in_turn(model: Any, context: Context, branches: Sequence[Branch]) -> Groups:
     for branch in branches:
         if branch.cut < filled:
             cache, filled = None, 0
-        cache, filled = _prefill(model, context.ids[: branch.cut], cache, filled), branch.cut
+        cache, filled = prefill(model, context.ids[: branch.cut], cache, filled), branch.cut
         if _is_recurrent(cache) and next(model.parameters()).dtype.itemsize < 4:
             raise ValueError(
                 "some recurrent layers drop their state before several tokens, and rounding would hide that"
@@ -164,6 +178,10 @@ def _in_steps(model: Any, cache: Any, group: Sequence[Branch]) -> Sequence[Tenso
         found, cache = _forward(model, [token], [0], cache, use_cache=True)
         logits.append(found)
     return [torch.cat(logits[-len(branch.answer) :])]
+
+
+def _can_be_cropped(cache: Any) -> bool:
+    return not isinstance(cache, tuple) and all(type(layer) is DynamicLayer for layer in cache.layers)
 
 
 def _is_recurrent(cache: Any) -> bool:

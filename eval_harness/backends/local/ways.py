@@ -110,7 +110,7 @@ def _first_that_agrees(
                 effect = _gaps(passes.whole_rows(model, _NO_CONTEXT, alone), own_logits)
                 allowed = _tolerance(model) * effect.mean()
             if isinstance(way.scorer, passes.Together) and way.scorer.shares_starts:  # give it something to crop
-                way.scorer.prefill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
+                way.scorer.fill(model, context.ids[: branches[-1].cut // 2] + branches[0].query)
             found, decoded = list[Tensor](), list[Tensor]()
             for group, forward in way.scorer(model, context, branches):
                 found += forward(group)

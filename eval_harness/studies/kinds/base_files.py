@@ -13,8 +13,8 @@ from ...backends.local.adapters import find_file
 from ..origin import Origin
 
 _CONFIG = "config.json"
-_UNCHANGED = (
-    *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+_OF_THE_TOKENIZER = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.json", "vocab.txt", "merges.txt", "tokenizer.model"),
 )
 
@@ -24,8 +24,9 @@ def add_base_files(origin: Origin, folder: Path) -> None:
     name, revision = origin.checkpoint.tokenizer_home  # an origin is no adapter, so all its files are there
     origin.tokenizer.save_pretrained(folder)
     origin.checkpoint.copy_processor(folder)
-    for file in _UNCHANGED:
-        if path := find_file(name, file, revision):
+    homes = {"generation_config.json": (name, revision)} | dict.fromkeys(_OF_THE_TOKENIZER, origin.tokenizer_home)
+    for file, (home, own_revision) in homes.items():
+        if path := find_file(home, file, own_revision):
             shutil.copyfile(path, folder / file)
     if path := find_file(name, _CONFIG, revision):
         _replace_config(Path(path), folder / _CONFIG)

@@ -30,7 +30,7 @@ from .kind import register_kind
 from .lora import with_lora
 from .stock import POSITION_KEYS, StockKind, refusal_of_positions, require_causal_rows, require_reading
 
-RECIPE = {"steps": 50, "batch_size": 2, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
+RECIPE = {"steps": 50, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
 LORA_RATE, WHOLE_RATE = 4e-4, 2e-5
 
 
@@ -42,25 +42,30 @@ class Pretrained(StockKind):
     class Options:
         pretrained: str  # a Hub id or a folder. Each of a task's tokens becomes one of the model's own
         lora: int = 0  # the rank of an adapter, whose alpha is twice that; with 0 the whole model is trained
-        # Of the frozen weights. `auto` is bfloat16 on a GPU that has it, and otherwise float32.
-        dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+        # The precision of the frozen weights. As in a probe, `auto` is float32 on a CPU, and on a GPU the stored one.
+        dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+        tokenizer: str | None = None  # A Hub id or a folder with the tokenizer, if that is not the model's own.
         revision: str | None = None  # a branch, tag or commit
         trust_remote_code: bool = False  # run the model's own code
 
     def with_defaults(self, settings: RunSettings) -> RunSettings:
-        recipe = RECIPE | {"learning_rate": LORA_RATE if settings.model.get("lora") else WHOLE_RATE}
-        here = hardware()
-        recipe["batch_size"] = max(recipe["batch_size"], here.processes * settings.train.gradient_accumulation)
-        unset = {key: value for key, value in recipe.items() if key not in settings.train.model_fields_set}
-        settings = require_causal_rows(settings.model_copy(update={"train": settings.train.model_copy(update=unset)}))
         with section("model"):
             ours = ("attention", *POSITION_KEYS)
             options = self.parse_options({key: value for key, value in settings.model.items() if key not in ours})
-        model = settings.model | asdict(options)
+        model, here = settings.model | asdict(options), hardware()
+        if options.tokenizer is None:  # so that it matches the runs that were stored without one
+            del model["tokenizer"]
         if options.dtype == "auto":  # a CPU scores exactly, and weights that are trained need all their bits
             is_frozen = options.lora > 0 or not settings.train.steps
-            model["dtype"] = "bfloat16" if here.is_gpu and here.has_bf16 and is_frozen else "float32"
-        return settings.model_copy(update={"model": model})
+            stored = open_origin(model).checkpoint.stored_dtype if here.is_gpu and is_frozen else "float32"
+            model["dtype"] = "float32" if stored == "bfloat16" and not here.has_bf16 else stored
+        settings = settings.model_copy(update={"model": model})
+
+        recipe = RECIPE | {"learning_rate": LORA_RATE if options.lora else WHOLE_RATE}
+        rows = 1 if task_of(settings).trains_through_queries() else 2  # a context with many queries is batch enough
+        recipe["batch_size"] = max(rows, here.processes * settings.train.gradient_accumulation)
+        unset = {key: value for key, value in recipe.items() if key not in settings.train.model_fields_set}
+        return require_causal_rows(settings.model_copy(update={"train": settings.train.model_copy(update=unset)}))
 
     def resolve(self, settings: RunSettings) -> dict[str, Any]:
         model = settings.model

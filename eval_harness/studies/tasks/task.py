@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from distgen_hf.tasks.task import Rows
-
 from ...progress import Bars
 from ...runtime.ranks import Ranks
 from ...storage.manifests import Settings
@@ -23,9 +21,13 @@ class RunTask:
         """Check every section but `model`, and fill in its defaults. The other methods need resolved settings."""
         raise NotImplementedError
 
-    def training_rows(self) -> Callable[[range], Rows]:
+    def training_rows(self) -> Callable[[range], Any]:
         """Give a function from indices to rows."""
         raise NotImplementedError
+
+    def trains_through_queries(self) -> bool:
+        """Whether its training rows are contexts, whose queries alone have a gradient. It may be asked unresolved."""
+        return False
 
     def is_ragged(self) -> bool:
         """Whether batches differ in length."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from distgen_hf.model.options import OptionError, require
 
 from ...errors import UsageError
-from ...finetuning import generated, records
+from ...finetuning import branched, generated, records
 from ...finetuning.generated import WORDINGS
 from ...folders.tuning import RecordCounts
 from ...probing.rows.conversation_probes import ConversationProbe
@@ -32,7 +32,7 @@ from .text import TextTask
 
 HELD_OUT = "held_out.jsonl"
 FEWEST_CHECKED = 4096  # records, for whether they fit a row
-ROW_LENGTH = 512  # of a generated row by default, besides a chat template's tokens
+ROW_LENGTH = 512  # of a row of `decoys` or `near` by default, besides a chat template's tokens
 
 
 class Split(NamedTuple):
@@ -42,19 +42,40 @@ class Split(NamedTuple):
 
 
 class ProbeTask(TextTask):
-    source_key, row_kinds = "probe", generated.KINDS
+    source_key, row_kinds = "probe", (*branched.KINDS, *generated.KINDS)
 
     def default_rows(self) -> tuple[str, int]:
         self.settings.refuse(["train.loss"], "applies only with task.data or task.repo")
         if self.settings.train.data:
             raise OptionError("train.data", "needs task.data, the records to test on.")
+        if self.trains_through_queries():
+            if obstacle := self._obstacle_to_branching():
+                raise OptionError("train.rows", f"cannot be branched with {obstacle}. Use decoys or near.")
+            return branched.BRANCHED, self.settings.task["context_length"]
         template = self.tokens.opening("") + self.tokens.piece(self.tokens.turn)
         return "decoys", min(ROW_LENGTH + len(template), self.settings.task["context_length"])
 
-    def training_rows(self) -> generated.GeneratedRows:
-        kind = str(self.settings.train.rows)
-        length, seed = self.longest_row(), self.settings.seed
-        return generated.GeneratedRows(self.tokens, kind, length, seed, self._wordings(), self._documents())
+    def trains_through_queries(self) -> bool:
+        if self.settings.train.rows:
+            return self.settings.train.rows in branched.KINDS
+        return self._obstacle_to_branching() is None
+
+    def _obstacle_to_branching(self) -> str | None:
+        train, model = self.settings.train, self.settings.model
+        obstacles = {
+            "model.lora=0": not model["lora"],
+            "model.positions": model.get("positions", "sequential") != "sequential",
+            "train.compile": train.compile is True,
+            "train.gradient_accumulation": train.gradient_accumulation > 1,
+            "train.gradient_checkpointing": train.gradient_checkpointing,
+            "a recurrent model, or a RoPE that depends on the length": not self.origin.checkpoint.continues_any_prefill,
+        }
+        return next((name for name, applies in obstacles.items() if applies), None)
+
+    def training_rows(self) -> generated.GeneratedRows | branched.BranchedRows:
+        make_rows = branched.BranchedRows if self.trains_through_queries() else generated.GeneratedRows
+        kind, length, seed = str(self.settings.train.rows), self.longest_row(), self.settings.seed
+        return make_rows(self.tokens, kind, length, seed, self._wordings(), self._documents())
 
     def check_rows(self) -> None:
         with blamed_on("train.wordings"):

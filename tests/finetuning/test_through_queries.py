@@ -1,0 +1,103 @@
+"""The gradient through the queries alone, against a plain loop over whole rows with detached keys and values."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from language import language_model, save_language_model, tokenizer
+from test_rows import ASKED, FACT
+
+from distgen_hf.training.recipe import Recipe
+from distgen_hf.training.stock import StockConfig, StockModel
+from eval_harness import UsageError, tune
+from eval_harness.finetuning.branched import BranchedRows
+from eval_harness.finetuning.generated import TRAINING_WORDS
+from eval_harness.finetuning.through_queries import TrainingThroughQueries
+from eval_harness.records.documents import read_documents
+from eval_harness.runtime.ranks import new_accelerator
+from eval_harness.studies.kinds.lora import with_lora
+from eval_harness.studies.plan import load_study
+from eval_harness.text.tokens import Tokens
+
+TOKENS = Tokens(tokenizer(), chat=False, name="test")
+
+
+@pytest.mark.parametrize(("style", "chat"), [("bytes", False), ("pieces", True)])
+def test_the_control_has_the_same_filler_and_answers_with_each_source_alone_and_near(style, chat):
+    tokens = Tokens(tokenizer(style), chat=chat, name="test")
+    among, near = (BranchedRows(tokens, kind, 400, seed=0)(range(8)) for kind in ("branched", "branched_near"))
+    assert len({(len(context.ids), len(context.branches)) for context in among}) == 1
+    assert max(len(context.row(branch)) for context in among for branch in context.branches) == 400
+    for context, control in zip(among, near, strict=True):
+        facts = dict(FACT.findall(tokens.text(context.ids)))
+        assert len(facts) == len(context.branches) > 4
+        assert not FACT.search(tokens.text(control.ids))
+        assert tokens.text(control.ids).split()[-5:] == FACT.sub("", tokens.text(context.ids)).split()[-5:]
+        for branch, alone in zip(context.branches, control.branches, strict=True):
+            key, answer = ASKED.search(tokens.piece_text(branch.query))[1], tokens.answer_text(branch.answer)
+            assert (facts[key], alone.answer) == (answer, branch.answer)
+            assert FACT.findall(tokens.piece_text(alone.query)) == [(key, answer)]
+            assert {key, *answer.split()} <= set(TRAINING_WORDS)
+
+
+def test_facts_lie_between_a_users_sentences(tmp_path):
+    sentences = [f"The ship sailed {'far and ' * (number % 7)}home on day {number}." for number in range(300)]
+    (tmp_path / "log.md").write_text(" ".join(sentences))
+    for context in BranchedRows(TOKENS, "branched", 400, seed=0, documents=read_documents(tmp_path))(range(4)):
+        text = TOKENS.text(context.ids)
+        assert text.count("The ship") == sum(map(text.count, sentences)) > 5
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "windowed", "alibi"])
+def test_the_gradient_is_that_of_each_row_after_a_detached_cache(kind):
+    adapted = with_lora(language_model(kind), 2, None, is_causal_class=True)
+    weights = [weight for weight in adapted.parameters() if weight.requires_grad]
+    for weight in weights:
+        torch.nn.init.normal_(weight, std=0.1)
+    rows = BranchedRows(TOKENS, "branched", 128, seed=0)
+
+    logits, answers = [], []
+    for context in rows(range(2)):
+        with torch.no_grad():
+            cache = adapted.eval()(input_ids=torch.tensor([context.ids]), use_cache=True).cache
+        for branch in context.branches:
+            ids = torch.tensor([branch.query + branch.answer[:-1]])
+            logits.append(adapted(input_ids=ids, cache=copy.deepcopy(cache)).logits[0, -len(branch.answer) :])
+            answers += branch.answer
+    loss = F.cross_entropy(torch.cat(logits), torch.tensor(answers))
+    expected = [gradient.clone() for gradient in torch.autograd.grad(loss, weights)]
+
+    model = StockModel(adapted, StockConfig(encoding=kind, vocab_size=4000, max_position_embeddings=128))
+    recipe = Recipe(batch_size=2, precision="fp32")
+    training = TrainingThroughQueries(model, rows, recipe, seed=0, accelerator=new_accelerator())
+    training.accumulate_gradients(range(2))
+    torch.testing.assert_close([weight.grad for weight in weights], expected, atol=1e-4, rtol=1e-3, check_device=False)
+    assert training.curve.mark(1)["loss"] == pytest.approx(loss.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "rows"),
+    [
+        ("llama", "seed=0", "branched"),
+        ("llama", "model.positions=skip", "decoys"),
+        ("llama", "model.lora=0", "decoys"),
+        ("recurrent", "seed=0", "decoys"),
+        ("dynamic", "seed=0", "decoys"),
+    ],
+)
+def test_whole_rows_are_the_default_only_where_queries_cannot_branch(kind, setting, rows, tmp_path):
+    study = {"model": {"pretrained": str(save_language_model(tmp_path, kind)), "lora": 2}, "eval": {"examples": 1}}
+    study["task"] = {"probe": "key_value", "context_length": 256}
+    assert load_study(study, [setting]).runs[0].settings.train.rows == rows
+    if rows == "decoys":
+        with pytest.raises(UsageError, match="cannot be branched with"):
+            load_study(study, [setting, "train.rows=branched"])
+
+
+@pytest.mark.slow
+def test_a_real_model_is_helped_without_any_setting(tmp_path):
+    rows = {"probe": "code", "context_length": 256, "distances": 96}
+    tuned = tune("HuggingFaceTB/SmolLM2-135M", out=tmp_path, progress=False, **rows)
+    assert tuned.verdict == "helps"
+    assert tuned.meta.plain_loss[1] < 1.01 * tuned.meta.plain_loss[0]
