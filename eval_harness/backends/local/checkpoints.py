@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import os
 import shutil
 from pathlib import Path
@@ -22,6 +23,7 @@ from . import adapters, configs
 from .memory import Footprint
 
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+_PLAIN_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}  # which cache only keys and values
 
 
 class Checkpoint:
@@ -72,7 +74,10 @@ class Checkpoint:
     @property
     def continues_any_prefill(self) -> bool:
         """Whether several tokens can follow a cache, and get what they would in one pass over the whole row."""
-        return not getattr(self._skeleton, "_is_stateful", False) and not configs.rescales_by_length(self.config)
+        layer_types = set(getattr(self.config.get_text_config(), "layer_types", None) or ())
+        takes_a_cache = bool({"cache", "past_key_values"} & inspect.signature(self._skeleton.forward).parameters.keys())
+        has_keys_and_values = takes_a_cache and layer_types <= _PLAIN_LAYERS and bool(self.footprint.windows)
+        return has_keys_and_values and not configs.rescales_by_length(self.config)
 
     @property
     def tokenizer_home(self) -> tuple[str, str | None]:
