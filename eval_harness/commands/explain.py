@@ -85,11 +85,12 @@ def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
             flags += [flag(key)] if value is True else [flag(key), _as_word(value)]
     tune_takes_them = repeated.keys() <= {*TUNE_KEYS, *NOT_NEEDED_TO_TUNE}
     invocations, settings = {}, store.curves[0].arm.variant.row_options
+    is_plain_text = not settings.of_records and not any(curve.contexts[0].conversation for curve in store.curves)
     for backend in (curve.backend for curve in store.curves):
         source = backend.source if isinstance(backend.source, str) else "MODEL"
-        # Tuning is measured only on generated rows, and starts from a whole model.
+        # Tuning is measured only on generated rows of plain text, and starts from a whole model.
         is_whole = isinstance(backend, LocalModel) and not backend.has_adapter
-        can_be_tuned = is_whole and tune_takes_them and not settings.of_records
+        can_be_tuned = is_whole and tune_takes_them and is_plain_text
         invocations[backend.label] = Invocation(source=source, flags=flags, can_be_tuned=can_be_tuned)
     names = [kind.name for kind in find_probes(settings.probe)]
     store.folder.note(invocations=invocations, probe_files=dict(zip(names, settings.probe, strict=True)))

@@ -9,7 +9,7 @@ _CURVE = {
     "task encoding positions seed": "The run's settings. Each swept key gets a column too, with a dot in its name.",
     "model probe": "What a probe's curve is of.",
     "context_length": "The tokens in a row.",
-    "condition": "The rung of an explanation's ladder.",
+    "condition": "The condition of an explanation under which the row was asked, such as alone or far.",
 }
 _SCORES = {
     "distance length": "Where it was tested. Only a length task has a length.",
@@ -128,7 +128,9 @@ MEANINGS = {
     "progress.csv": {"step n ci_low ci_high": "With `eval.every`: the step of a curve. The rest is as in results.csv."},
     "compare.csv": _COMPARISON,
     "explain.csv": {"cause loss ci_low ci_high": "What each cause costs, with its 95% interval."},
-    "order.csv": {"n competition_near competition_far change ci_low ci_high": "What decoys cost near and far."},
+    "order.csv": {
+        "n competition_near competition_far change ci_low ci_high": "What decoys cost with the source near and with it far. The change is the interaction."
+    },
     "losses.csv": {"a b cause a_loss b_loss change ci_low ci_high": "How each loss differs between two explanations."},
     "heads.csv": {"layer head on_source on_decoys chosen": "Each head's attention, and whether it was switched off."},
     "ablation.csv": {"switched_off heads n ci_low ci_high": "The exact match without each set of heads."},
