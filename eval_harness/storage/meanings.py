@@ -129,7 +129,8 @@ MEANINGS = {
     "compare.csv": _COMPARISON,
     "explain.csv": {"cause loss ci_low ci_high": "What each cause costs, with its 95% interval."},
     "order.csv": {
-        "n competition_near competition_far change ci_low ci_high": "What decoys cost with the source near and with it far. The change is the interaction."
+        "n competition_near competition_far change ci_low ci_high": "What decoys cost with the source near and with it "
+        "far. The change is the interaction."
     },
     "losses.csv": {"a b cause a_loss b_loss change ci_low ci_high": "How each loss differs between two explanations."},
     "heads.csv": {"layer head on_source on_decoys chosen": "Each head's attention, and whether it was switched off."},

@@ -30,7 +30,9 @@ from .kind import register_kind
 from .lora import with_lora
 from .stock import POSITION_KEYS, StockKind, refusal_of_positions, require_causal_rows, require_reading
 
-RECIPE = {"steps": 50, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
+RECIPE = {"steps": 50, "batch_size": 2, "warmup_steps": 5, "weight_decay": 0.0, "checkpoint_every": 10}
+# One context has about a dozen queries. At twice this rate, distilgpt2's loss on plain text rose by 2%.
+THROUGH_QUERIES = {"steps": 32, "batch_size": 1, "learning_rate": 2e-4}
 LORA_RATE, WHOLE_RATE = 4e-4, 2e-5
 
 
@@ -62,8 +64,8 @@ class Pretrained(StockKind):
         settings = settings.model_copy(update={"model": model})
 
         recipe = RECIPE | {"learning_rate": LORA_RATE if options.lora else WHOLE_RATE}
-        rows = 1 if task_of(settings).trains_through_queries() else 2  # a context with many queries is batch enough
-        recipe["batch_size"] = max(rows, here.processes * settings.train.gradient_accumulation)
+        recipe |= THROUGH_QUERIES if task_of(settings).trains_through_queries() else {}
+        recipe["batch_size"] = max(recipe["batch_size"], here.processes * settings.train.gradient_accumulation)
         unset = {key: value for key, value in recipe.items() if key not in settings.train.model_fields_set}
         return require_causal_rows(settings.model_copy(update={"train": settings.train.model_copy(update=unset)}))
 
