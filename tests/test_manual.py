@@ -41,7 +41,7 @@ REWRITTEN = {
     r" you/": " lab/",
     r"results/tuned/adapter lab/tuned": "results/tuned/model lab/tuned",  # a stand-in has no Hub id to adapt
     r"--out results/tuned\n": "--out results/tuned --merge\n",
-    r"--context-length 256 train": "--context-length 384 train",  # a stand-in's tokens are shorter
+    r"--context-length 256 --distances": "--context-length 384 --distances",  # a stand-in's tokens are shorter
     r"--context-length 32768": "--context-length 384",
 }
 EXPECTED_FILES = {"encoding": ["results/idea/paper/distance.pdf", "results/idea/paper/leaderboard.tex"]}

@@ -165,13 +165,11 @@ def loss_changes(pairs: Sequence[Paired]) -> pd.DataFrame:
 
 def _changes(paired: Rungs) -> list[tuple[Any, ...]]:
     """Each side has the losses of its own budget."""
-    a, b = ({name: _side(items, side) for name, items in paired.items()} for side in "ab")
-    a_terms, b_terms = _terms_of_causes(a), _terms_of_causes(b)
+    a, b = (_terms_of_causes({name: _side(items, side) for name, items in paired.items()}) for side in "ab")
     rows = []
-    for a_row, b_row in zip(budget(a), budget(b), strict=True):
-        cause = a_row["cause"]
-        change = _contrast([*b_terms[cause], *((-sign, items) for sign, items in a_terms[cause])])
-        rows.append((cause, a_row["loss"], b_row["loss"], *change))
+    for cause in a:
+        losses = (_contrast(side[cause]).value + (cause == "task") for side in (a, b))  # The task's is taken from 1.
+        rows.append((cause, *losses, *_contrast([*b[cause], *((-sign, items) for sign, items in a[cause])])))
     return rows
 
 
@@ -207,5 +205,5 @@ def _contrast(terms: Terms) -> Estimate:
     if "block" in every:
         variance *= block_effect(every["residual"], every["example"], every["block"])
     half_width = stdtrit(max(freedom, 1), 0.975) * np.sqrt(variance)
-    most = len(terms) / 2
+    most = math.ceil(len(terms) / 2)
     return Estimate(value, max(value - half_width, -most), min(value + half_width, most))

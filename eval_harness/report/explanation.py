@@ -15,6 +15,7 @@ from .plot import SHARE
 from .style import COLOURS, GREY, Picture, finish, house_style, panels
 
 Row = dict[Any, Any]
+ROUNDING = 1e-9  # A loss that is no larger is none at all.
 _WHAT_COSTS = {
     "task": "even alone and near in a short row, it misses",
     "competition": "decoys that look like the source cost",
@@ -107,7 +108,7 @@ def describe_loss_changes(changes: pd.DataFrame) -> list[tuple[str, str]]:
         clauses = [
             _describe_loss_change(row)
             for row in left.sort_values("change").to_dict("records")
-            if not row["ci_low"] <= 0 <= row["ci_high"]
+            if not row["ci_low"] <= 0 <= row["ci_high"] and max(row["a_loss"], row["b_loss"]) > ROUNDING
         ]
         found.append((title_of((f"{b} against {a}", *rows)), "; ".join(clauses) or "no loss has detectably changed"))
     return found

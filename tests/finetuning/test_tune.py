@@ -152,7 +152,7 @@ def test_it_tests_the_distances_that_were_written_and_adapts_a_mamba(tmp_path):
 
 def test_an_adapter_that_does_harm_fails_the_command(distgen, llm):
     words = ["train.steps=3", "train.learning_rate=5", "task.probe=key_value", "eval.examples=1", "eval.distances=8"]
-    exact = ["task.chat=false", "train.precision=fp32"]
+    exact = ["train.rows=decoys", "train.precision=fp32"]
     status, output, _ = distgen("tune", llm, *words, *exact, "--context-length", 128, "--out", "out")
     assert (status, "does harm" in output) == (1, True)
 

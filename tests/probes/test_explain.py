@@ -169,7 +169,7 @@ def test_compare_says_which_loss_was_mended(tmp_path):
     found = load_results(tmp_path / "ab")
     assert found.losses["a_loss"].tolist() == pytest.approx(a.budget["loss"].tolist())
     assert found.losses["b_loss"].tolist() == pytest.approx(b.budget["loss"].tolist())
-    assert re.match("the loss to competition fell .* the loss to distance grew", found.content().verdicts[-1][1])
+    assert re.fullmatch("the loss to competition fell [^;]*", found.content().verdicts[-1][1])
 
 
 def test_it_works_on_a_server_and_its_next_command_runs(distgen, tmp_path):
