@@ -100,6 +100,9 @@ class Data:
         if (local / "state.json").is_file():
             listed = json.loads((local / "state.json").read_text("utf-8"))["_data_files"]
             return [(str(path), path) for path in (local / Path(each["filename"]).name for each in listed)]
+        if _holds_only_documents(local):
+            problem = f"{self.source} holds documents, and no records with questions and answers"
+            raise UsageError(f"{problem}. To test recall among them, give the folder to probe as --filler.")
 
         import datasets  # takes a second
 
@@ -113,6 +116,14 @@ class Data:
         if self.split not in splits:
             raise UsageError(f"{self.source} has no split {self.split!r}. Choose with --split: {', '.join(splits)}.")
         return self.split
+
+
+def _holds_only_documents(path: Path) -> bool:
+    """A file that ends in .txt may be a table, so it takes Markdown to make a folder one of documents."""
+    names = [each.name for each in path.rglob("*") if each.is_file()] if path.is_dir() else []
+    may_hold_records = any(_FILE_NAME.fullmatch(name) and not name.lower().endswith(".txt") for name in names)
+    prose = [name for name in names if name.lower().endswith((".md", ".markdown", ".rst"))]
+    return not may_hold_records and any(name != "README.md" for name in prose)  # which may be a dataset's card
 
 
 @contextlib.contextmanager

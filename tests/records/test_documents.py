@@ -229,3 +229,10 @@ def test_a_study_knows_the_folders_beside_it_by_their_content(tmp_path):
     write(home, {"b/new.md": "More."})
     assert before[0] != between[0] == recorded()[0]
     assert before[1] == between[1] != recorded()[1]
+
+
+@pytest.mark.parametrize("command", [["audit", "--tokenizer", "llm"], ["probe", "llm", "--data"]])
+def test_documents_given_as_records_are_sent_to_the_filler(command, distgen, tmp_path):
+    save_language_model(tmp_path / "llm")
+    status, _, errors = distgen(*command, ROOT / "docs")
+    assert (status, "give the folder to probe as --filler" in errors) == (2, True)
