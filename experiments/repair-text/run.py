@@ -6,7 +6,7 @@ from pathlib import Path
 from eval_harness import explain, run_study
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-ROWS = {"probe": "code", "context_length": 384, "controls": 8}
+ROWS = {"probe": "code", "context_length": 512, "decoys": 7, "controls": 8}
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
         "task": rows | {"chat": False},
         "model": {"pretrained": MODEL, "lora": 8},
         "train": {"filler": str(options.texts / "wikipedia")},
-        "eval": {"distances": far, "examples": 384},
+        "eval": {"distances": far, "examples": 320},
         "variants": {
             "base": {"train.steps": 0, "sweep.seed": [0]},
             "tuned": {"train.rows": "branched"},
