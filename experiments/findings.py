@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from eval_harness import load_results
-from eval_harness.analysis.comparison import difference
+from eval_harness.analysis.comparison import difference, level
 
 HERE = Path(__file__).parent
 
@@ -125,14 +125,13 @@ def order() -> pd.DataFrame:
 
 
 def explain() -> pd.DataFrame:
-    keys, losses = ["model", "context_length"], read("explain/explain.csv").query("cause != 'task'")
+    losses = read("explain/explain.csv")
     stars = losses["ci_low"].gt(0).map({True: "**", False: ""})
-    table = losses.assign(loss=stars + losses["loss"].map("{:.2f}".format) + stars).pivot(
-        index=keys, columns="cause", values="loss"
-    )
-    scores = read("explain/results.csv").pivot_table("exact_match", keys, "condition")[["far", "alone_far"]]
-    table = table[["competition", "length", "distance"]].join(scores.map("{:.2f}".format)).reset_index()
-    return table.rename(columns={"context_length": "context", "far": "far score", "alone_far": "far and alone"})
+    spelt = losses.assign(loss=stars + losses["loss"].round(2).add(0).map("{:.2f}".format) + stars)
+    table = spelt.pivot(index="model", columns="cause", values="loss")[losses["cause"].unique()]
+    scores = read("explain/results.csv").pivot_table("exact_match", "model", "condition")[["far", "alone_far"]]
+    table = table.join(scores.map("{:.2f}".format)).reset_index()
+    return table.rename(columns={"far": "far score", "alone_far": "far and alone"})
 
 
 def heads() -> pd.DataFrame:
@@ -192,17 +191,48 @@ def real_text() -> pd.DataFrame:
     return table.assign(**{"rows lost": rows["lost"], "rows gained": rows["gained"]})
 
 
-def tune() -> pd.DataFrame:
-    tuning = load_results(HERE / "tune" / "tuned")
-    rows, (before, after) = tuning.summary, tuning.meta.plain_loss
-    table = rows[["probe"]].assign(
-        before=rows["a_score"].map("{:.2f}".format),
-        after=rows["b_score"].map("{:.2f}".format),
-        difference=interval(rows, "difference", "ci_low", "ci_high"),
+def agents() -> pd.DataFrame:
+    items, keys = read("agents/items.csv").query("control == 0"), ["model", "probe", "distance"]
+    items["model"] = items["model"].str.rpartition("/")[2]
+    turns = items.groupby(keys, sort=False)["turns_between"].agg(
+        lambda own: "-".join(map(str, sorted({*own.astype(int)})))
     )
+    scores = items.pivot_table("exact_match", keys, "variant").map("{:.2f}".format).rename(columns={"base": "whole"})
+    return turns.to_frame("turns between").join(scores).reset_index().astype({"distance": int})
+
+
+def tune() -> pd.DataFrame:
+    rows = read("tune/compare.csv").query("distance.isna()").sort_values(["model", "context_length"], kind="stable")
+    table = pd.DataFrame({"model": rows["model"].str.rpartition("/")[2], "context": rows["context_length"]})
+    table["probe"] = rows["probe"]
+    table["before"], table["after"] = (rows[f"{side}_score"].map("{:.2f}".format) for side in "ab")
+    table["difference"] = interval(rows, "difference", "ci_low", "ci_high")
     table["change in far minus near"] = interval(rows, "slope_change", "slope_low", "slope_high")
-    loss = ["loss on plain text", f"{before:.2f}", f"{after:.2f}", f"{after / before - 1:+.1%}", ""]
-    return pd.concat([table, pd.DataFrame([loss], columns=table.columns)])
+    return table.assign(
+        **{"loss on plain text": (rows["plain_after"] / rows["plain_before"] - 1).map("{:+.1%}".format)}
+    )
+
+
+def repair_text() -> pd.DataFrame:
+    """Each seed of a trained variant is paired with the same seed of the control, and with the model as it is."""
+    items = read("repair-text/items.csv").assign(context_id=lambda rows: rows["example"])
+    table = by_seed(items, ["variant"], exact_match=("exact_match", "mean"), plain_loss=("plain_loss", "mean"))
+    sides = {name: own.assign(trained=own["seed"]) for name, own in items.groupby("variant")}
+    sides["base"] = sides["base"].drop(columns=["seed", "trained"])
+    for baseline, variants in {"base": ["tuned", "control"], "control": ["tuned"]}.items():
+        same_row = ["example", *(["seed"] if baseline == "control" else [])]
+        gains = {}
+        for name in variants:
+            pairs = sides[baseline].merge(sides[name], on=same_row, suffixes=("_a", "_b"))
+            gains[name] = level(pairs.rename(columns={"trained": "trained_b"}))
+        spelt = interval(pd.DataFrame(gains).T, "difference", "ci_low", "ci_high")
+        table[f"minus {baseline}"] = table["variant"].map(spelt)
+    return table.fillna("")
+
+
+def repair_text_losses() -> pd.DataFrame:
+    losses = read("repair-text/explain.csv")
+    return losses[["cause"]].assign(loss=interval(losses, "loss", "ci_low", "ci_high"))
 
 
 def repair() -> pd.DataFrame:

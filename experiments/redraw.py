@@ -59,8 +59,8 @@ def one_architecture() -> bytes:
 
 
 def explain() -> bytes:
-    rows = read("explain/results.csv").query("context_length == 1024 and not model.str.contains('tuned')")
-    ends = {"alone": ["alone", "alone_far"], "among seven decoys": ["long", "far"]}
+    rows = read("explain/results.csv")
+    ends = {"alone": ["alone_long", "alone_far"], "among seven decoys": ["long", "far"]}
     panels = []
     for model, own in rows.groupby("model"):
         curves = {label: own[own["condition"].isin(names)].set_index("distance") for label, names in ends.items()}
@@ -95,6 +95,33 @@ def real_text() -> bytes:
     return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE)
 
 
+def agents() -> bytes:
+    items, panels = read("agents/items.csv").query("control == 0").replace({"variant": {"base": "whole"}}), []
+    for (model, probe), own in items.groupby(["model", "probe"], sort=False):
+        curves = own.groupby("variant", sort=False)
+        lines = [Line(name, rows.groupby("distance")["exact_match"].mean()) for name, rows in curves]
+        panels.append(Panel(f"{model.rpartition('/')[2]}, {probe}", lines))
+    return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE, columns=2)
+
+
+def tune() -> bytes:
+    rows, panels = read("tune/compare.csv").query("context_length == 384 and distance.notna()"), []
+    for (probe, model), own in rows.set_index("distance").groupby(["probe", "model"]):
+        lines = [Line("before", own["a_score"]), Line("after", own["b_score"])]
+        panels.append(Panel(f"{model.rpartition('/')[2]}, {probe}", lines))
+    return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE, columns=3)
+
+
+def repair_text() -> bytes:
+    scores = read("repair-text/items.csv").groupby(["variant", "seed"])["exact_match"].mean().reset_index()
+    figure = Figure((5, 2.4), dpi=150, layout="constrained")
+    axes = figure.subplots()
+    axes.scatter(scores["exact_match"], scores["variant"], alpha=0.6)
+    axes.set(xlim=(0, 1), ylim=(-0.5, 2.5), xlabel=f"{EXACT_MATCH} among speeches, with a dot for each seed")
+    figure.savefig(image := io.BytesIO(), format="png")
+    return image.getvalue()
+
+
 def repair_code() -> bytes:
     rows, figure = read("repair-code/summary.csv")[::-1], Figure((6, 3), dpi=150, layout="constrained")
     axes, errors = figure.subplots(), (rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"])
@@ -118,9 +145,11 @@ FIGURES = {
     "serving": serving,
     "real-text": real_text,
     "explain": explain,
-    "tune": of_report("tune/tuned"),
+    "tune": tune,
     "repair": of_report("repair/repair"),
     "repair-code": repair_code,
+    "repair-text": repair_text,
+    "agents": agents,
 }
 
 

@@ -26,6 +26,7 @@ from ..flags import TUNE_KEYS
 from ..folders.scores import ProbeResults
 from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, Tuning, TuningManifest
 from ..probing.loop import run_probe
+from ..probing.rows.conversation_filler import holds_conversations
 from ..probing.rows.filler_choice import filler_path
 from ..probing.variants import parse_options, parse_variants
 from ..progress import Bars, progress_bars
@@ -140,7 +141,7 @@ def _as_study(model: StrPath, options: dict[str, Any]) -> dict[str, Any]:
     probes = rows.probe if options.pop("probe", None) else PROBES
     if not rows.of_records:
         study["sweep"] = {"task.probe": probes}
-    if rows.filler and filler_path(rows.filler):
+    if (path := filler_path(rows.filler or "prose")) and not holds_conversations(path):
         study["train"] = {"filler": rows.filler}
     if "distances" in options and not isinstance(options["distances"], str):
         options["distances"] = ",".join(map(str, np.atleast_1d(options["distances"]).tolist()))

@@ -18,7 +18,7 @@ OVERRIDES = {
     "paper-diversity-cpu": ("paper-diversity", ["size=cpu", "sweep.seed=[0]"]),
     "paper-transfer-cpu": ("paper-transfer", ["size=cpu", "sweep.seed=[0]"]),
 }
-STUDIES = [path.parent for path in sorted(EXPERIMENTS.glob("*/*/manifest.json")) if path.parent.name != "tuned"]
+STUDIES = [path.parent for path in sorted(EXPERIMENTS.glob("*/*/manifest.json"))]
 
 
 @pytest.mark.parametrize("page", sorted(EXPERIMENTS.glob("*/README.md")), ids=lambda page: page.parent.name)
@@ -32,9 +32,10 @@ def test_a_page_has_the_scores_of_its_tables(page):
 
 def test_the_readme_has_the_scores_of_the_tables():
     far = findings.read("latest-value/long.csv").query("variant == 'cure'")
-    explained = findings.read("explain/results.csv").query("context_length == 1024 and ~model.str.contains('tuned')")
+    explained = findings.read("explain/results.csv")
     alone, among = (explained.query("condition == @name")["exact_match"] for name in ("alone_far", "far"))
-    tuned = findings.read("tune/tuned/compare.csv").query("probe == 'code' and distance.isna()").iloc[0]
+    tuned = findings.read("tune/compare.csv").query("probe == 'code' and distance.isna() and context_length == 384")
+    tuned = tuned[tuned["model"].str.contains("SmolLM2")].iloc[0]
     on_code = findings.read("repair-code/compare.csv").query("a == 'base' and b == 'answers'")["difference"].item()
     served = findings.serving_pairs().query("model.str.contains('135M') and variant == 'cache int4'").groupby("test")
     before, after = (served[f"exact_match_{side}"].mean() for side in "ab")
