@@ -57,9 +57,11 @@ nav:
       - Pretrained models:
           - experiments/serving/README.md
           - experiments/real-text/README.md
+          - experiments/agents/README.md
           - experiments/explain/README.md
           - experiments/tune/README.md
           - experiments/repair/README.md
+          - experiments/repair-text/README.md
           - experiments/repair-code/README.md
   - Reference:
       - reference/commands.md

@@ -32,7 +32,8 @@ def python(*arguments: object, seconds: float) -> str:
 
 
 def tests(seconds: float) -> str:
-    return python("-m", "pytest", "-q", "-k", "gpu", "tests/model", "tests/training", seconds=seconds).splitlines()[-1]
+    folders = ("tests/model", "tests/training", "tests/probes/test_probes_on_a_gpu.py")
+    return python("-m", "pytest", "-q", "-k", "gpu", *folders, seconds=seconds).splitlines()[-1]
 
 
 def training_steps(seconds: float) -> str:
