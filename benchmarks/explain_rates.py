@@ -14,7 +14,13 @@ import pandas as pd
 import torch
 from scipy.special import ndtri
 
-from eval_harness.analysis.ladder import budget, cost_of_decoys, largest_cause, may_be_due_to_the_start
+from eval_harness.analysis.ladder import (
+    budget,
+    cost_of_decoys,
+    largest_cause,
+    may_be_due_to_a_floor,
+    may_be_due_to_the_start,
+)
 from eval_harness.backends.backend import Backend
 from eval_harness.commands.explain import explanation_variants
 from eval_harness.probing.plan import plan_curves
@@ -60,8 +66,9 @@ def trial(rng: np.random.Generator, rows: pd.DataFrame, chance: np.ndarray) -> d
 def named(rng: np.random.Generator, rows: pd.DataFrame, faults: Mapping[str, float], level: float) -> str:
     rungs = trial(rng, rows, chances(rows, faults, level))
     losses = pd.DataFrame(budget(rungs))
-    cause = largest_cause(losses, {name: items["exact_match"].mean() for name, items in rungs.items()})
-    return "unclear" if may_be_due_to_the_start(losses, cause) else cause
+    scores = {name: items["exact_match"].mean() for name, items in rungs.items()}
+    cause = largest_cause(losses, scores)
+    return "unclear" if may_be_due_to_the_start(losses, cause) or may_be_due_to_a_floor(scores, cause) else cause
 
 
 def covered(rng: np.random.Generator, rows: pd.DataFrame, faults: Mapping[str, float]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import jinja2
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
@@ -13,6 +13,7 @@ from ..model.hybrid import encoding_names
 from ..model.modeling_distgen import DistGenLanguageModel
 from ..model.shipping import plugged_in
 from ..tasks.axes import Axis
+from ..tasks.episodic import Filler
 from ..tasks.task import IGNORED, TASKS, Task
 from ..training.stock import StockConfig
 
@@ -51,7 +52,8 @@ def history(config: DistGenConfig | StockConfig) -> list[str]:
         bands = {trained["task"]["name"]: trained["train"]["distances"]} | mix
         notes.append(f"The model was trained on {', and on '.join(f'{task} at {at}' for task, at in bands.items())}.")
     if filler := trained.get("train", {}).get("filler"):
-        notes.append(f"The model was trained with the {filler} filler, whichever it is tested with.")
+        named = f"the {filler} filler" if filler in get_args(Filler) else "its owner's documents as filler"
+        notes.append(f"The model was trained with {named}, whichever it is tested with.")
     if length := trained.get("train", {}).get("context_length"):
         notes.append(f"The model was trained in rows of at most {length:,} tokens.")
     if options := trained.get("train", {}).get("task"):

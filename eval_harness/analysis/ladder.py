@@ -5,7 +5,7 @@
     alone            alone          alone_long    alone_far
     among decoys     decoys         long          far
 
-One more condition, `adjacent`, has the lone source just before the query, where even the shortest reach finds it.
+One more condition, `adjacent`, is as long as `alone`, and has the source just before the query.
 """
 
 import math
@@ -30,16 +30,9 @@ class Condition(NamedTuple):
     is_short: bool = False  # the row lacks the filler before its facts
     is_alone: bool = False  # filler stands in for the decoys
     is_far: bool = False
-    is_adjacent: bool = False  # the source is as close to the query as it can be
 
 
-ADJACENT = Condition(
-    "adjacent",
-    "a short row, with the source alone and next to the query",
-    is_short=True,
-    is_alone=True,
-    is_adjacent=True,
-)
+ADJACENT = Condition("adjacent", "a short row, with the source alone and next to the query", is_alone=True)
 ALONE = Condition("alone", "a short row, with the source alone and near", is_short=True, is_alone=True)
 DECOYS = Condition("decoys", "a short row, with the source near and among decoys", is_short=True)
 LONG = Condition("long", "the full context length, with the source near and among decoys")
@@ -142,6 +135,11 @@ def may_be_due_to_the_start(losses: pd.DataFrame, cause: str) -> bool:
     return bool(by_cause["ci_high"]["length"] < 0 and -by_cause["loss"]["length"] >= by_cause["loss"][cause] / 2)
 
 
+def may_be_due_to_a_floor(scores: Mapping[str, float], cause: str) -> bool:
+    """A lone source that is missed at any distance has nothing to lose, which would pass for an interaction."""
+    return cause == "interaction" and scores[ALONE_FAR.name] <= scores[FAR.name]
+
+
 def cost_of_decoys(rungs: Rungs) -> dict[str, Any]:
     """Give what decoys cost near and far. The change from the one to the other is the interaction."""
     near = (ALONE_LONG, LONG) if ALONE_LONG.name in rungs else (ALONE, DECOYS)
@@ -169,7 +167,8 @@ def _changes(paired: Rungs) -> list[tuple[Any, ...]]:
     rows = []
     for cause in a:
         losses = (_contrast(side[cause]).value + (cause == "task") for side in (a, b))  # The task's is taken from 1.
-        rows.append((cause, *losses, *_contrast([*b[cause], *((-sign, items) for sign, items in a[cause])])))
+        name = "distance and interaction" if cause == "distance" and "interaction" not in a else cause
+        rows.append((name, *losses, *_contrast([*b[cause], *((-sign, items) for sign, items in a[cause])])))
     return rows
 
 

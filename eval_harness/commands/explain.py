@@ -11,8 +11,8 @@ from typing import Any
 from ..analysis.ladder import CONDITIONS
 from ..backends.local.model import LocalModel
 from ..errors import UsageError
-from ..flags import TUNE_KEYS, flag
-from ..folders.advice import NOT_NEEDED_TO_TUNE, Invocation
+from ..flags import flag
+from ..folders.advice import Invocation
 from ..folders.explanation import Explanation, ExplanationManifest
 from ..probing.heads import study_heads
 from ..probing.loop import score_missing_rows, write_results
@@ -68,10 +68,9 @@ def explanation_variants(options: Mapping[str, Any], *, heads: bool) -> list[Var
         raise UsageError(
             "--heads reads plain passes with sdpa attention. Remove it, or --cache and --attn-implementation."
         )
-    if heads and options.get("compact"):
-        raise UsageError(
-            "--heads reads the attention on the source, which --compact may remove. Leave one of them out."
-        )
+    if options.get("compact"):
+        problem = "--compact would take the source out of some conditions, and the model would get the blame"
+        raise UsageError(f"{problem}. To see what it loses, give it to probe as a --variant.")
     return [replace(base, condition=condition) for condition in CONDITIONS]
 
 
@@ -83,14 +82,13 @@ def _record_invocations(store: Store, options: Mapping[str, Any]) -> None:
     for key, given in repeated.items():
         for value in given if isinstance(given, list | tuple) else [given]:
             flags += [flag(key)] if value is True else [flag(key), _as_word(value)]
-    tune_takes_them = repeated.keys() <= {*TUNE_KEYS, *NOT_NEEDED_TO_TUNE}
     invocations, settings = {}, store.curves[0].arm.variant.row_options
     is_plain_text = not settings.of_records and not any(curve.contexts[0].conversation for curve in store.curves)
     for backend in (curve.backend for curve in store.curves):
         source = backend.source if isinstance(backend.source, str) else "MODEL"
         # Tuning is measured only on generated rows of plain text, and starts from a whole model.
         is_whole = isinstance(backend, LocalModel) and not backend.has_adapter
-        can_be_tuned = is_whole and tune_takes_them and is_plain_text
+        can_be_tuned = is_whole and is_plain_text
         invocations[backend.label] = Invocation(source=source, flags=flags, can_be_tuned=can_be_tuned)
     names = [kind.name for kind in find_probes(settings.probe)]
     store.folder.note(invocations=invocations, probe_files=dict(zip(names, settings.probe, strict=True)))

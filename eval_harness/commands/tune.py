@@ -118,7 +118,7 @@ def plan_tuning(
     model: StrPath, overrides: Overrides | None, *, merge: bool, **options: Any
 ) -> tuple[Study, list[TextTask]]:
     """Write the arguments of `tune` as a study, and check all that can be checked without the weights."""
-    given = _as_study(model, {key: value for key, value in options.items() if value is not None and value != ()})
+    given = _as_study(model, {key: value for key, value in options.items() if value is not None})
     study = load_study(given, overrides, called="distgen tune")
     check_launch(study, Ranks(), None)
     tasks = _tasks_of_one_adapter(study)

@@ -8,7 +8,7 @@ from ..flags import TUNE_KEYS, flag
 from ..storage.manifests import ProbeCurve, Stored
 
 MOST_EXAMPLES = 256  # that are ever advised
-NOT_NEEDED_TO_TUNE = ("device_map", "budget", "price")
+_NOT_NEEDED_TO_TUNE = ("device_map", "budget", "price")
 
 
 class Invocation(Stored):
@@ -17,6 +17,10 @@ class Invocation(Stored):
     source: str
     flags: list[str]
     can_be_tuned: bool
+
+    @property
+    def tune_takes_its_flags(self) -> bool:
+        return self.flags_among([*TUNE_KEYS, *_NOT_NEEDED_TO_TUNE]) == self.flags
 
     def flags_among(self, keys: Collection[str]) -> list[str]:
         """Give only these of its flags, each with its value."""
@@ -54,12 +58,12 @@ def advise(finding: str, curve: Explained) -> tuple[str, list[Any]]:
     `undetected` for misses without a detectable cause.
     """
     far = curve.far
-    if finding == "decoys" and curve.model.can_be_tuned:
+    if finding == "decoys" and curve.model.can_be_tuned and curve.model.tune_takes_its_flags:
         return "To train it among decoys", curve.command("tune", *curve.same_rows(far.examples))
     if finding == "start":
         return "To keep the source at the start while its distance varies", curve.command("probe", "--anchor", "source")
     if finding == "length" and not far.data:  # the decoys of records would vary with the length
-        shortest = curve.short.row_tokens or far.context_length // 2
+        shortest = curve.short.unedited_length
         lengths = f"{shortest},{(shortest + far.context_length) // 2},{far.context_length}"
         decoys = [] if curve.model.flags_among(["decoys"]) else ["--decoys", far.decoys]
         rows = ["--distances", curve.short.distances, *decoys]

@@ -17,6 +17,7 @@ from ..analysis.ladder import (
     TASK_TOLERANCE,
     Condition,
     largest_cause,
+    may_be_due_to_a_floor,
     may_be_due_to_cuts,
     may_be_due_to_the_start,
     tabulate_ladder,
@@ -26,6 +27,7 @@ from ..errors import Damaged, UsageError
 from ..report.content import Content, number, without_constant
 from ..report.conversations import conversation_caveats
 from ..report.explanation import (
+    MAY_BE_A_FLOOR,
     MAY_BE_CUT,
     MAY_BE_THE_START,
     ablation_grid,
@@ -112,7 +114,7 @@ class Explanation(ProbeResults):
     def cause(self) -> str:
         """One of `task`, `competition`, `length`, `distance`, `interaction` and `none`.
 
-        It is `unclear` if a server may have cut the prompts, or if the model misses whatever lies near a row's start.
+        It is `unclear` where the largest loss may not be what it seems, as when a server may have cut the prompts.
         """
         if self.failed:
             raise UsageError("this explanation is incomplete, so it names no cause. Repeat it.")
@@ -171,6 +173,8 @@ class Explanation(ProbeResults):
         cause = largest_cause(losses, self._scores(key))
         if self.summary.groupby(LABELS).get_group(key)["unverified"].any() and may_be_due_to_cuts(losses, cause):
             return MAY_BE_CUT
+        if may_be_due_to_a_floor(self._scores(key), cause):
+            return MAY_BE_A_FLOOR
         far, short = (_place_of_source(self._curve(key, condition)) for condition in (FAR, DECOYS))
         return MAY_BE_THE_START if far <= 2 * short and may_be_due_to_the_start(losses, cause) else None
 
@@ -227,9 +231,9 @@ class Explanation(ProbeResults):
             return "decoys"
         if cause == "none" and scores[FAR.name] < LEARNED:
             return "undetected"
-        return "start" if cause == "unclear" else cause
+        return {MAY_BE_THE_START: "start", MAY_BE_A_FLOOR: "distance"}.get(self._doubt(key) or "", cause)
 
 
 def _place_of_source(curve: ProbeCurve) -> int:
     """Give about how many tokens precede the source at the curve's farthest distance."""
-    return (curve.row_tokens or curve.context_length) - max(band_points(curve.distances))
+    return curve.unedited_length - max(band_points(curve.distances))

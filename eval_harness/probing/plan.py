@@ -12,6 +12,7 @@ import numpy as np
 
 from distgen_hf.tasks.distances import format_distances, parse_distances
 
+from ..analysis.ladder import ADJACENT, ALONE, Condition
 from ..backends.backend import Backend
 from ..errors import UsageError, at_place
 from ..progress import Bars
@@ -19,7 +20,7 @@ from ..records.sample import Sample, sample_of
 from ..storage.manifests import ProbeCurve
 from ..text.rows import Branch, Context
 from .rows.layouts.choice import layout_of_probe, layout_of_records
-from .rows.layouts.layout import RowBuilder
+from .rows.layouts.layout import Arrangement, RowBuilder
 from .rows.options import ProbeOptions
 from .rows.selection import fitting_records
 from .rows.wording import find_probes
@@ -270,6 +271,19 @@ def _prompt_facts(contexts: Sequence[Context], backend: Backend) -> dict[str, An
     return {"prompt": "conversation" if backend.tokens.begins_reply else "messages", "plain_rendering": plain}
 
 
+def _arrange_under(condition: Condition, layout: RowBuilder, distances: list[int]) -> tuple[list[int], Arrangement]:
+    """Give the condition's own distances and its rows. The first of the `distances` is near, and the others are far."""
+    if condition == ADJACENT:  # Its rows are as long as those of `alone`, so that only the distance differs.
+        layout = layout.at_length(_longest_row(layout.arrange_under(ALONE, distances[:1])))
+        distances = [layout.nearest]
+    own = distances[1:] if condition.is_far else distances[:1]
+    return own, layout.arrange_under(condition, own)
+
+
+def _longest_row(arrangement: Arrangement) -> int:
+    return max(context.row_length for context in arrangement.contexts)
+
+
 def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list[int]) -> Curve:
     """Build the arm's rows at these distances, and the manifest's record of them."""
     backend, variant, condition = arm.backend, arm.variant, arm.variant.condition
@@ -278,10 +292,10 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
     if condition is None:
         arrangement = layout.arrange_rounds(distances, rounds)
     else:
-        distances = distances[1:] if condition.is_far else distances[:1]
-        distances = [layout.nearest] if condition.is_adjacent else distances
-        arrangement = layout.arrange_under(condition, distances).of_examples(examples)
-        of_condition = {"condition": condition.name}
+        distances, arrangement = _arrange_under(condition, layout, distances)
+        arrangement, of_condition = arrangement.of_examples(examples), {"condition": condition.name}
+        if variant.edits:
+            of_condition["unedited_tokens"] = _longest_row(arrangement)
     most_controls = options.controls or (CONTROLS_IF_LONG if layout.context_length > LONG_CONTEXT else len(examples))
     if most_controls < len(examples):
         arrangement = arrangement.with_controls_of(examples[:most_controls])
@@ -291,7 +305,7 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
             edit.require_kind_of_rows(is_conversation=arrangement.contexts[0].conversation is not None)
             arrangement = arrangement.edited(functools.partial(edit.edit, tokens=backend.tokens))
     if condition or variant.edits:
-        of_condition["row_tokens"] = longest = max(context.row_length for context in arrangement.contexts)
+        of_condition["row_tokens"] = longest = _longest_row(arrangement)
         with at_place(variant.place):
             _require_fit(backend, longest, f"its rows have {longest} tokens", "Lower --context-length")
     for context in arrangement.contexts:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ..analysis.ladder import FAR, LONG
 from ..analysis.probes import items_of_curve
 from ..results import OfProbe
 from ..storage.manifests import BASE, ProbeCurve
@@ -47,7 +48,8 @@ def conversation_caveats(folders: Sequence[OfProbe]) -> list[str]:
     for each in folders:
         caveats += describe_rendering(each.meta.curves)
         for curve in (curve for curve in each.meta.curves if curve.is_conversation and curve.variant == BASE):
-            caveats += _describe_real_share(items_of_curve(each.items, curve), curve)
+            if curve.condition in (None, LONG.name, FAR.name):  # The others are changed copies of these two.
+                caveats += _describe_real_share(items_of_curve(each.items, curve), curve)
     return list(dict.fromkeys(caveats))
 
 

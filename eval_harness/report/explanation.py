@@ -31,6 +31,10 @@ MAY_BE_THE_START = (
     "It also misses the source of a short row, which lies near the row's start just as a far source does. So a far "
     "source cannot be told from one near the start"
 )
+MAY_BE_A_FLOOR = (
+    "It loses a far source among decoys, but misses a lone one at least as often. So distance cannot be told from "
+    "the interaction"
+)
 _CHANGES = "A loss of B minus the same loss of A, on the same examples, with its 95% interval."
 _NAMED, _OTHER, _KEPT = COLOURS[1], "#BBBBBB", COLOURS[0]
 _NOTE = (

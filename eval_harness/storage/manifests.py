@@ -79,6 +79,7 @@ class ProbeCurve(Stored):
     changes: Public[dict[str, str]] = {}  # to the model and to the rows, such as its cache
     condition: Public[str | None] = None  # of an explanation
     row_tokens: Public[int | None] = None  # of its longest row, where a condition or an edit may change their length
+    unedited_tokens: Public[int | None] = None  # of the longest row under a condition, before an edit changed it
     distances: Public[str]
     searched: Public[list[int] | None] = None  # the first and the last distance, or length, of a search
     examples: Public[int]
@@ -130,6 +131,11 @@ class ProbeCurve(Stored):
     @property
     def is_conversation(self) -> bool:
         return self.prompt in ("conversation", "messages")
+
+    @property
+    def unedited_length(self) -> int:
+        """The tokens in its longest row, before any edit such as `repeat`."""
+        return self.unedited_tokens or self.row_tokens or self.context_length
 
     @property
     def line(self) -> str:

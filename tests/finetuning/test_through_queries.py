@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from test_rows import ASKED, FACT
 from distgen_hf.training.recipe import Recipe
 from distgen_hf.training.stock import StockConfig, StockModel
 from eval_harness import UsageError, tune
+from eval_harness.commands.bundles import bundle
 from eval_harness.finetuning.branched import BranchedRows
 from eval_harness.finetuning.generated import TRAINING_WORDS
 from eval_harness.finetuning.through_queries import TrainingThroughQueries
@@ -93,6 +95,20 @@ def test_whole_rows_are_the_default_only_where_queries_cannot_branch(kind, setti
     if rows == "decoys":
         with pytest.raises(UsageError, match="cannot be branched with"):
             load_study(study, [setting, "train.rows=branched"])
+
+
+def test_tune_trains_among_documents_and_publishes_neither_their_text_nor_their_name(tmp_path):
+    (documents := tmp_path / "canary-notes").mkdir()
+    (documents / "log.md").write_text(
+        " ".join(f"The canary sang {'and sang ' * (n % 5)}on day {n}." for n in range(200))
+    )
+    llm, rows = save_language_model(tmp_path / "llm"), {"probe": "key_value", "distances": np.array([40, 60])}
+    tuned = tune(llm, ["train.steps=1"], context_length=200, filler=documents, examples=1, out=tmp_path / "out", **rows)
+    assert tuned.meta.runs[0]["train"]["filler"] == "canary-notes"
+    config = tuned.folder / "adapter" / "adapter_config.json"
+    config.write_text(config.read_text().replace(str(llm), "lab/base"))
+    files = bundle(config.parent, "lab/tuned", tmp_path).files.values()
+    assert not any(b"canary" in (each if isinstance(each, bytes) else each.read_bytes()) for each in files)
 
 
 @pytest.mark.slow

@@ -72,6 +72,15 @@ def test_a_model_that_fails_only_in_short_rows_can_do_the_task():
     assert "only 0.00 in a short row, but 1.00 at the full length" in found.content().verdicts[0][1]
 
 
+def test_a_limit_on_the_length_of_even_a_short_row_is_not_called_distance():
+    assert run(faulty(lambda decoys, distance, position: position > 100, share=1)).cause == "task"
+
+
+def test_decoys_that_help_are_not_said_to_hurt():
+    found = run(faulty(lambda decoys, distance, position: not decoys or distance > 150, share=1))
+    assert (found.cause, "hurt" in found.content().verdicts[0][1]) == ("unclear", False)
+
+
 def test_far_is_not_told_from_near_the_start_if_both_are_missed():
     found = run(faulty(lambda decoys, distance, position: position - distance < 120, share=1))
     assert found.cause == "unclear"
@@ -86,7 +95,9 @@ def test_an_explanation_of_five_conditions_opens_and_is_completed(tmp_path):
     old = load_results(folder)
     assert (old.cause, "includes the interaction" in old.content().caveats[0]) == ("distance", True)
     assert Explanation.tabulate(folder, old.meta).budget["loss"].tolist() == pytest.approx(old.budget["loss"].tolist())
+    shutil.copytree(folder, tmp_path / "old")
     assert run(model, examples=34, out=folder).cause == "interaction"
+    assert compare(tmp_path / "old", folder).losses["cause"].iloc[-1] == "distance and interaction"
 
 
 def test_misses_without_a_detectable_cause_call_for_more_examples():
@@ -120,7 +131,7 @@ def test_each_condition_makes_one_change(name, tmp_path):
         adjacent, alone, decoys, long, far, alone_long, alone_far = (each["input_ids"] for each in rows.values())
         sources = {tuple(each["input_ids"][slice(*each["source_span"])]) for each in rows.values()}
         assert len(sources) == len({tuple(each["asked"]) for each in rows.values()}) == 1
-        assert len(adjacent) <= len(alone) == len(decoys) < 500
+        assert len(adjacent) == len(alone) == len(decoys) < 500
         assert len(long) == len(far) == len(alone_long) == len(alone_far) == 500
         kept = next(place for place, (a, b) in enumerate(zip(decoys, long, strict=False)) if a != b)
         assert decoys == long[:kept] + long[kept + len(long) - len(decoys) :]
@@ -201,6 +212,7 @@ def test_it_works_on_a_server_and_its_next_command_runs(distgen, tmp_path):
         ({"filler": "facts", "context_length": 1024}, "would leave no source alone"),
         ({"distances": [0, 200]}, "give a near one and a farther one from"),
         ({"context_length": [200, 320], "distances": [60, 220]}, "220 does not fit"),
+        ({"compact": lambda messages: messages}, "the model would get the blame"),
         ({"decoys": 0}, "no competition"),
         ({"heads": True, "cache": "window:64"}, "--heads reads plain passes"),
         ({"heads": True, "endpoint": "http://127.0.0.1:9"}, "a server does not allow"),

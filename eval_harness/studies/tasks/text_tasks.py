@@ -88,6 +88,8 @@ class ProbeTask(TextTask):
     def describe_test(self) -> str:
         """A wording counts as seen if its source or its cue was."""
         (tested,) = find_probes(self.options.probe)
+        if issubclass(tested, ConversationProbe):
+            return "conversations, which training never has"
         seen = {template.strip() for wording in self._wordings() for template in (wording.source, wording.cue)}
         is_trained = seen & {tested.source.strip(), tested.cue.strip()}
         return f"{'trained' if is_trained else 'unseen'} wording, held-out words"
