@@ -1,6 +1,6 @@
 """The memory of `probe` and `tune`, beside its estimate.
 
-python benchmarks/llm_memory.py traced                   an 8B Llama at 32,768 and 131,072 tokens, with fake tensors
+python benchmarks/llm_memory.py traced [MODEL LENGTH]    an 8B Llama with fake tensors, by default at 32,768 tokens
 python benchmarks/llm_memory.py probe MODEL LENGTH       a real model on this machine
 python benchmarks/llm_memory.py train MODEL LENGTH
 """
@@ -123,15 +123,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("step", choices=["traced", "probe", "train"])
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("length", nargs="?", type=int, default=1024)
+    parser.add_argument("length", nargs="?", type=int)
     given = parser.parse_args()
     tune_process()
     if given.step == "traced":
-        tokenizer = AutoTokenizer.from_pretrained(given.model)
-        traces = {length: trace(tokenizer, length) for length in (32_768, 131_072)}
-        found = {f"{step} at {length}": peaks for length, steps in traces.items() for step, peaks in steps.items()}
+        found = trace(AutoTokenizer.from_pretrained(given.model), given.length or 32_768)
     else:
-        found = {f"{given.step} {given.model} at {given.length}": measure(given.step, given.model, given.length)}
+        length = given.length or 1024
+        found = {f"{given.step} {given.model} at {length}": measure(given.step, given.model, length)}
     for name, (peak, estimate) in found.items():
         print(f"| {name} | {peak / 1e9:.2f} GB | {estimate / 1e9:.2f} GB | {estimate / peak - 1:+.0%} |")
 

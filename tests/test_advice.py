@@ -23,6 +23,7 @@ FAULTS = {
     "none": (lambda example, decoys, distance, place: False, "probe"),
     "too few examples": (lambda example, decoys, distance, place: distance > 100 and example < 1, "explain"),
 }
+ALIKE = ("competition", "none")  # which print the same commands as `interaction` and `distance`
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def folder_in(output):
     return load_results(re.search(r"Report: (.*)/report.html", output)[1])
 
 
-@pytest.mark.parametrize("cause", FAULTS)
+@pytest.mark.parametrize("cause", [pytest.param(each, marks=[pytest.mark.slow] * (each in ALIKE)) for each in FAULTS])
 def test_an_explanations_next_command_meets_the_same_model_and_prompt(cause, distgen, llm, monkeypatch):
     is_missed, expected = FAULTS[cause]
     script(monkeypatch, is_missed)

@@ -98,8 +98,8 @@ def test_exported_names_keep_their_arguments(package):
         exported = getattr(package, name)
         if released is not None:
             now = parameters(exported)
-            if now and now[-1][0] == "reading":  # which takes these keywords
-                released = [each for each in released if each[0] not in ReadingFlags.model_fields]
+            if now and now[-1][0] in ("reading", "options"):  # which take these keywords
+                released = [each for each in released if each[0] not in ("reading", *ReadingFlags.model_fields)]
             assert [each for each in now if each in released] == released, name
             added = [each for each in now if each not in released and each[1] != "VAR_KEYWORD"]
             assert all(default is not None for *_, default in added), name

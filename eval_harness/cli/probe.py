@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import eval_harness
 
-from ..flags import TUNE_KEYS
+from ..keywords import TUNE_KEYS
 from .options import Json, Out, Quiet, reads_records, with_change_flags
 from .output import conclude, print_estimate
 
@@ -242,7 +242,8 @@ def tune(
     **flags: Any,
 ) -> None:
     """Probe a pretrained model, train an adapter, and probe it again. Repeat it to continue."""
-    options, as_json = _options(context) | {"overrides": overrides}, flags["as_json"]
+    options, as_json = _options(context), flags["as_json"]
+    options["overrides"] = overrides
     if dry_run:
         from ..commands.dry_run import estimate_tuning
 

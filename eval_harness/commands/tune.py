@@ -22,9 +22,9 @@ from ..backends.local.adapters import attach, merged
 from ..backends.local.model import LocalModel
 from ..errors import UsageError, as_usage_error
 from ..finetuning.plain_text import plain_loss
-from ..flags import TUNE_KEYS
 from ..folders.scores import ProbeResults
 from ..folders.tuning import ADAPTER, AFTER, BEFORE, CHECKPOINT, MERGED, Tuning, TuningManifest
+from ..keywords import TUNE_KEYS
 from ..probing.loop import run_probe
 from ..probing.rows.conversation_filler import holds_conversations
 from ..probing.rows.filler_choice import filler_path

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from ..flags import TUNE_KEYS, flag
+from ..flags import flag
+from ..keywords import TUNE_KEYS
 from ..storage.manifests import ProbeCurve, Stored
 
 MOST_EXAMPLES = 256  # that are ever advised

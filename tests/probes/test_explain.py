@@ -73,7 +73,7 @@ def test_a_model_that_fails_only_in_short_rows_can_do_the_task():
 
 
 def test_a_limit_on_the_length_of_even_a_short_row_is_not_called_distance():
-    assert run(faulty(lambda decoys, distance, position: position > 100, share=1)).cause == "task"
+    assert run(faulty(lambda decoys, distance, position: position > 100, share=1)).cause == "length"
 
 
 def test_decoys_that_help_are_not_said_to_hurt():

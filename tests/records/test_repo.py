@@ -134,7 +134,7 @@ def test_decoys_have_names_that_start_alike(repo, tmp_path):
     for item in (item for item in read_items(tmp_path) if not item["control"]):
         text = tokenizer().decode(item["input_ids"][: item["answer_span"][0]])
         verb = re.search(r"(\w+)$", text)[1].split("_")[0]
-        assert text.count(f"def {verb}_") == (1 if "alone" in item["condition"] else 4)
+        assert text.count(f"def {verb}_") == (4 if item["condition"] in ("decoys", "long", "far") else 1)
 
 
 def test_an_audit_measures_the_distance_in_the_file(tmp_path):
