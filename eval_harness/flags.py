@@ -6,10 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .errors import UsageError
-
-
-def flag(keyword: str) -> str:
-    return "--" + keyword.replace("_", "-")
+from .keywords import flag
 
 
 class Flags(BaseModel):

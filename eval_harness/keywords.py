@@ -1,6 +1,6 @@
-"""The keywords that `tune` shares with `probe`. The command line reads them too, so this imports nothing."""
+"""Keywords, and the flags that spell them. `--help` needs these, so this file imports nothing."""
 
-# Each keyword, and the section of a study that it belongs to.
+# Each keyword that `tune` shares with `probe`, and the section of a study that it belongs to.
 TUNE_KEYS = (
     dict.fromkeys(("probe", "context_length", "filler", "shots", "decoys", "layout", "anchor", "isolated"), "task")
     | dict.fromkeys(("controls", "chat", "data", "repo", "split", "subset", "question_first"), "task")
@@ -9,3 +9,7 @@ TUNE_KEYS = (
     | dict.fromkeys(("revision", "tokenizer", "dtype", "trust_remote_code"), "model")
     | {"plugin": "plugins"}
 )
+
+
+def flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")

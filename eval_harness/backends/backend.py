@@ -15,7 +15,8 @@ from distgen_hf.model.options import Component, Registry
 from ..analysis.probes import SCORED
 from ..changes.change import ModelChange
 from ..errors import UsageError
-from ..flags import Flags, flag
+from ..flags import Flags
+from ..keywords import flag
 from ..runtime.loading import load_tokenizer
 from ..storage.manifests import ProbeManifest
 from ..text.messages import Request

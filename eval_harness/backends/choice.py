@@ -7,7 +7,7 @@ from typing import Any
 
 from ..changes.change import CHANGES, ModelChange
 from ..errors import UsageError
-from ..flags import flag
+from ..keywords import flag
 from ..runtime.ranks import Ranks
 from ..storage.manifests import ProbeManifest
 from .backend import BACKENDS, Backend

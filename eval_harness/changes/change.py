@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import UsageError
-from ..flags import flag
+from ..keywords import flag
 
 if TYPE_CHECKING:
     from ..text.rows import Context

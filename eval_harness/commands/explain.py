@@ -11,9 +11,9 @@ from typing import Any
 from ..analysis.ladder import CONDITIONS
 from ..backends.local.model import LocalModel
 from ..errors import UsageError
-from ..flags import flag
 from ..folders.advice import Invocation
 from ..folders.explanation import Explanation, ExplanationManifest
+from ..keywords import flag
 from ..probing.heads import study_heads
 from ..probing.loop import score_missing_rows, write_results
 from ..probing.rows.wording import find_probes

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..analysis.edge import EXAMPLES
 from ..errors import UsageError
-from ..flags import flag
 from ..folders.location import Location, LocationManifest
+from ..keywords import flag
 from ..probing.loop import Planner, score_missing_rows, write_results
 from ..probing.search import plan_searches
 from ..probing.variants import Variant, Variants, parse_variants

@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from ..flags import flag
-from ..keywords import TUNE_KEYS
+from ..keywords import TUNE_KEYS, flag
 from ..storage.manifests import ProbeCurve, Stored
 
 MOST_EXAMPLES = 256  # that are ever advised

@@ -14,7 +14,7 @@ from ..backends.budget import Budget
 from ..backends.choice import backend_options, choose_backend, inherited_options, make_backends
 from ..changes.change import CHANGES, ModelChange, RowEdit, parse_changes
 from ..errors import UsageError, at_place
-from ..flags import flag
+from ..keywords import flag
 from ..records.flags import ReadingFlags
 from ..runtime.ranks import Ranks
 from ..storage.manifests import BASE, ProbeManifest

@@ -7,7 +7,8 @@ from typing import Any, Self
 from pydantic import field_validator
 
 from ..errors import UsageError
-from ..flags import Flags, flag
+from ..flags import Flags
+from ..keywords import flag
 from ..storage.atomic import StrPath
 from .code.repository import Repository
 from .columns import Columns

@@ -18,7 +18,7 @@ from distgen_hf.training.sharding import is_sharded, unwrapped
 
 from ...changes.change import ModelChange
 from ...errors import UsageError, at_place
-from ...flags import flag
+from ...keywords import flag
 from ...runtime.hardware import gigabytes, hardware, naming_lack_of_memory
 from ...runtime.ranks import describe_device
 from ...text.rows import Context
