@@ -7,16 +7,13 @@ The second is the control of the first. It has the same filler and answers, but 
 """
 
 import itertools
-from collections.abc import Sequence
+from typing import Any
 
 from ..errors import UsageError
-from ..probing.rows.document_filler import DocumentFiller
-from ..probing.rows.fillers import Prose
-from ..probing.rows.probe import Payload, Payloads, Probe, seeded
-from ..records.documents import Documents
+from ..probing.rows.probe import Payload, Probe, seeded
 from ..text.rows import Branch, Context
 from ..text.tokens import Ids, Tokens
-from .generated import FEWEST_FACTS, TRAINING_WORDS, WORDINGS
+from .generated import FEWEST_FACTS, FactRows
 from .spreading import GOLDEN
 
 BRANCHED, BRANCHED_NEAR = KINDS = ("branched", "branched_near")
@@ -24,27 +21,15 @@ MOST_FACTS = 12  # in a context
 FACTS_SHARE = 0.6  # of a row, at most
 
 
-class BranchedRows:
+class BranchedRows(FactRows):
     """Each context is a pure function of the seed and its index.
 
     All are equally long and have equally many queries, so processes that share a model take the same passes.
     """
 
-    def __init__(
-        self,
-        tokens: Tokens,
-        kind: str,
-        length: int,
-        seed: int,
-        wordings: Sequence[type[Probe]] = WORDINGS,
-        documents: Documents | None = None,
-    ) -> None:
-        """The filler is whole sentences of the `documents`, or without any it is generated prose."""
-        self._kind, self._seed = kind, seed
-        self._probes = [wording(tokens) for wording in wordings]
-        self._payloads = [Payloads(each, TRAINING_WORDS, shots=0, seed=seed, sources=0) for each in self._probes]
-        self._filler = DocumentFiller(self._probes[0], documents) if documents else Prose(self._probes[0])
-
+    def __init__(self, tokens: Tokens, kind: str, length: int, *more: Any, **options: Any) -> None:
+        """The arguments are those of `FactRows`."""
+        super().__init__(tokens, kind, length, *more, **options)
         samples = [(probe, payloads.ring(1)[0]) for probe, payloads in zip(self._probes, self._payloads, strict=True)]
         opening = max(len(tokens.opening(probe.intro)) for probe in self._probes)
         source = max(len(probe.source_ids(fact)) for probe, fact in samples)

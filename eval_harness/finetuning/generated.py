@@ -93,8 +93,8 @@ class Line(NamedTuple):
     is_query: bool
 
 
-class GeneratedRows:
-    """Each row has exactly `length` tokens, and is a pure function of the seed and its index."""
+class FactRows:
+    """What generated training rows of any kind are made of: wordings, their keys and values, and a filler."""
 
     def __init__(
         self,
@@ -110,7 +110,14 @@ class GeneratedRows:
         self._probes = [wording(tokens) for wording in wordings]
         self._payloads = [Payloads(each, TRAINING_WORDS, shots=0, seed=seed, sources=0) for each in self._probes]
         self._filler: Filler = DocumentFiller(self._probes[0], documents) if documents else Prose(self._probes[0])
-        self._mean_gap = 2 * DocumentFiller.shortest_stretch if documents else SHORTEST_GAP
+
+
+class GeneratedRows(FactRows):
+    """Each row has exactly `length` tokens, and is a pure function of the seed and its index."""
+
+    @property
+    def _mean_gap(self) -> int:
+        return 2 * DocumentFiller.shortest_stretch if isinstance(self._filler, DocumentFiller) else SHORTEST_GAP
 
     def __call__(self, indices: Iterable[int]) -> Rows:
         return batch([self._row(index) for index in indices])
