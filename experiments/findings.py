@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from scipy import stats
 
 from eval_harness import load_results
 from eval_harness.analysis.comparison import difference, level
-from eval_harness.analysis.intervals import difference_interval
+from eval_harness.analysis.intervals import difference_interval, mean_interval
 from eval_harness.report.numbers import with_bounds
 
 HERE = Path(__file__).parent
@@ -160,9 +159,8 @@ def changes_at_test(task: str) -> pd.DataFrame:
     scores = scores_under_changes(task)
     table = pd.DataFrame({name: own.mean().map("{:.2f}".format) for name, own in scores.items()})
     gains = scores["farther"].drop(columns="rope").sub(scores["farther"]["rope"], axis=0)
-    margins = gains.sem() * stats.t.isf(0.025 / (2 * gains.shape[1]), len(gains) - 1)
     table["gain farther"] = pd.Series(
-        {name: gain(by, by - margins[name], by + margins[name]) for name, by in gains.mean().items()}
+        {name: gain(own.mean(), *mean_interval(own, comparisons=2 * gains.shape[1])) for name, own in gains.items()}
     )
     names = {name: "unchanged" if name == "rope" else name.removeprefix("rope with ") for name in table.index}
     return table.fillna("").rename(index=names).reset_index(names="change")

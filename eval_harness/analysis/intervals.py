@@ -28,10 +28,10 @@ def spanning_seeds(change: float, interval: tuple[float, float], error: float, s
     return min(interval[0], change - half_width), max(interval[1], change + half_width)
 
 
-def mean_interval(scores: ArrayLike) -> tuple[float, float]:
-    """Give Student's 95% interval of the mean of the seeds' scores."""
+def mean_interval(scores: ArrayLike, *, comparisons: int = 1) -> tuple[float, float]:
+    """Give Student's interval of the mean of the seeds' scores, such that so many hold together in 95% of studies."""
     values = np.asarray(scores, float)
-    half_width = _half_width(values.var(ddof=1) / len(values), len(values) - 1, comparisons=1)
+    half_width = _half_width(values.var(ddof=1) / len(values), len(values) - 1, comparisons)
     return values.mean() - half_width, values.mean() + half_width
 
 

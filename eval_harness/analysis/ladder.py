@@ -19,7 +19,7 @@ from scipy.special import stdtrit
 from ..storage.columns import LABELS
 from ..storage.manifests import ProbeManifest
 from .pairing import Paired
-from .probes import SCORED, items_of_curve
+from .probes import FLOOR_CONDITION, SCORED, items_of_curve
 from .scores import block_effect, totals
 from .summary import LEARNED
 
@@ -55,6 +55,11 @@ class Estimate(NamedTuple):
     value: float
     ci_low: float
     ci_high: float
+
+
+def scores_the_floor(condition: str | None) -> bool:
+    """Tell whether a curve under this condition has controls."""
+    return condition in (None, FLOOR_CONDITION)
 
 
 def tabulate_ladder(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

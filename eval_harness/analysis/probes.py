@@ -16,12 +16,15 @@ _TOKEN_COUNTS = ["prompt_tokens", "cached_tokens", "completion_tokens"]
 _USAGE = [*_TOKEN_COUNTS, "approximate", "count_error", "count_error_low", "count_error_high", "unfinished"]
 _JOIN_TOKENS = 2  # by which counts may vary where a message meets its template
 SCORED = ("ok", "unverified", "over_limit")  # an item with any other status is not counted, and is tried again
+FLOOR_CONDITION = "far"  # the one condition of an explanation under which its controls are asked
 _SETTINGS = ["prompt", "layout", "anchor", "filler", "shots", "decoys", "window"]
 _SUMMARY = [
     *("status", "signal", "near_distance", "near", "holds_to", "worst", "worst_distance", "mean", "ci_low", "ci_high"),
     *("floor", "floor_logprob", "chance", "exposed", "rows", "scored", "unverified", "error"),
 ]
 _COUNTS = ["near_distance", "holds_to", "worst_distance", "window", "drop_from", "drop_to", "examples_needed"]
+_COUNTS += ["rise_from", "rise_to"]
+_SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *_TOKEN_COUNTS], "Int64") | {"signal": "boolean", "borderline": "boolean"}
 
 
 def usage(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
@@ -48,10 +51,6 @@ def usage(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
 def unfinished(items: pd.DataFrame) -> pd.Series:
     """Count the unfinished replies at each distance."""
     return items[items["status"] == "unfinished"].groupby("distance").size()
-
-
-_COUNTS += ["rise_from", "rise_to"]
-_SUMMARY_TYPES = dict.fromkeys([*_COUNTS, *_TOKEN_COUNTS], "Int64") | {"signal": "boolean", "borderline": "boolean"}
 
 
 def item_table(items: Iterable[Mapping[str, Any]], labels: list[str]) -> pd.DataFrame:
@@ -96,7 +95,7 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
         }
         if len(scored) == curve.rows:
             facts |= {"status": "done", "error": ""}
-            facts |= _judge(rows, sourced, curve.exposed, totals(controls), facts["chance"])
+            facts |= _judge(rows, sourced, curve.exposed, _floor(items, curve), facts["chance"])
         else:
             first_error = next(iter(own["error"].dropna()), "") if "error" in own else ""
             facts |= {
@@ -116,6 +115,14 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
         ),
         pd.DataFrame(summary, columns=[*columns, *of_records]).astype(_SUMMARY_TYPES),
     )
+
+
+def _floor(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
+    """Total the controls that a curve is judged against. All conditions of an explanation have those of one."""
+    with_controls = curve.model_copy(update={"condition": FLOOR_CONDITION}) if curve.condition else curve
+    own = items_of_curve(items, with_controls)
+    controls = own[own["control"] & own["status"].isin(SCORED)]
+    return totals(controls) if len(controls) else dict.fromkeys(TOTALS, math.nan)
 
 
 def items_of_curve(items: pd.DataFrame, curve: ProbeCurve) -> pd.DataFrame:

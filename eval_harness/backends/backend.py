@@ -70,7 +70,7 @@ class Backend(Component):
     sees_weights: ClassVar[bool] = True  # False if the model may change while its `identity` stays the same
 
     class Options(Flags):
-        """Each is a keyword of `eval_harness.probe`, and needs a flag in cli/probe.py. A subclass adds its own."""
+        """Each is a keyword of `eval_harness.probe`, and needs a flag in cli/probe_flags.py."""
 
         tokenizer: Any = None
         revision: str | None = None

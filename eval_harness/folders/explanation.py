@@ -57,7 +57,8 @@ _NOTES = [
     "Competition is what decoys cost in a short row, and length is what the full context length then costs. With the "
     "other losses and what is lost to the task, they add up to 1 minus the far score.",
     f"A loss is detectable if its 95% interval lies above 0. That of the task must lie above {TASK_TOLERANCE}, and no "
-    f"condition may score {LEARNED} or more. The floor is the score when the source is not in the context.",
+    f"condition may score {LEARNED} or more. The floor is the score when the source is not in the context, and is "
+    "measured under the condition far.",
 ]
 _WITH_INTERACTION = (
     "Distance is what a lone source loses as it moves back, and the interaction is what a source among decoys loses on "

@@ -26,7 +26,7 @@ from ..storage.tables import as_csv
 from .attention import attention_shares
 from .loop import run_probe
 from .plan import Curve
-from .rows.layouts.layout import Arrangement, sourced_rows
+from .rows.layouts.layout import sourced_rows
 from .rows.probe import seeded
 from .store import Store
 from .variants import Arm
@@ -95,7 +95,8 @@ def _switch_off(sets: HeadSets, curve: Curve, store: Store, ranks: Ranks, bars: 
     base = curve.arm.variant
     without = [replace(base, name=name, changes=[*base.changes, HeadsOff(heads)]) for name, heads in sets.heads.items()]
 
-    contexts = Arrangement(curve.contexts, 0, 0, []).with_controls_of(curve.examples[:CONTROLS]).contexts
+    assert curve.arranged
+    contexts = curve.arranged.with_controls_of(curve.examples[:CONTROLS]).contexts
     rows = sum(len(context.branches) for context in contexts)
 
     def same_rows(arms: Sequence[Arm], *_: Any) -> list[Curve]:

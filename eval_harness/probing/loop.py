@@ -141,7 +141,8 @@ def _score_line(curves: Sequence[Curve], store: Store, ranks: Ranks, bars: Bars)
         ranks.each(lambda: stack.enter_context(backend.opened()))
         ranks.on_rank_0(lambda: folder.note(**backend.facts(), halted=halted))
         try:
-            for curve, work in zip(curves, missing, strict=True):
+            # In an explanation, `far` demands most of a model, and so a check or a limit there holds for all the rest.
+            for curve, work in sorted(zip(curves, missing, strict=True), key=lambda each: not each[0].has_controls):
                 if work:
                     _score_curve(curve, work, store, ranks, bars)
         except Halted as halt:

@@ -12,7 +12,7 @@ import numpy as np
 
 from distgen_hf.tasks.distances import format_distances, parse_distances
 
-from ..analysis.ladder import ADJACENT, ALONE, Condition
+from ..analysis.ladder import ADJACENT, ALONE, Condition, scores_the_floor
 from ..backends.backend import Backend
 from ..errors import UsageError, at_place
 from ..progress import Bars
@@ -48,6 +48,7 @@ class Curve:
     about_examples: dict[int, dict[str, Any]]  # by an example's number, what its items say of it
     examples: list[int]  # their numbers, in the order in which more are added
     notice: str | None = None  # tells the user what was read for its filler, and what was left out
+    arranged: Arrangement | None = None  # its rows with all controls, which a condition may leave unasked
 
     @property
     def backend(self) -> Backend:
@@ -86,6 +87,10 @@ class Curve:
     def wants(self, branch: Branch) -> bool:
         """Whether a row that has no score should be asked, or asked again."""
         return True
+
+    @property
+    def has_controls(self) -> bool:
+        return scores_the_floor(self.planned.condition)
 
     @property
     def longest_row(self) -> int:
@@ -313,6 +318,8 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
             digest.update(np.array(ids, "<i4").tobytes())
         for other in context.branches[0].other_answers:
             digest.update(np.array(other, "<i4").tobytes())
+    has_controls = scores_the_floor(condition.name if condition else None)
+    asked = arrangement.contexts if has_controls else arrangement.with_controls_of([]).contexts
     backend.check_rows(arrangement.contexts)
     first = arrangement.contexts[0]
     row = first.row(first.branches[0])
@@ -339,11 +346,11 @@ def build_curve(arm: Arm, layout: RowBuilder, distances: list[int], rounds: list
         "paired": arrangement.paired,
         "exposed": arrangement.exposed,
         "unknown_tokens": round(row[1:].count(backend.tokens.tokenizer.unk_token_id) / len(row), 3),
-        "rows": sum(len(context.branches) for context in arrangement.contexts),
+        "rows": sum(len(context.branches) for context in asked),
         "window": backend.window,
         "inputs_sha256": digest.hexdigest()[:16],
     }
     if taken := backend.identity.keys() & settings.keys():
         raise TypeError(f"the identity of the back end {backend.name} uses {taken}, which a curve's record has already")
     record = ProbeCurve.model_validate(settings | backend.identity)
-    return Curve(arm, arrangement.contexts, record, layout.about_examples(), examples, layout.notice)
+    return Curve(arm, asked, record, layout.about_examples(), examples, layout.notice, arrangement)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..analysis.ladder import scores_the_floor
 from ..analysis.probes import SCORED
 from ..backends.backend import Backend, Score
 from ..errors import Halted
@@ -35,6 +36,7 @@ def forget_stale_scores(store: Store, ranks: Ranks, bars: Bars, *, uses_plugins:
     """All ranks call this, since a model may be sharded over them. The folder's earlier state is kept inside it."""
     outdated = "An earlier release scored these rows otherwise, so they are redone"
     ranks.on_rank_0(lambda: _forget(store, store.folder.manifest.outdated_models, outdated, bars))
+    ranks.on_rank_0(lambda: _forget_unasked_controls(store, bars))
     backends = {curves[0].stored.line: curves[0].backend for curves in store.lines()}
     served = {line: backend for line, backend in backends.items() if not backend.sees_weights}
     ranks.on_rank_0(lambda: _forget_changed_servers(store, served, bars))
@@ -64,6 +66,12 @@ def rows_to_check(saved: int) -> int:
 def _forget(store: Store, lines: Collection[str], why: str, bars: Bars) -> None:
     if earlier := store.forget(lambda item: line_of_item(item) in lines):
         bars.say(f"{why}. The earlier result is in {earlier}.")
+
+
+def _forget_unasked_controls(store: Store, bars: Bars) -> None:
+    """An explanation of format 3 has controls under every condition."""
+    if earlier := store.forget(lambda item: item["control"] and not scores_the_floor(item.get("condition"))):
+        bars.say(f"Only the controls of the condition far are still used. The earlier result is in {earlier}.")
 
 
 def _forget_changed_servers(store: Store, served: Mapping[str, Backend], bars: Bars) -> None:

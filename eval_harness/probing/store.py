@@ -253,7 +253,8 @@ def _to_continue(old: ProbeCurve, new: ProbeCurve) -> str:
 
 def _differences(old: ProbeCurve, new: ProbeCurve) -> list[str]:
     """Leave out what follows from the rows."""
-    return differences(*(curve.model_dump(exclude={"moves_with_distance", "plain_rendering"}) for curve in (old, new)))
+    following = {"moves_with_distance", "plain_rendering", "rows"}
+    return differences(*(curve.model_dump(exclude=following) for curve in (old, new)))
 
 
 def _key(curve: Curve, branch: Branch) -> Key:

@@ -89,7 +89,7 @@ def test_every_option_has_a_flag():
         "quiet",
     }
     assert flags == {*ProbeOptions.model_fields, *backend_options(), *CHANGES}, (
-        "cli/probe.py lists a flag for each option"
+        "cli/probe_flags.py lists a flag for each option"
     )
 
 

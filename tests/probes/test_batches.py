@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 import torch
 from language import language_model, plain_logprob, read_items, save_language_model, shapes_of_passes, tokenizer
+from support import ROOT
 from torch.overrides import TorchFunctionMode
 
-from eval_harness import probe
+from eval_harness import explain, probe
 from eval_harness.backends.local import batches, passes, scores
+from eval_harness.backends.local import model as local_model
 from eval_harness.backends.local.memory import Footprint
 from eval_harness.backends.local.side_by_side import Together
 from eval_harness.text.rows import Branch, Context
@@ -77,6 +79,29 @@ def test_a_batch_gives_the_answers_of_its_rows_alone(run, kind, options):
     (alone, _), (together, shapes) = (run(tokens, model, **settings) for tokens in (0, 700))
     pd.testing.assert_frame_equal(together, alone, atol=1e-4)
     assert max(rows for rows, _ in shapes) == 700 // 160
+
+
+@pytest.mark.parametrize(("kind", "is_padded"), [("llama", True), ("windowed", False)])
+def test_records_of_unequal_length_share_a_batch_where_a_mask_hides_the_padding(run, kind, is_padded):
+    model = language_model(kind)
+    settings = {"data": ROOT / "examples/records.jsonl", "context_length": 400, "distances": [30, 120], "examples": 8}
+    (alone, _), (together, shapes) = (run(tokens, model, **settings) for tokens in (0, 40_000))
+    pd.testing.assert_frame_equal(together, alone, atol=1e-4)
+    assert (max(rows for rows, _ in shapes) == 8) == is_padded
+
+
+def test_an_explanation_checks_its_way_once_and_asks_its_controls_once(monkeypatch):
+    checked, choose = [], local_model.choose_way
+    monkeypatch.setattr(local_model, "choose_way", lambda *given: checked.append(given) or choose(*given))
+    model, settings = language_model(), {"context_length": 320, "examples": 4, "decoys": 1, "progress": False}
+    found = explain(model, tokenizer=tokenizer(), **settings)
+    assert len(checked) == 1
+    assert found.items.query("control")["condition"].tolist() == ["far"] * 4
+    assert found.summary.dropna(subset="floor")["condition"].tolist() == ["far"]
+
+    with model.model.norm.register_forward_hook(lambda module, given, states: None):
+        explain(model, tokenizer=tokenizer(), **settings)
+    assert len(checked) == 1 + 7
 
 
 @pytest.mark.parametrize("scorer", [Together(shares_starts=True), passes.in_turn, passes.InTurnAfterSharedStart()])

@@ -1,5 +1,6 @@
 """`explain` names the fault that was planted in a model, and its rows differ by one change at a time."""
 
+import contextlib
 import json
 import re
 import runpy
@@ -97,6 +98,8 @@ def test_an_explanation_of_five_conditions_opens_and_is_completed(tmp_path):
     assert Explanation.tabulate(folder, old.meta).budget["loss"].tolist() == pytest.approx(old.budget["loss"].tolist())
     shutil.copytree(folder, tmp_path / "old")
     assert run(model, examples=34, out=folder).cause == "interaction"
+    (earlier,) = (folder / "earlier").iterdir()
+    assert len(load_results(earlier).items) == len(old.items)  # with the controls that are no longer asked
     assert compare(tmp_path / "old", folder).losses["cause"].iloc[-1] == "distance and interaction"
 
 
@@ -257,6 +260,24 @@ def test_switching_a_head_off_is_zeroing_its_part_of_the_output_projection():
     assert not torch.allclose(whole, ablated)
 
 
+def test_changes_to_attention_nest():
+    model, ids = language_model(), torch.arange(10, 30)[None]
+
+    def logits_without(*sets):
+        with torch.no_grad(), contextlib.ExitStack() as stack:
+            for heads in sets:
+                stack.enter_context(with_heads_off(heads))
+            return model(ids).logits
+
+    whole = logits_without()
+    torch.testing.assert_close(logits_without([(0, 1)], [(1, 0)]), logits_without([(0, 1), (1, 0)]))
+    with with_heads_off([(0, 1)]):
+        outer = logits_without()
+        assert not torch.allclose(logits_without([(1, 0)]), outer)
+        torch.testing.assert_close(logits_without(), outer)
+    torch.testing.assert_close(logits_without(), whole)
+
+
 def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     llm = save_language_model(tmp_path / "llm", "llama")
     assert run(llm, heads=True, examples=4).heads.empty  # random weights give no right answer to choose heads by
@@ -277,7 +298,7 @@ def test_heads_are_chosen_switched_off_and_drawn(monkeypatch, tmp_path):
     (inner,) = (tmp_path / "out" / "heads").iterdir()
     switched_off = load_results(inner)
     assert switched_off.differences["variant"].unique().tolist() == found.ablation["switched_off"].tolist()[1:]
-    logprobs = switched_off.items.groupby("variant")["logprob"].sum()
+    logprobs = switched_off.items.query("not control").groupby("variant")["logprob"].sum()
     assert logprobs["base"] == pytest.approx(found.items.query("condition == 'alone'")["logprob"].sum(), abs=1e-3)
     assert logprobs["chosen"] != logprobs["base"]
     monkeypatch.delattr("eval_harness.backends.local.model.LocalModel.score")  # so a repeat scores nothing

@@ -59,15 +59,18 @@ def greedy_answers(
             branch, length = branches[index], extent.length(branches[index])
             guess = settled[index] + reading.likeliest[len(settled[index]) :]
             answer = settled[index] = up_to_first_difference(guess, tried.answer)
-            # Nobody reads a control's wrong answer, so it is decoded only if it may yet hold the right one.
-            is_wanted = branch.distance is not None or branch.is_free_text
             is_whole = answer == branch.answer or len(answer) >= length
-            if is_wanted and not is_whole and not extent.has_ended(branch, answer):
+            if is_wrong_answer_read(branch) and not is_whole and not extent.has_ended(branch, answer):
                 drafts[index] = replace(branch, answer=_draft(answer, guess, contexts[index], branch, length))
         if not drafts or not left:
             break
         forced, found = drafts, read(list(drafts.values()))
     return settled
+
+
+def is_wrong_answer_read(branch: Branch) -> bool:
+    """Nobody reads a control's wrong answer, so that is decoded only if it may yet hold the right one."""
+    return branch.distance is not None or branch.is_free_text
 
 
 def completed(

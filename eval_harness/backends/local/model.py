@@ -28,9 +28,9 @@ from . import adapters, configs
 from .batches import Batch, batch_tokens, in_batches
 from .checkpoints import Checkpoint
 from .memory import Placement, place_for_probing, refusal_to_probe
-from .passes import attention_of
+from .passes import KeepsPrefill, attention_of
 from .scores import RowScorer
-from .ways import Way, choose_way, takes_batches
+from .ways import Demands, Way, choose_way, hides_padding, runs_only_stock_code, takes_batches
 
 _LOGPROB_NOISE = {torch.float16: 0.05, torch.bfloat16: 0.3}  # by which rounding moves a score between two passes
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -99,6 +99,8 @@ class LocalModel(Backend):
         self._vocabulary = getattr(config.get_text_config(), "vocab_size", None) if config else None
         self._vocabulary = self._checkpoint.vocabulary_size if self._checkpoint else self._vocabulary
         self.way: Way | None = None  # how its rows are scored, once it is prepared
+        self._checked_under: Demands | None = None  # The way serves any context that demands no more.
+        self._takes_batches: bool | None = None  # under that way, once it is known
         self._batch_tokens = 0  # the most in all rows of a batch. With 0, each context goes alone
         self.weights = _Weights()
 
@@ -217,12 +219,22 @@ class LocalModel(Backend):
 
     @torch.no_grad()
     def prepare(self, context: Context) -> str:
-        self.way = None  # which lets go of its cache
-        with at_place(self.label):
-            self.way = choose_way(self.model, context, self.window)
+        demands = Demands.of(context)
+        if self.way and self._checked_under and self._checked_under.cover(demands):
+            self.way.forget_prefill()
+        else:
+            self.way, self._takes_batches = None, None  # which lets go of its cache
+            with at_place(self.label):
+                self.way = choose_way(self.model, context, self.window)
+            # Other code may change its behaviour at any length, and a slow way may not be needed for an easier context.
+            serves_easier_contexts = isinstance(self.way.scorer, KeepsPrefill) and runs_only_stock_code(self.model)
+            self._checked_under = demands if serves_easier_contexts else None
+
         most = self._room_for_batches()
         has_room = 2 * context.row_length <= most
-        self._batch_tokens = most if has_room and takes_batches(self.way, self.model, context) else 0
+        if has_room and self._takes_batches is None:
+            self._takes_batches = takes_batches(self.way, self.model, context)
+        self._batch_tokens = most if has_room and self._takes_batches else 0
         return self.way.description
 
     def _room_for_batches(self) -> int:
@@ -247,8 +259,9 @@ class LocalModel(Backend):
             (context, sorted((context.branches[index] for index in own), key=attrgetter("cut")))
             for context, own in work
         ]
+        pads = hides_padding(self.way, self.model, self.window)
         while left:
-            for batch in in_batches(left, self._batch_tokens, shares_starts=self.way.shares_starts):
+            for batch in in_batches(left, self._batch_tokens, shares_starts=self.way.shares_starts, pads=pads):
                 if (scores := self._score_if_it_fits(batch)) is None:
                     self.way.forget_prefill()
                     torch.cuda.empty_cache()

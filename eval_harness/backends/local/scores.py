@@ -1,5 +1,6 @@
 """From a local model's logits to the scores of its rows: what it answers, and how likely the right answer is."""
 
+import functools
 import itertools
 import math
 import operator
@@ -17,7 +18,17 @@ from ..backend import Score
 from ..grading import SPARE_TOKENS, grade_row
 from . import passes
 from .batches import Batch
-from .decoding import Extent, Reading, completed, continuations, greedy_answers, readings, with_next_token
+from .decoding import (
+    Extent,
+    Reading,
+    completed,
+    continuations,
+    greedy_answers,
+    is_wrong_answer_read,
+    readings,
+    up_to_first_difference,
+    with_next_token,
+)
 from .generating import Generated, generate
 from .ways import Way
 
@@ -54,11 +65,18 @@ class RowScorer:
 
             return generate(self._model, prompt, len(query) + steps, query + forced, is_enough).after(len(query))
 
-        written, logits = answer_with(self._most_tokens(branch), forced=[])
+        @functools.cache
+        def right_answer() -> Reading:
+            return readings([branch], [answer_with(length, forced=branch.answer).logits])[0]
+
         length = len(branch.answer)
-        if len(written) < length or written[: length - 1] != branch.answer[:-1]:  # so they follow other tokens
-            logits = answer_with(length, forced=branch.answer).logits
-        return self._score(context, branch, readings([branch], [logits[:length]])[0], written)
+        if not is_wrong_answer_read(branch) and right_answer().likeliest != branch.answer:
+            written = up_to_first_difference(right_answer().likeliest, branch.answer)
+            return self._score(context, branch, right_answer(), written)
+        written, logits = answer_with(self._most_tokens(branch), forced=[])
+        follows_right_tokens = len(written) >= length and written[: length - 1] == branch.answer[:-1]
+        reading = readings([branch], [logits[:length]])[0] if follows_right_tokens else right_answer()
+        return self._score(context, branch, reading, written)
 
     def _by_teacher_forcing(self, forward: passes.Forward, rows: Sequence[tuple[Context, Branch]]) -> list[Score]:
         def read(forced: Sequence[Branch]) -> list[Reading]:

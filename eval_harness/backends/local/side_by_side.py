@@ -37,7 +37,7 @@ class Together(passes.KeepsPrefill):
     """
 
     def __call__(self, model: Any, batch: Batch) -> passes.Groups:
-        prefix = max(branch.cut for branch in batch.branches[0])
+        prefix = max(branch.cut for branch in itertools.chain(*batch.branches))
         cache = self.fill(model, batch.up_to(prefix))
         if not passes.holds_only_keys_and_values(cache):
             raise ValueError("a recurrent state would run on from one branch into the next")
@@ -61,7 +61,7 @@ class _SideBySide:
         self._device = passes.input_device(model)
         # For each key past the prefix, this has the branch that may see it.
         self._cached_for = torch.empty(len(rows), 0, dtype=torch.long, device=self._device)
-        unseen = prefix - max(branch.cut for branch in rows[0])
+        unseen = prefix - max(branch.cut for branch in itertools.chain(*rows))
         if unseen and not isinstance(cache, tuple):
             self._cache.crop(-unseen)
             self._prefix -= unseen

@@ -1,6 +1,7 @@
 """Choosing the fastest way to score a model's rows that gives what its own `generate` would."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -57,6 +58,26 @@ _THROUGH_CACHE = Way(
 )
 
 
+class Demands(NamedTuple):
+    """What a context asks of a way to score it. A fault of a fast way shows sooner with more of any of these."""
+
+    tokens: int
+    distance: int
+    cuts: int
+    branches: int
+    shares_start: bool
+
+    @classmethod
+    def of(cls, context: Context) -> "Demands":
+        branches = context.branches
+        tokens = len(context.ids) + sum(len(branch.query + branch.answer) for branch in branches)
+        distance = max(branch.distance or 0 for branch in branches)
+        return cls(tokens, distance, len({branch.cut for branch in branches}), len(branches), context.shares_start)
+
+    def cover(self, other: "Demands") -> bool:
+        return all(map(operator.ge, self, other))
+
+
 def choose_way(model: Any, context: Context, window: int | None) -> Way:
     """Known hazards rule a fast way out. Then it must give the model's own logits, on rows of this context."""
     candidates = _candidates(model, context, window)
@@ -92,6 +113,14 @@ def choose_way(model: Any, context: Context, window: int | None) -> Way:
     return _first_that_agrees(candidates, model, context, branches, own_logits) or slowest
 
 
+def hides_padding(way: Way, model: Any, window: int | None) -> bool:
+    """Tell whether contexts of unequal length may share a batch.
+
+    Padding makes a cache longer than any row's, which a window or the fixed mask of eager attention may not allow.
+    """
+    return isinstance(way.scorer, Together) and window is None and attention_of(model) == "sdpa"
+
+
 def takes_batches(way: Way, model: Any, context: Context) -> bool:
     """Tell whether a row's logits stay the same beside another row.
 
@@ -101,7 +130,8 @@ def takes_batches(way: Way, model: Any, context: Context) -> bool:
         return False
     own = _shortened(context, BATCH_CHECKED_TOKENS)
     branch = max(own.branches, key=lambda branch: branch.cut)
-    asked, beside = (own, [branch]), (replace(own, ids=own.ids[::-1]), [replace(branch, example=-1)])
+    earlier = replace(branch, cut=(branch.cut + 1) // 2) if isinstance(way.scorer, Together) else branch
+    asked, beside = (own, [earlier]), (replace(own, ids=own.ids[::-1]), [replace(branch, example=-1)])
 
     def logits_of(batch: Batch) -> Sequence[Tensor]:
         assert way.scorer
@@ -121,7 +151,7 @@ def takes_batches(way: Way, model: Any, context: Context) -> bool:
 
 def _candidates(model: Any, context: Context, window: int | None) -> list[Way]:
     ways = []
-    length = len(context.ids) + sum(len(each.query + each.answer) for each in context.branches)
+    length = Demands.of(context).tokens
     if passes.attention_of(model) in _TAKE_ANY_MASK and _obeys_positions(model) and (window or length) >= length:
         if context.shares_start:
             sharing = Together(shares_starts=True)
@@ -149,7 +179,7 @@ def _first_that_agrees(
                 alone = [Branch(0, None, None, 0, branch.query, branch.answer) for branch in checked]
                 effect = _gaps(passes.whole_rows(model, _NO_CONTEXT, alone), own_logits)
                 allowed = _tolerance(model) * effect.mean()
-            if isinstance(way.scorer, passes.KeepsPrefill) and way.scorer.shares_starts:  # give it something to crop
+            if isinstance(way.scorer, passes.KeepsPrefill) and way.shares_starts:  # so it needs something to crop
                 way.scorer.fill(model, [context.ids[: branches[-1].cut // 2] + branches[0].query])
             found, decoded = list[Tensor](), list[Tensor]()
             for group, forward in way.scorer(model, Batch.of((context, branches))):

@@ -32,7 +32,9 @@ class Probe(Component):
     text. A template that does not start with white space is given a space.
     """
 
-    intro: ClassVar[str] = ""  # The text that opens each row.
+    # The text at the start of each prompt, before the worked examples and the facts, such as an instruction. By default
+    # there is none.
+    intro: ClassVar[str] = ""
     source: ClassVar[str]  # The template of a fact, with `{key}` and `{value}` in it. It is required.
     cue: ClassVar[str]  # The template of the query, with `{key}` in it. The answer follows it at once. It is required.
     # The template of what the user asks in a chat. The model's reply is then begun with the cue.
