@@ -42,7 +42,8 @@ _OF_A_STUDY = {
     "task.probe": "The probe that a pretrained model or a language model is tested with, in place of a task of "
     "symbols. The flags that shape a probe's rows are keys here too, such as `task.decoys`.",
     "task.data": "Your own records that a pretrained model is trained and tested on, as `--data` takes them.",
-    "task.repo": "A folder of code from which such records are made, as `--repo` takes it.",
+    "task.repo": "A repository of code that a pretrained model is trained and tested on. Each example asks for a name "
+    "that was defined earlier in a file, as with `--repo`.",
     "model.architecture": "A causal `model_type` of transformers, such as llama, which is built with random weights "
     "in place of distgen's model. The other keys under `model` are then those of its config.",
     "model.init_from": "The folder of a model that distgen trained, from whose weights training continues.",
@@ -54,7 +55,8 @@ _OF_A_STUDY = {
     "against": "A finished study's folder, or `leaderboard` for the shipped one. This study takes its settings, and "
     "is ranked among its variants.",
     "plugins": "Python files of yours that register encodings or tasks, relative to the study's file.",
-    "sizes": "Named sets of overrides, of which `size=NAME` on the command line chooses one.",
+    "sizes": "Named sets of changed settings that scale a study to a machine, such as `cpu` and `gpu`. `size=NAME` on "
+    "the command line applies one.",
 }
 
 

@@ -80,7 +80,7 @@ class DistGenConfig(PreTrainedConfig):
     convolution: int | list[int] = 0
     # How tokens are numbered for the encoding: `sequential`, `randomized`, `skip` or `zigzag`.
     positions: str = "sequential"
-    # The options of that numbering, as in {max_jump: 64}.
+    # The options of the way of numbering tokens that model.positions names, as in {max_jump: 64}.
     position_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     # Whether a token sees only earlier ones, or all. The default is bidirectional for a length task or an encoder's
     # class, and otherwise causal.

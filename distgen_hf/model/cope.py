@@ -22,7 +22,9 @@ class Cope(Encoding):
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
-        max_count: int = 63  # The largest count that has a vector of its own. All larger ones share it.
+        # The largest position, counted in the tokens that the gates let through, that has a learned vector of its own.
+        # All larger ones share it.
+        max_count: int = 63
 
         def __post_init__(self) -> None:
             require(self.max_count >= 1, "max_count", self.max_count, "at least 1")

@@ -26,8 +26,11 @@ class Fire(Encoding):
     @dataclass(frozen=True, kw_only=True)
     class Options:
         width: int = 32  # The number of hidden units in the MLP that gives the bias.
-        scale: float = 0.1  # The value of c at the start of training.
-        threshold: float = 512.0  # The value of L at the start of training.
+        # The first value of the learned factor c, by which a distance is multiplied before its logarithm is taken.
+        scale: float = 0.1
+        # The first value of the learned length L. Distances are divided by the query's position, or by L while that is
+        # larger.
+        threshold: float = 512.0
 
         def __post_init__(self) -> None:
             for key, value in vars(self).items():

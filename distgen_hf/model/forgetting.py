@@ -31,7 +31,7 @@ class Forgetting(Encoding):
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
-        gate_bias: float = 2.0  # The gates' bias b at the start of training. A larger one forgets less.
+        gate_bias: float = 2.0  # The bias of the forget gates at the start of training. A larger one forgets less.
 
     def __init__(self, config: "DistGenConfig") -> None:
         super().__init__(config)

@@ -22,7 +22,8 @@ class ReRope(Rope):
 
     @dataclass(frozen=True, kw_only=True)
     class Options(Rope.Options):
-        max_offset: int = 32  # Keys up to so many positions back are turned as in `rope`. The source calls it a window.
+        # Keys up to so many positions back are rotated as in `rope`, and all farther ones as if they lay this far back.
+        max_offset: int = 32
 
         def __post_init__(self) -> None:
             super().__post_init__()

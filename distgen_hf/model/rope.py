@@ -34,9 +34,11 @@ class Rope(Encoding):
         # base so that only the slowest is slowed that much. `yarn` slows those that turn less than once in the trained
         # length, spares those that turn 32 times, and sharpens attention a little (arXiv 2309.00071).
         scaling: Literal["none", "linear", "ntk", "yarn"] = field(default="none", metadata=OMITTED_AT_DEFAULT)
-        # How many times longer a row the scaling is meant for.
+        # How many times longer than in training the rows may be, under the scaling of the frequencies that `scaling`
+        # names.
         factor: float = field(default=4.0, metadata=OMITTED_AT_DEFAULT)
-        # The length that `yarn` stretches. The default is that of a training row.
+        # With the scaling `yarn`, this is the context length in tokens that the model was trained for, which decides
+        # the frequencies that are slowed. The default is that of a training row.
         original_length: int | None = field(default=None, metadata=OMITTED_AT_DEFAULT)
 
         def __post_init__(self) -> None:

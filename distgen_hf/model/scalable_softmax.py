@@ -26,8 +26,11 @@ class ScalableSoftmax(Rope):
 
     @dataclass(frozen=True, kw_only=True)
     class Options(Rope.Options):
-        scale: float = 1.0  # The value of s at the start of training.
-        # Whether s is trained. If not, it is no weight, so a trained `rope` model can be tested with this encoding.
+        # The first value of the factor s. Each attention logit is multiplied by s times the logarithm of the number of
+        # keys that its query sees.
+        scale: float = 1.0
+        # Whether the factor s on the attention logits is trained. If not, it adds no weight to the model, so a
+        # trained `rope` model can be tested with this encoding.
         learned: bool = True
 
         def __post_init__(self) -> None:

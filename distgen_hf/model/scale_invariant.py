@@ -25,7 +25,9 @@ class ScaleInvariant(Rope):
     class Options(Rope.Options):
         # The share of the frequencies that rotate. The default keeps those above 1/1,024, as the paper does.
         fraction: float = 0.75
-        lengthscale: float = 10.0  # Logits within about so many positions stay nearly as they are.
+        # The attention logits of keys within about so many positions of the query stay nearly as they are, and farther
+        # ones are rescaled.
+        lengthscale: float = 10.0
 
         def __post_init__(self) -> None:
             super().__post_init__()

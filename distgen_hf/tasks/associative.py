@@ -22,7 +22,7 @@ class AssociativeRecall(EpisodeTask):
     @dataclass(frozen=True, kw_only=True)
     class Options(EpisodeTask.Options):
         pairs: int = 8  # The number of pairs of a key and a value in each list.
-        keys: int = 32  # The number of different keys that a list's are drawn from.
+        keys: int = 32  # The number of different symbols that the keys of a list are drawn from.
 
         def __post_init__(self) -> None:
             super().__post_init__()

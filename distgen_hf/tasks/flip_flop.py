@@ -28,7 +28,8 @@ class FlipFlop(EpisodeTask):
         symbols: int = 2  # The number of different values that can be written.
         # How many earlier writes, reads and ignores precede the write that is asked for, and compete with it.
         history: int = 32
-        # The share of those earlier instructions that are ignores. The task's paper tests with 0.1 and with 0.98.
+        # The share of the instructions before the asked write that are ignores, which change nothing. The task's
+        # paper tests with 0.1 and with 0.98.
         ignores: float = 0.8
 
         def __post_init__(self) -> None:

@@ -33,7 +33,8 @@ class StreamTask(Task):
         # With this, all training rows are cut from one random sequence of so many tokens, which limits the data as the
         # task's paper does. By default every row is new.
         stream_tokens: int | None = None
-        # Whether a test row has only this task's pairs of control tokens, or both kinds. One of its own is scored.
+        # Whether a test row marks its sources and queries only with this task's control tokens, or has episodes of
+        # both stream tasks. Only an episode of this task is scored.
         test_pairs: Literal["own", "both"] = "own"
 
         def __post_init__(self) -> None:

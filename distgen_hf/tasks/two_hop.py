@@ -22,7 +22,8 @@ class TwoHop(EpisodeTask):
     @dataclass(frozen=True, kw_only=True)
     class Options(EpisodeTask.Options):
         chains: int = 3  # The number of chains from an alias over a key to a value in each episode. One is asked for.
-        keys: int = 8  # The number of different keys, and of different aliases, that those are drawn from.
+        # The number of different keys, and of different aliases, that an episode's chains are drawn from.
+        keys: int = 8
 
         def __post_init__(self) -> None:
             super().__post_init__()

@@ -4,11 +4,11 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import typer
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ..folders.kind import ResultFolder
 
 PROMPT_MARGIN = 1000  # characters that a dry run shows of each end of a long prompt
+COLUMN_GAP = 2  # characters
+MOST_NAMING_COLUMNS = 4  # of a table, such as the model, the probe, the context length and the condition
 _STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
 
 
@@ -66,20 +68,23 @@ def print_results(results: "ResultFolder[Any]") -> None:
     names = ShortNames(results.model_names())
     for line in names.legend:
         say(line)
+    conclusion = content.conclusion or content.verdicts
+
+    def say_findings(findings: Iterable[tuple[str, str]]) -> None:
+        for label, sentence in findings:
+            say(f"{names.in_label(label)}: {names.in_sentence(sentence).rstrip('.')}.")
+
+    say_findings(conclusion)
     for heading, parts in content.samples:
         console().print(f"\n{inert(heading)}", marked_text(parts), sep="\n", soft_wrap=True)
     _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in content.table])
-    for label, sentence in content.verdicts + content.mistakes:
-        say(f"{names.in_label(label)}: {names.in_sentence(sentence).rstrip('.')}.")
+    say_findings(each for each in content.verdicts + content.mistakes if each not in conclusion)
     for caveat in content.caveats:
         say(names.in_sentence(caveat))
     for grid in [grid for grid in content.grids if not grid.long][:1]:
         say(f"\n{names.in_label(grid.title)}")
         _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in grid.rows])
         say(grid.note)
-    for label, sentence in content.conclusion:
-        if (label, sentence) not in content.verdicts:
-            say(f"\n{label}: {sentence.rstrip('.')}.")
     if content.command:
         say(f"\n{content.purpose}:")
         say(re.sub(r"(?<= )DIR\b", lambda _: shlex.quote(str(folder)), content.command), wrap=False)
@@ -108,12 +113,36 @@ def _print_json(found: dict[str, Any]) -> None:
 
 
 def _print_table(rows: list[dict[str, str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for number, heading in enumerate(rows[0]):
-        table.add_column(inert(heading), justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(inert, row.values()))
-    console().print(table)
+    printer = console()
+    for headings in _fitting_parts(rows, printer.width):
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for number, heading in enumerate(headings):
+            table.add_column(inert(heading), justify="right" if number else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*(inert(row.get(heading, "")) for heading in headings))
+        printer.print("", table)
+    printer.print()
+
+
+def _fitting_parts(rows: list[dict[str, str]], width: int) -> Iterator[list[str]]:
+    """Divide the columns that say anything among tables that fit. Each starts with those that name the rows."""
+
+    def characters(headings: list[str]) -> int:
+        widths = (max(cell_len(each), *(cell_len(row.get(each, "")) for row in rows)) for each in headings)
+        return sum(widths) + COLUMN_GAP * (len(headings) - 1)
+
+    def tell_rows_apart(headings: list[str]) -> bool:
+        return len({tuple(map(row.get, headings)) for row in rows}) == len(rows)
+
+    filled = [heading for heading in rows[0] if any(row.get(heading) for row in rows)]
+    count = next((count for count in range(1, MOST_NAMING_COLUMNS + 1) if tell_rows_apart(filled[:count])), 1)
+    part = naming = filled[:count]
+    for heading in filled[count:]:
+        if part != naming and characters([*part, heading]) > width:
+            yield part
+            part = naming
+        part = [*part, heading]
+    yield part
 
 
 def print_list(title: str, rows: Iterable[Sequence[str]]) -> None:

@@ -48,7 +48,8 @@ class Rivals:
     """The other facts in a training row."""
 
     decoys: int = 3  # How many facts with other keys than the asked one a language model's training row has.
-    # The most earlier values that such a row gives the asked key. Each row draws their number, from 0 up.
+    # The most earlier values that a language model's training row gives the asked key before the one that counts.
+    # Each row draws their number, from 0 up.
     stale: int = 2
 
     def __post_init__(self) -> None:

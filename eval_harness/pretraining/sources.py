@@ -36,14 +36,17 @@ _FORMATS_IN_WORDS = "text (.txt, .md, .rst), JSONL, Parquet or Arrow"
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    # A file or a folder of text, JSONL, Parquet or Arrow. It may also be a dataset's Hub id, which is streamed, or
+    # The text that a language model is trained on, as a file or a folder of text, JSONL, Parquet or Arrow. It may
+    # also be a dataset's Hub id, which is streamed, or
     # package:NAME/FOLDER for a folder in an installed package.
     corpus: str
     text_column: str = "text"  # In JSONL or a dataset, this column holds each document.
-    subset: str | None = None  # The config of a dataset that has several.
-    split: str | None = None  # The split of a dataset. The default is train.
-    revision: str | None = None  # A branch, tag or commit of a dataset on the Hub.
-    documents: int | None = None  # Only so many documents are read, from the start. The default is all of them.
+    subset: str | None = None  # The name of the config to read, if the corpus is a dataset that has several.
+    split: str | None = None  # The split to read, if the corpus is a dataset. The default is train.
+    # The branch, tag or commit to read, if the corpus is a dataset on the Hub. The default is main.
+    revision: str | None = None
+    # How many of the corpus's documents are read, from its start. The default is all of them.
+    documents: int | None = None
 
     def check(self) -> None:
         """Refuse what can be known to be wrong without reading a document or asking the Hub."""

@@ -12,9 +12,8 @@ from ..analysis.intervals import SEEDS
 from ..analysis.pairing import Paired, Scored
 from ..storage.manifests import FailedPoint
 from .content import Content, Grid
-from .explanation import with_interval
 from .names import ShortNames
-from .numbers import digits_that_add_up, spelt, with_bounds
+from .numbers import spell_change, spelt
 from .plot import SHARE, Guide, Line, Panel, plot
 from .style import Picture
 
@@ -46,8 +45,8 @@ def describe_changes(title: str, row: dict[Any, Any]) -> list[tuple[str, str]]:
     """The level, and far minus near, of one whole curve."""
     found = [(title, _describe_level(row))]
     if row["slope_verdict"]:
-        before, after = (spelt(row[f"{side}_slope"], "+", _slope_digits(row)) for side in "ab")
-        gaps = f"{after} against {before}, a change of {_slope_change(row)}"
+        before, after, change = _spell_slopes(row)
+        gaps = f"{after} against {before}, a change of {change}"
         found.append((f"{title}, far minus near", f"{row['slope_verdict']}: {gaps}"))
     return found
 
@@ -114,20 +113,16 @@ def _cells(row: dict[Any, Any]) -> dict[str, str]:
 
 
 def _slope_change(row: dict[Any, Any]) -> str:
-    if not row["slope_verdict"]:
-        return ""
-    return with_bounds(row["slope_change"], row["slope_low"], row["slope_high"], "+", _slope_digits(row))
+    return _spell_slopes(row)[-1] if row["slope_verdict"] else ""
 
 
-def _slope_digits(row: dict[Any, Any]) -> int:
-    return digits_that_add_up([row["a_slope"], row["slope_change"]], row["b_slope"])
+def _spell_slopes(row: dict[Any, Any]) -> tuple[str, str, str]:
+    return spell_change(row["a_slope"], row["b_slope"], [row["slope_change"], row["slope_low"], row["slope_high"]], "+")
 
 
 def spell_difference(row: dict[Any, Any]) -> tuple[str, str, str]:
     """Give A's score, B's score, and their difference with its interval, in as many digits as make them agree."""
-    digits = digits_that_add_up([row["a_score"], row["difference"]], row["b_score"])
-    before, after = (spelt(row[f"{side}_score"], digits=digits) for side in "ab")
-    return before, after, with_interval(row, "difference", "+", digits)
+    return spell_change(row["a_score"], row["b_score"], [row["difference"], row["ci_low"], row["ci_high"]])
 
 
 def gate_failures(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: float) -> list[str]:

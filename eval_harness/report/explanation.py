@@ -14,7 +14,7 @@ from ..analysis.ladder import ALONE, ALONE_FAR, ALONE_LONG, TASK_TOLERANCE, dete
 from ..analysis.summary import LEARNED
 from ..storage.columns import LABELS
 from .content import Grid, number
-from .numbers import USUAL_DIGITS, digits_that_add_up, spelt, with_bounds
+from .numbers import USUAL_DIGITS, digits_that_add_up, spell_change, spelt, with_bounds
 from .plot import SHARE
 from .style import COLOURS, GREY, Picture, finish, house_style, is_narrow, panels
 
@@ -162,9 +162,8 @@ def describe_loss_changes(changes: pd.DataFrame) -> list[tuple[str, str]]:
 
 def _describe_loss_change(row: Row) -> str:
     """A loss also falls where earlier steps leave less to lose, and that is no gain."""
-    digits = digits_that_add_up([row["a_loss"], row["change"]], row["b_loss"])
-    before, after = (spelt(row[f"{side}_loss"], digits=digits) for side in "ab")
-    sizes = f"from {before} to {after}, a change of {with_interval(row, 'change', '+', digits)}"
+    before, after, change = spell_change(row["a_loss"], row["b_loss"], [row["change"], row["ci_low"], row["ci_high"]])
+    sizes = f"from {before} to {after}, a change of {change}"
     if row["change"] > 0:
         return f"the loss to {row['cause']} grew {sizes}"
     words = f"the loss to {row['cause']} fell {sizes}"

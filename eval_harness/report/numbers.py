@@ -23,3 +23,10 @@ def digits_that_add_up(parts: Sequence[float], total: float) -> int:
         if not abs(round(sum(shown), digits + 1)) > 0:  # A missing value needs no more digits either.
             return digits
     return MOST_DIGITS
+
+
+def spell_change(before: float, after: float, change: Sequence[float], sign: str = "") -> tuple[str, str, str]:
+    """Spell two values and the change between them, which comes with its bounds, in digits that make them agree."""
+    value, low, high = change
+    digits = digits_that_add_up([before, value], after)
+    return spelt(before, sign, digits), spelt(after, sign, digits), with_bounds(value, low, high, "+", digits)

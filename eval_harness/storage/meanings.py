@@ -35,7 +35,8 @@ _RESULTS = {
     "blind_token_accuracy": "In a length task, the token accuracy of a predictor that ignores its input.",
     "unfinished": "How many replies ran out of room before they gave the answer, and so were not scored.",
     "ambiguous": "How many replies hold both the answer and another candidate. They count as not right.",
-    "phase": "In `locate`, which point this is: an end of the searched range, or a side of the edge.",
+    "phase": "In `locate`, why this distance or length was tested. It is an end of the searched range, or lies just "
+    "before or after the edge, which is where recall breaks.",
     "over_limit": "In `locate`, how many of the rows at this point a server refused or cut.",
 }
 _STUDY = {
@@ -56,12 +57,16 @@ _STUDY = {
     "learned_band": "Whether the run scores at least 0.9 at the distances that it was trained on, in rows as long as "
     "the tests'.",
     "floor": "The exact match when the source is removed, which is what guessing scores. In a study it is the higher "
-    "of a near and a far distance.",
+    "of a near and a far distance. An explanation measures it once, under the condition `far`.",
     "source_blind": "The exact match of the best predictor that does not read the row at all.",
-    "validation": "The score on separate rows like training's, by which `select` chooses.",
-    "validation_logprob": "The mean log-probability of the answers in those rows, which breaks a tie of `select`.",
-    "selected": "Whether this run has the value that `select` chose for its variant.",
-    "tuned_on": "The distances whose scores were seen while the settings were chosen, from `eval.tuned_on`.",
+    "validation": "The score on validation rows, which are like the training rows but not among them. A study's "
+    "`select` takes the swept value that scores best on them.",
+    "validation_logprob": "The mean log-probability of the right answers on the validation rows. If two values of a "
+    "swept setting have the same validation score, `select` takes the one with more of this.",
+    "selected": "Whether this run has the best value of the setting that the study's `select` tunes, such as the "
+    "learning rate.",
+    "tuned_on": "The test distances whose scores the study's author saw while choosing its settings, as declared in "
+    "`eval.tuned_on`. Scores at those are not held out.",
     "held_out": "The mean score over the tested distances that were neither trained on nor used to choose settings.",
     "held_out_worst": "The lowest score at any tested distance that was neither trained on nor used to choose "
     "settings.",
@@ -77,7 +82,8 @@ _STUDY = {
     "score": "In a length task, the mean token accuracy over the tested lengths that training did not have.",
     "blind_score": "In a length task, the `score` of a predictor that ignores its input.",
     "level": "A length task's place in Chomsky's hierarchy, such as regular.",
-    "measure": "In a stream task, which score `in_band` and its like are of. It is token accuracy.",
+    "measure": "The kind of score in the columns `in_band`, `out_of_band` and `worst` of a stream task, which is "
+    "token accuracy and not exact match.",
     "summed_accuracy": "In the tasks `stream_copy` and `stream_selective_copy`, token accuracy summed over the "
     "distances 1 to 120, so at most 120. Their paper ranks runs by it.",
     "summed_above_band": "The part of `summed_accuracy` that is of distances beyond the trained ones.",
@@ -126,8 +132,8 @@ _PROBE = {
     "taken out.",
     "matters_more": "Whether the score depends more on the `distance`, or on the `slot`, which is the asked fact's "
     "rank among its look-alikes. It may also be `neither` or `unclear`.",
-    "exposed": "The tested distances at which not all look-alikes fit around the asked fact, so that a model could "
-    "find it without reading its key. They count toward no verdict.",
+    "exposed": "The tested distances that are so near or so far that not all look-alikes fit around the asked fact. A "
+    "model could find it there by its place alone. They count toward no verdict.",
     "prompt": "The form in which the model was asked, such as plain text or a chat.",
     "layout": "Where the facts lay in each row, as `--layout` sets it.",
     "anchor": "Whether the query or the source stayed in place as the distance changed.",
@@ -140,21 +146,23 @@ _PROBE = {
     "unverified": "How many rows were scored although the server gave no count that shows it read the whole prompt.",
     "unfinished": "How many of the curve's replies ran out of room before their answer, and were not scored.",
     "prompt_tokens": "The prompt tokens of all of the curve's requests, as the server counted them.",
-    "cached_tokens": "How many of those prompt tokens the server took from its cache.",
+    "cached_tokens": "How many of the prompt tokens of the curve's requests the server took from its cache.",
     "completion_tokens": "The tokens that the server generated for all of the curve's requests.",
-    "approximate": "Whether distances were counted with a stand-in, since the model's own tokenizer is not known.",
-    "count_error": "The mean relative error of the stand-in tokenizer's counts, against the server's.",
-    "count_error_low count_error_high": "The lowest and the highest relative error of the stand-in's counts.",
+    "approximate": "Whether distances were counted with another tokenizer than the served model's own, so that they "
+    "are only approximate.",
+    "count_error": "The median relative error of distgen's count of a prompt's tokens, against the server's own count.",
+    "count_error_low count_error_high": "The lowest and the highest relative error of distgen's count of a prompt's "
+    "tokens, against the server's own count.",
 }
 _SEARCH = {
     "verdict": "Whether recall breaks within the searched range: `edge`, `no_edge` or `unclear`.",
     "edge": "The first distance or length at which recall has fallen, if the verdict is `edge`.",
-    "edge_low edge_high": "The ends of the interval in which the edge lies.",
+    "edge_low edge_high": "The ends of the interval that holds the distance or length at which recall breaks.",
     "cause": "What makes the edge: the model's `recall`, or a server's `limit` on the length of a row.",
     "near_end far_end": "The exact match of fresh examples at the start and at the end of the searched range.",
     "before_edge after_edge": "The exact match of fresh examples just before and just after the likeliest edge.",
-    "near_end_at before_edge_at after_edge_at far_end_at": "The distances or lengths at which those four scores were "
-    "measured.",
+    "near_end_at before_edge_at after_edge_at far_end_at": "The distances or lengths at which the scores `near_end`, "
+    "`before_edge`, `after_edge` and `far_end` were measured.",
     "largest_fall": "The largest fall between the ends of the searched range that is not ruled out.",
     "over_limit": "How many rows of the whole search a server refused or cut.",
     "unscored": "How many rows of the search could not be scored.",
@@ -162,11 +170,13 @@ _SEARCH = {
 _ITEMS = {
     "example": "The number of the example. It has the same facts at every distance and in every variant.",
     "context_id": "The number of the context that this row was asked in, which other rows may share.",
-    "block": "The number of the block of facts that the source lies in.",
+    "block": "The number of the block that the source lies in. A block is a run of look-alike facts that stand side "
+    "by side in the context.",
     "group": "For your own records, the number of the article or other group that the record belongs to.",
     "slot": "The source's place among its decoys, from 1 for the earliest.",
     "control": "Whether the source was removed from this row, to measure the floor.",
-    "exposed": "Whether too few look-alikes fit around this row's fact, so that a model could find it without its key.",
+    "exposed": "Whether the asked fact lies so near an end of the row that not all look-alikes fit around it. A model "
+    "could then find it by its place alone, so the row counts toward no verdict.",
     "status": "It is `ok`; `unverified`, which is scored though the server may have cut the prompt; `unfinished`, "
     "whose reply ran out of room; `over_limit`, which a server refused or cut in a search over the length; or "
     "`error`, which the next command tries again.",
@@ -186,9 +196,11 @@ _ITEMS = {
     "real_between": "In a conversation with your own filler, how many tokens of the distance are that filler's. The "
     "rest are facts, and generated turns that make up the count.",
     "kept": "With `--compact`, whether the compacted messages still hold the answer.",
-    "phase": "In `locate`, the part of the search that asked this row.",
+    "phase": "In `locate`, the stage of the search that asked this row: testing the ends of the range, narrowing in "
+    "on the edge, or confirming it.",
     "turn": "In `locate`, the place of this row's example in the order in which examples are drawn.",
-    "reply_room": "If the row is `over_limit`, how many new tokens its request asked room for.",
+    "reply_room": "If a server refused or cut this row in a search over lengths, how many tokens its request asked "
+    "the server to generate.",
     "record_sha256": "A hash of your record's content, by which `compare` pairs it.",
     "sent_tokens": "The number of tokens in this row's prompt, as distgen counts them.",
     "prompt_tokens": "The number of tokens in this row's prompt, as the server counted them.",
@@ -198,25 +210,29 @@ _ITEMS = {
     "source_span query_span answer_span": "With `--save-inputs`, where the source, the query and the answer lie in "
     "`input_ids`, each as its start and the place after its end.",
     "messages": "With `--save-inputs`, the conversation that the prompt was rendered from, in OpenAI's schema.",
-    "tools": "With `--save-inputs`, the definitions of that conversation's tools.",
+    "tools": "With `--save-inputs`, the definitions of the tools in this row's conversation.",
 }
 _COMPARISON = {
     "a b": "The names of the baseline, A, and of the results that are compared with it, B.",
-    "a_score b_score": "The exact match of A and of B. The row with no distance is of the whole curve.",
+    "a_score b_score": "The exact match of the baseline, A, and of the results that are compared with it, B. The row "
+    "with no distance is of the whole curve.",
     "n": "The number of items that both sides answered.",
-    "difference": "The exact match of B minus that of A.",
+    "difference": "The exact match of the compared results, B, minus that of the baseline, A.",
     "ci_low ci_high": "The ends of the 95% interval of `difference`.",
-    "gained": "How many items B gets right and A gets wrong.",
-    "lost": "How many items A gets right and B gets wrong.",
+    "gained": "How many answers are wrong in the baseline, A, and right in the compared results, B.",
+    "lost": "How many answers are right in the baseline, A, and wrong in the compared results, B.",
     "a_slope b_slope": "Each side's mean score over the farther half of the distances, minus that over the nearer.",
-    "slope_change": "`b_slope` minus `a_slope`. It is 0 for a gain that is the same at every distance.",
+    "slope_change": "How much more the change gains at far distances than at near ones, which is `b_slope` minus "
+    "`a_slope`. It is 0 for a gain that is the same at every distance.",
     "slope_low slope_high": "The ends of the 95% interval of `slope_change`.",
     "verdict": "In a probe's own table, B is `better` or `worse` by that row's interval, or there is `no detectable "
     "difference`.",
     "seeds": "For trained models, the number of seeds of the side that has fewer.",
 }
 _HEAD = {"layer head": "Which attention head this is. Both numbers count from 0."}
-_RECORD = {"record": "The number of the record, counted from 0."}
+_RECORD = {
+    "record": "Which of your own records this line is about, by its place in the data that was audited, counted from 0."
+}
 
 MEANINGS = {
     "results.csv": _RESULTS,
@@ -235,25 +251,31 @@ MEANINGS = {
     },
     "positions.csv": {
         "position": "The length of the rows in whose second half a language model's loss was measured.",
-        "loss": "The held-out loss there, in nats a token. Every position scores the same tokens.",
+        "loss": "A language model's loss on held-out text at this row's `position`, in nats a token. Every position "
+        "scores the same tokens.",
     },
     "compare.csv": _COMPARISON,
     "explain.csv": {
         "cause": "One reason for missing a far fact: `task`, `competition`, `length`, `distance` or `interaction`.",
-        "loss": "The exact match that this cause costs. The five losses add up to 1 minus the far score.",
+        "loss": "The share of answers that is lost to this row's cause. The five losses add up to 1 minus the far "
+        "score.",
         "ci_low ci_high": "The ends of the 95% interval of `loss`.",
     },
     "order.csv": {
-        "n": "The number of examples that were asked under all four of these conditions.",
+        "n": "The number of examples that were asked under all four conditions of `explain` that this table compares: "
+        "alone and among decoys, each near and far.",
         "competition_near competition_far": "The exact match that decoys cost with the source near, and with it far.",
         "change": "How much more decoys cost with the source far, which is the interaction.",
         "ci_low ci_high": "The ends of the 95% interval of `change`.",
     },
     "losses.csv": {
         "a b": "The names of the two explanations that are compared.",
-        "cause": "The cause whose loss is compared.",
-        "a_loss b_loss": "The exact match that this cause costs in each of the two.",
-        "change": "`b_loss` minus `a_loss`.",
+        "cause": "The reason for missing a far fact, such as `competition` or `distance`, whose cost is compared "
+        "between two results of `explain`.",
+        "a_loss b_loss": "The share of answers that this row's cause loses in the first result of `explain`, and in "
+        "the second.",
+        "change": "How much more this row's cause loses in the second result of `explain` than in the first, which is "
+        "`b_loss` minus `a_loss`.",
         "ci_low ci_high": "The ends of the 95% interval of `change`.",
     },
     "heads.csv": {
@@ -264,17 +286,18 @@ MEANINGS = {
     },
     "ablation.csv": {
         "switched_off": "Which set of heads was switched off: none, the chosen ones, or a random set of as many.",
-        "heads": "The heads in that set, each as layer.head.",
-        "n": "The number of answers that were scored without those heads.",
+        "heads": "The attention heads that were switched off, each as layer.head.",
+        "n": "The number of answers that were scored with this row's attention heads switched off.",
         **_SCORE_INTERVAL,
     },
     "attention.csv": {
         **_HEAD,
         "in_band": "Whether training had this distance.",
-        "n": "The number of examples that the shares are averaged over.",
+        "n": "The number of examples over which this head's shares of attention are averaged.",
         "on_right_token": "The share of this head's attention that goes to the token that is to be copied.",
         "on_source": "The share of this head's attention that goes to the source.",
-        "offset": "How many tokens after the one to be copied this head looks most, at the seen distance.",
+        "offset": "How many tokens after the one to be copied this head looks most, at a distance that the model was "
+        "trained on.",
         "at_offset": "The share of this head's attention that goes to the token at its `offset`.",
     },
     "distances.csv and against.csv": {

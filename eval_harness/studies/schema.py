@@ -103,7 +103,7 @@ class Eval(BaseModel):
     # validation.
     split: Omissible[Literal["test", "validation"]] = None
     # With task.corpus, this is the most held-out tokens that the loss is measured on. The default is 1,048,576. The
-    # loss by position is of a thirty-second as many.
+    # loss at each position is measured on one in 32 of them.
     tokens: Omissible[Annotated[int, Field(ge=1)]] = None
     # A text file on which a pretrained model's loss is measured, to show harm from tuning. The default is two pages of
     # model-written English.

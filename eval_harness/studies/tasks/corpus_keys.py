@@ -24,7 +24,8 @@ _OPENED: dict["CorpusKeys", Corpus] = {}
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusKeys(Source):
-    tokenizer: str | None = None  # A Hub id or a folder. Without one, a BPE is trained on the training documents.
+    # The Hub id or folder of the tokenizer for the corpus. Without one, a BPE is trained on the training documents.
+    tokenizer: str | None = None
     # Without task.tokenizer, the size of the BPE that is trained, from 1,024 up. The default is 2,048.
     vocab_size: int | None = None
 
