@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -26,6 +27,19 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("DISTGEN_SKIP_ONLY_GPU") and "GPU" not in report.longrepr[2]:
         report.outcome, report.longrepr = "failed", f"Only a GPU's tests may be skipped here. {report.longrepr[2]}"
     return report
+
+
+def pytest_collection_finish():
+    """Each model that is unloaded starts a search for garbage, which would walk all that the tests have imported."""
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef, request):
+    """A fixture that a module's tests share is set up before `_unrendered`. It renders if the module is marked."""
+    is_unrendered = fixturedef.scope == "module" and not request.node.get_closest_marker("renders")
+    with figures_as_digests() if is_unrendered else nullcontext():
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

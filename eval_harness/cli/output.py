@@ -116,8 +116,9 @@ def _print_table(rows: list[dict[str, str]]) -> None:
     printer = console()
     for headings in _fitting_parts(rows, printer.width):
         table = Table(box=None, pad_edge=False, header_style="bold")
-        for number, heading in enumerate(headings):
-            table.add_column(inert(heading), justify="right" if number else "left", overflow="fold")
+        for heading in headings:
+            has_numbers = any(re.match(r"[-+]?\d", row.get(heading, "")) for row in rows)
+            table.add_column(inert(heading), justify="right" if has_numbers else "left", overflow="fold")
         for row in rows:
             table.add_row(*(inert(row.get(heading, "")) for heading in headings))
         printer.print("", table)

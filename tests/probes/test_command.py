@@ -12,7 +12,6 @@ from transformers import AutoConfig
 from eval_harness import load_results
 from eval_harness.backends.local.model import LocalModel
 
-pytestmark = pytest.mark.renders
 
 SMALL = ["--context-length", "128", "--distances", "0,40", "--examples", "3", "--out", "out"]
 

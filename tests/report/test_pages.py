@@ -15,6 +15,8 @@ from test_block import recalls_if
 from eval_harness import audit, compare, locate, probe, tune, write_report
 from eval_harness.report.numbers import digits_that_add_up, spelt, with_bounds
 
+pytestmark = pytest.mark.renders
+
 DATA, QUIET = ROOT / "tests" / "data", {"progress": False}
 LONG_NAME = "Some-Organisation-Model-7B-Instruct-v0.3"
 HARMFUL = {"train.steps": 3, "train.learning_rate": 5, "task.probe": "key_value", "train.rows": "decoys"}
@@ -90,7 +92,6 @@ def report(request, tmp_path_factory):
     return out / "report.html", shares
 
 
-@pytest.mark.renders
 def test_a_report_leads_with_its_verdict_and_all_of_it_can_be_read(report, browser):
     path, shares = report
     for screen in SCREENS.values():
