@@ -15,7 +15,7 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Switch to the light mode}
 extra_css: [style.css]
-extra_javascript: [search.js]
+extra_javascript: [search.js, tables.js]
 plugins:
   - search:
       separator: '[\s\-.,=/|]+' # A setting is then found by its last part too.

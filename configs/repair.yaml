@@ -1,4 +1,4 @@
-# What repairs a pretrained model's recall? Four ways to fine-tune it, on 10,240 tokens each, beside the model as it is.
+# What repairs a pretrained model's recall? Four ways to fine-tune it, each on 10,240 tokens in all, beside the model as it is.
 task: {probe: key_value, context_length: 1024}
 model: {pretrained: HuggingFaceTB/SmolLM2-135M, lora: 8}
 train: {rows: decoys, context_length: 256, steps: 40, batch_size: 1, learning_rate: 3e-4, precision: bf16}

@@ -1,4 +1,4 @@
-# Does a distance carry over from another task? It trains `full_copy` alone, and mixed with `selective_copy` at other distances.
+# Does a model learn `full_copy` at distances that it saw only in `selective_copy`? Its control trains on `full_copy` alone.
 task: {name: full_copy, context_length: 128, copy_length: 4}
 model: {hidden_size: 64, num_hidden_layers: 2, num_attention_heads: 4, intermediate_size: 128}
 train: {distances: 10-12, steps: 1200, optimizer: soap, learning_rate: 3e-3}

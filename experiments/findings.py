@@ -166,9 +166,9 @@ def changes_at_test(task: str) -> pd.DataFrame:
     return table.fillna("").rename(index=names).reset_index(names="change")
 
 
-def best_changes() -> list[str]:
-    """Name the unchanged model, and the three changes that score highest beyond the band on `full_copy`."""
-    return ["rope", *scores_under_changes("full_copy")["farther"].drop(columns="rope").mean().nlargest(3).index]
+def best_changes(task: str) -> list[str]:
+    """Name the unchanged model, and the two changes that score highest beyond the band."""
+    return ["rope", *scores_under_changes(task)["farther"].drop(columns="rope").mean().nlargest(2).index]
 
 
 def changes_copy() -> pd.DataFrame:

@@ -56,8 +56,8 @@ def leaderboard() -> bytes:
 
 
 def changes_at_test() -> bytes:
-    rows = only(read("test-time/results.csv"), findings.best_changes())
-    panels = [over_seeds(task, own) for task, own in rows.groupby("task")]
+    tasks = read("test-time/results.csv").groupby("task")
+    panels = [over_seeds(task, only(rows, findings.best_changes(task))) for task, rows in tasks]
     for panel in panels:
         panel.shades.append(BAND)
     return plot(panels, DISTANCE, EXACT_MATCH, limits=SHARE, share_x=False)

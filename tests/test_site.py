@@ -26,6 +26,8 @@ SEARCH = """async (queries) => {
     }
     return found;
 }"""
+WIDE_TABLES = """[...document.querySelectorAll(".md-typeset__scrollwrap")]
+    .filter((table) => table.scrollWidth > table.clientWidth + 1).length"""
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +64,11 @@ def test_the_search_finds_every_flag_and_setting(page):
     assert [query for query, name in expected.items() if f"reference/{name}.html" not in found[query]] == []
 
 
+def test_a_flags_values_are_shown_as_they_are_typed(page):
+    page.goto("reference/commands.html")
+    assert page.get_by_text("--anchor query|source", exact=True).count() > 0
+
+
 def test_it_follows_a_preference_for_the_dark_mode(page):
     page.goto("index.html")
     assert page.locator("body").get_attribute("data-md-color-scheme") == "slate"
@@ -70,3 +77,15 @@ def test_it_follows_a_preference_for_the_dark_mode(page):
 def test_the_python_reference_is_text(page):
     page.goto("reference/python.html")
     assert page.locator("p", has_text="Train a LoRA adapter").count() == 1
+
+
+def test_no_table_passes_the_edge_of_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    places = {each["location"].split("#")[0] for each in page.request.get("search/search_index.json").json()["docs"]}
+    assert len(places) > 30
+    cut = []
+    for place in sorted(places):
+        page.goto(place or "index.html")
+        if page.evaluate(WIDE_TABLES):
+            cut.append(place)
+    assert cut == []

@@ -39,7 +39,8 @@ WORDS = [word for word in _DEFINED if word not in ("row", "item")]  # These have
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _OF_A_STUDY = {
     "task.name": "The task that models are trained and tested on, from `distgen list`. The default is `full_copy`.",
-    "task.probe": "The probe that a pretrained model or a language model is tested with, in place of a task of "
+    "task.probe": "The probe that a pretrained model, or one that is trained on task.corpus, is tested with, in place "
+    "of a task of "
     "symbols. The flags that shape a probe's rows are keys here too, such as `task.decoys`.",
     "task.data": "Your own records that a pretrained model is trained and tested on, as `--data` takes them.",
     "task.repo": "A repository of code that a pretrained model is trained and tested on. Each example asks for a name "
@@ -62,7 +63,8 @@ _OF_A_STUDY = {
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(_text(cell).replace('|', '&#124;') for cell in line)} |" for line in lines)
+    escaped = ([_text(cell).replace("|", r"\|") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in escaped)
 
 
 def _text(words: str) -> str:
@@ -171,7 +173,7 @@ def choices() -> Iterator[str]:
             yield settings_table(kind.Options, prefix)
     yield "## Probes"
     wordings = [
-        (f"`{name}`", *_wording(kind), f"{kind.__doc__} A row opens with {kind.shots} worked example(s).")
+        (f"`{name}`", *_wording(kind), f"{kind.__doc__} Its default for `--shots` is {kind.shots}.")
         for name, kind in _built_in(PROBES).items()
     ]
     yield table(("probe", "source", "query", "task"), wordings)

@@ -85,7 +85,13 @@ class Component:
         for key, field in fields.items():
             if key not in given and field.default is field.default_factory is dataclasses.MISSING:
                 raise OptionError(key, f"'{cls.name}' needs a value for this option")
-        return cls.Options(**{key: checked(key, value, hints[key]) for key, value in given.items()})
+        try:
+            return cls.Options(**{key: checked(key, value, hints[key]) for key, value in given.items()})
+        except OptionError:
+            raise
+        except ValueError as error:  # of a plug-in's own check, which most likely names its option
+            blamed = next((key for key in given if key in str(error)), next(iter(given or fields)))
+            raise OptionError(blamed, str(error)) from None
 
 
 C = TypeVar("C", bound=Component)

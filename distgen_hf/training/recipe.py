@@ -28,7 +28,8 @@ class Recipe(BaseModel):
     # Gradients are clipped to this norm. With null they are not clipped.
     max_grad_norm: float | None = Field(default=1.0, gt=0)
     # The weight of a penalty that stops the encoding `forgetting` from forgetting unless the task needs it. Our studies
-    # use 4e-4. With f as a gate's value, it is the mean of log(1 - log(f) / 1e-5), summed over every layer but the
+    # use 4e-4. With f as a gate's value, the penalty is the mean of log(1 - log(f) / 1e-5) over tokens and heads,
+    # summed over every layer but the
     # first. The learning curve leaves it out.
     gate_penalty: float = Field(default=0.0, ge=0, exclude_if=lambda weight: not weight)
     # The standard deviation of noise on the attention logits in training, which gives a head a margin for longer gaps.

@@ -1,5 +1,6 @@
 """The subcommands. The library is imported inside them, so that `--help` is instant."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -378,7 +379,8 @@ def report(
         list[str] | None,
         Option(
             metavar="OLD=NEW",
-            help="Another name for a variant or a model in a paper's figures, as in rope=RoPE. It may be repeated.",
+            help="Another name for a variant or a model in a paper's figures and tables, as in rope=RoPE. It may be "
+            "repeated.",
         ),
     ] = None,
     no_title: Annotated[
@@ -387,10 +389,11 @@ def report(
 ) -> None:
     """Draw a report again, or compare several results folders."""
     names = [name.strip() for name in lines.split(",")] if lines else []
-    pairs = [each.rpartition("=") for each in rename or ()]
-    if not all(old and new for old, _, new in pairs):
+    # A line's own name may hold settings, as in "rope, seed=1", and a new name may hold an = between brackets.
+    pairs = [re.fullmatch(r"([^(]+)=(.+)", each) for each in rename or ()]
+    if not all(pairs):
         raise UsageError("--rename takes a line's name and its new one, as in rope=RoPE.")
-    new_names = {old: new for old, _, new in pairs}
+    new_names = {pair[1]: pair[2] for pair in pairs if pair}
     path = eval_harness.write_report(
         folders, out=out, format=format, lines=names, width=width, rename=new_names, no_title=no_title
     )

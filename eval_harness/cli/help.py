@@ -1,5 +1,6 @@
 """`--help`: an example first, and then the flags in groups."""
 
+import re
 from typing import Any
 
 from typer.core import TyperCommand
@@ -31,9 +32,10 @@ _GROUPS = {
     "answer_column evidence_column question_first",
     "The model": "tokenizer revision dtype device_map attn_implementation trust_remote_code",
     "A server": "endpoint api_key_env api price budget concurrency retries timeout max_new_tokens",
-    "For a paper": "lines width",
+    "For a paper": "lines width rename no_title",
     "Output": "out save_inputs dry_run as_json quiet help",
 }
+_PYTHON_TYPE = re.compile(r" <.*>$")  # which typer writes after an argument's name
 _GROUP_OF = {flag: group for group, flags in _GROUPS.items() for flag in flags.split()}
 
 
@@ -49,7 +51,8 @@ class Command(TyperCommand):
             is_argument = parameter.param_type_name == "argument"
             title = "Arguments" if is_argument else _GROUP_OF.get(parameter.name or "", "Options")
             if record := parameter.get_help_record(context):
-                groups[title].append(record)
+                spelling, meaning = record
+                groups[title].append((_PYTHON_TYPE.sub("", spelling) if is_argument else spelling, meaning))
         return {title: records for title, records in groups.items() if records}
 
     def format_help(self, ctx: Any, formatter: Any) -> None:

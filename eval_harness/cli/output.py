@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..folders.kind import ResultFolder
 
 PROMPT_MARGIN = 1000  # characters that a dry run shows of each end of a long prompt
+MOST_ROWS = 16  # of a table of results, so that the verdict above it stays near
 COLUMN_GAP = 2  # characters
 MOST_NAMING_COLUMNS = 4  # of a table, such as the model, the probe, the context length and the condition
 _STYLES = {"source": "bold green", "decoy": "bold red", "query": "bold blue"}
@@ -74,16 +75,21 @@ def print_results(results: "ResultFolder[Any]") -> None:
         for label, sentence in findings:
             say(f"{names.in_label(label)}: {names.in_sentence(sentence).rstrip('.')}.")
 
+    def print_rows(rows: list[dict[str, str]]) -> None:
+        _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in rows[:MOST_ROWS]])
+        if len(rows) > MOST_ROWS:
+            say(f"Those are the first {MOST_ROWS} of {len(rows):,} rows, and the report has them all.")
+
     say_findings(conclusion)
     for heading, parts in content.samples:
         console().print(f"\n{inert(heading)}", marked_text(parts), sep="\n", soft_wrap=True)
-    _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in content.table])
+    print_rows(content.table)
     say_findings(each for each in content.verdicts + content.mistakes if each not in conclusion)
     for caveat in content.caveats:
         say(names.in_sentence(caveat))
     for grid in [grid for grid in content.grids if not grid.long][:1]:
         say(f"\n{names.in_label(grid.title)}")
-        _print_table([{heading: names.in_label(cell) for heading, cell in row.items()} for row in grid.rows])
+        print_rows(grid.rows)
         say(grid.note)
     if content.command:
         say(f"\n{content.purpose}:")

@@ -269,7 +269,8 @@ def _flags(
         bool,
         Option(
             "--dry-run",
-            help="Print how many rows and tokens the command would take, the memory that it needs, and one prompt. "
+            help="Print how many rows and tokens the command would take, the memory that a local model needs on its "
+            "device, and one prompt. "
             "Nothing is scored, sent or written.",
         ),
     ] = False,

@@ -14,6 +14,7 @@ from ..folders.log_audit import LogAudit, LogAuditManifest, summary_of, within
 from ..probing.advice import PERCENTILES, advise_probe
 from ..progress import progress_bars
 from ..records.conversations import ASSISTANT, WHAT_IS_READ
+from ..records.framing import Framing
 from ..records.identifiers import RULE
 from ..records.logs import Log
 from ..records.reach import HORIZON, SEED, PlaceCounter, measure_reach
@@ -38,11 +39,13 @@ def audit_log(
     origin, name = tokenizer_names(tokenizer)
     loaded = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
     counter = PlaceCounter(loaded, name)
+    tokens = Tokens(loaded, chat=False, name=name)
+    framing = Framing.of(tokens)
     subject = {"name": log.data.name, "tokenizer": name, "vocabulary_sha256": counter.fingerprint()}
 
     with progress_bars(progress) as bars, output_folder(out, LogAuditManifest) as folder, folder.locked(bars.say):
         with attempt_audit(folder, subject, [log.data.identity()] if folder.kept else []):
-            reach = measure_reach(log, counter, bars)
+            reach = measure_reach(log, counter, framing, bars)
             if (uses := reach.uses).empty:
                 raise _no_source(log, reach.without_source)
         folder.note(
@@ -58,13 +61,14 @@ def audit_log(
             with_source=reach.with_source,
             without_source=reach.without_source,
             band=band_of(Counter(uses["distance"])),
+            tokens_between_messages=framing.between_messages,
             rule=RULE,
             horizon=HORIZON,
             seed=SEED,
         )
         try:
             wanted = [within(uses["distance"], percent) for percent in PERCENTILES]
-            advice = advise_probe(wanted, Tokens(loaded, chat=False, name=name), origin, context_length)
+            advice = advise_probe(wanted, tokens, origin, context_length)
             folder.note(command=advice.command, context_length=advice.context_length)
             folder.note(probe_starts=advice.nearest, probe_reaches=advice.largest)
         except UsageError as error:

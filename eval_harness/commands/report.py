@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,10 @@ def write_report(
         folders: Results folders, or `Results`.
         out: Where to write. By default in the one folder.
         format: With `pdf` or `svg`, `paper/` gets the figures in it, and the tables in LaTeX and Markdown.
-        lines: The variants or models that those figures show. By default all. Tables always have all.
+        lines: The variants or models that those figures show. By default all, with a panel each if they would hide
+            each other. Tables always have all.
         width: Of those figures, in inches. By default 3.25, which is one column of two.
-        rename: What those figures call a variant or a model, by its own name.
+        rename: What those figures and tables call a variant or a model, by its own name.
         no_title: Whether those figures leave out their title. Several panels still have one each.
 
     Returns:
@@ -86,6 +88,7 @@ def write_report(
             first.draw(folder, *others)
         else:
             medium = Medium(format, width or COLUMN_WIDTH, names=rename or {}, has_title=not no_title)
+            medium = replace(medium, has_chosen_lines=bool(lines))
             _write_for_a_paper([first, *others], folder, medium, lines)
         if not is_own:
             folder.finish()
@@ -102,5 +105,5 @@ def _write_for_a_paper(
     for picture in pictures:
         ending = "png" if picture.image.startswith(b"\x89PNG") else medium.format  # an inspection stores one
         folder.write(f"{PAPER}/{picture.name}.{ending}", picture.image)
-    for name, text in table_files(results[0].content(*results[1:])).items():
+    for name, text in table_files(results[0].content(*results[1:]), medium.renamed).items():
         folder.write(f"{PAPER}/{name}", text)

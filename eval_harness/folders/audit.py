@@ -126,7 +126,8 @@ def _content(manifest: AuditManifest, problems: pd.DataFrame) -> Content:
         among = " by a measured record" if first.measured < first.records else ""
         verdicts.append((f"never seen{among} in a context of {length}", gaps or "no range"))
     if first.reading.startswith(_CHAT) and first.measured < max(MIN_RECORDS, first.records / 2):
-        verdicts.append(("labels", "each last reply was taken for an answer. If this is an agent's log, add --log"))
+        remedy = "If this is an agent's log, add --log, with another --out"
+        verdicts.insert(0, ("labels", f"each last reply was taken for an answer. {remedy}"))
     for file in others:
         outside = f"{file.outside_band:.1%} of its {file.measured:,} measured records lie outside the band"
         if first.measured < MIN_RECORDS:

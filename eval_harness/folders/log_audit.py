@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..analysis.histogram import MIN_RECORDS
 from ..errors import Damaged
-from ..report.content import Content, Grid
+from ..report.content import Content, Grid, counted
 from ..report.style import COLOURS, Picture, finish, house_style, panels
 from ..storage.json_files import has_checksum
 from ..storage.meanings import MEANINGS
@@ -51,6 +51,7 @@ class LogAuditManifest(AuditManifest):
     kind: str = "log_audit"
     rule: str = ""  # what counts as an identifier
     horizon: int = 0  # the characters within which a source is looked for
+    tokens_between_messages: int = 0  # that the chat template adds, and the distances count
     conversations: int = 0
     messages: dict[str, int] = {}  # by role
     repeated_messages: int = 0  # of the assistant, which an earlier conversation of the log held already
@@ -136,13 +137,13 @@ def summary_of(uses: pd.DataFrame) -> pd.DataFrame:
 def _verdicts(manifest: LogAuditManifest, uses: pd.DataFrame) -> list[tuple[str, str]]:
     distances, shares = uses["distance"], uses["source_role"].value_counts(normalize=True)
     if len(uses) < MIN_RECORDS:
-        few = f"{_counted(len(uses), 'use')} cannot show how far the assistant usually reaches"
+        few = f"{counted(len(uses), 'use')} cannot show how far the assistant usually reaches"
         verdicts = [("too few", f"{few}. The distances run from {distances.min():,} to {distances.max():,} tokens")]
     else:
         half, most, nearly_all = (f"{within(distances, percent):,}" for percent in (50, 90, 99))
         reach = f"half of the {len(uses):,} uses lie within {half} tokens of their source"
         messages, turns = (within(uses[f"{name}_between"], 90) for name in ("messages", "turns"))
-        between = f"{_counted(messages, 'message')}, and at most {_counted(turns, 'turn')} of the user"
+        between = f"{counted(messages, 'message')}, and at most {counted(turns, 'turn')} of the user"
         verdicts = [
             ("reach", f"{reach}, 90% within {most}, and 99% within {nearly_all}"),
             ("between", f"90% of the uses reach back over at most {between}"),
@@ -155,33 +156,35 @@ def _verdicts(manifest: LogAuditManifest, uses: pd.DataFrame) -> list[tuple[str,
         verdicts.append(("no probe", manifest.no_command))
     else:
         nearest, largest = manifest.probe_starts, manifest.probe_reaches
-        span = f"at a context length of {manifest.context_length:,}, its distances run from {nearest:,} to {largest:,}"
+        span = f"in its context of {manifest.context_length:,}, distances from {nearest:,} to {largest:,} can be tested"
         outside = f"{(distances < nearest).sum():,} are nearer and {(distances > largest).sum():,} farther"
-        verdicts.append(("the probe", f"{span}. Of the {_counted(len(uses), 'use')}, {outside}"))
+        outside += ". Fewer --decoys allow nearer ones" if (distances < nearest).any() else ""
+        verdicts.append(("the advised probe", f"{span}. Of the {counted(len(uses), 'use')}, {outside}"))
     return verdicts
 
 
 def _caveats(manifest: LogAuditManifest, measured: int) -> list[str]:
-    read = f"{manifest.name} was read as a log with no labels: {_counted(manifest.conversations, 'conversation')}"
+    read = f"{manifest.name} was read as a log with no labels: {counted(manifest.conversations, 'conversation')}"
     read += f" in {manifest.files_read:,} files" if manifest.files_read > 1 else ""
     caveats = [
         f"{read}. A use is an identifier or a path in the assistant's text or in a call's arguments, and its source is "
-        "the last earlier place where it occurs. A chat template's own tokens, tools' definitions, thinking and "
-        "images are not counted, so the distances in the real prompts are longer."
+        "the last earlier place where it occurs. Thinking and images are not counted."
     ]
+    if not manifest.tokens_between_messages:
+        caveats.append("No tokens of a chat template are counted, so the distances in the real prompts are longer.")
     if manifest.sampled_characters < manifest.characters or measured < manifest.with_source:
         share = f"{manifest.sampled_characters / manifest.characters:.0%} of the log's text"
         uses = f"{measured:,} of the {manifest.with_source:,} uses" if measured < manifest.with_source else "the uses"
-        sample = f"{uses} in {share}, from {_counted(manifest.sampled_conversations, 'conversation')}"
+        sample = f"{uses} in {share}, from {counted(manifest.sampled_conversations, 'conversation')}"
         caveats.append(f"These figures are of a random sample with the seed {manifest.seed}: {sample}.")
     if count := manifest.repeated_messages:
         copies = f"It holds {count:,} copies of earlier messages of the assistant, as a log of requests does"
         caveats.append(f"{copies}. Each message counts once.")
     if events := manifest.other_events:
-        passed = f"No message was found in {_counted(sum(events.values()), 'event')}"
+        passed = f"No message was found in {counted(sum(events.values()), 'event')}"
         caveats.append(f"{passed}, whose text is not counted. Their types are: {', '.join(events)[:200]}.")
     if names := manifest.files_left_out:
-        caveats.append(f"No conversation was found in {_counted(len(names), 'file')}, such as {names[0]}.")
+        caveats.append(f"No conversation was found in {counted(len(names), 'file')}, such as {names[0]}.")
     if others := [role for role in manifest.messages if role not in _SOURCES]:
         caveats.append(f"Messages of these unknown roles count as sources only: {', '.join(others)[:200]}.")
     return caveats
@@ -192,7 +195,8 @@ def _method(manifest: LogAuditManifest) -> list[str]:
         manifest.rule,
         "An identifier counts once in a message, where it first occurs. The keys of a call's arguments are no uses.",
         f"The distance is the number of tokens strictly between the source and the use, as {manifest.tokenizer} "
-        "counts the text of each message and the arguments of each call.",
+        "counts the text of each message and the arguments of each call. The chat template's own tokens count too, as "
+        f"measured in one sample turn: {manifest.tokens_between_messages} between two messages, and more at a call.",
         f"A source lies in the same conversation, after its last compaction, and within {manifest.horizon:,} "
         "characters.",
         "A log shows where an identifier could have been copied from. It does not show that the model needed to, as "
@@ -218,7 +222,3 @@ def _distribution(uses: pd.DataFrame) -> Grid:
         for power, count, up_to in zip(counts.index, counts, counts.cumsum(), strict=True)
     ]
     return Grid("Uses by distance", rows, f"Distances are in tokens, and {USES} lists each use.")
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -284,8 +284,11 @@ class StudyResults(ScoredFolder[StudyManifest]):
         if run is not None:
             is_a_run = run in self.meta.runs
             summary = self.summary[self.summary["run"] == run] if is_a_run else summary[summary["variant"] == run]
+        if summary.empty and run in self.line_names():
+            problem = f"{run} is a rival, of which {self.folder} holds only totals, and a comparison needs items"
+            raise UsageError(f"{problem}. The report ranks it. To compare them, train it as a variant of your own.")
         if summary.empty:
-            raise UsageError(f"{self.folder} has no variant {run}. Choose from: {', '.join(self.line_names())}.")
+            raise UsageError(f"{self.folder} has no variant {run}. Choose from: {', '.join(super().line_names())}.")
         return self._whole(summary, [curve for curve in self.complete_curves() if curve.name in set(summary["run"])])
 
     def complete_curves(self) -> list[Scored]:

@@ -16,6 +16,7 @@ from ..progress import Bars
 from ..text.counting import TokenCounter
 from .conversations import ASSISTANT, SYSTEM, TOOL, USER
 from .distances import BATCH_CHARACTERS
+from .framing import Framing
 from .identifiers import first_uses, last_ends, occurring_in
 from .logs import Log, Text
 
@@ -80,14 +81,14 @@ def _place_in(encoding: Any, offset: int) -> Place:
     return Place(before, len(tokens) - before - len(list(across)))
 
 
-def measure_reach(log: Log, counter: PlaceCounter, bars: Bars) -> Reach:
+def measure_reach(log: Log, counter: PlaceCounter, framing: Framing, bars: Bars) -> Reach:
     """Read all of the log, and measure all of it or a seeded sample."""
     stretches, characters = _sample_stretches(log, bars)
     uses, with_source, without_source = _sample_uses(stretches)
     rows: list[tuple[Any, ...]] = []
     for number, own in itertools.groupby(sorted(uses), lambda use: use.stretch):
         bars.show(log.data.name, "counting", number, len(stretches))
-        rows += _rows(list(own), stretches[number].texts, counter)
+        rows += _rows(list(own), stretches[number].texts, counter, framing)
     bars.drop(log.data.name)
     names = ["conversation", "message", "place", "identifier", "source_message", "source_role"]
     table = pd.DataFrame(rows, columns=[*names, "distance", "messages_between", "turns_between"])
@@ -158,7 +159,7 @@ def _uses_in(stretch: Stretch) -> Iterator[tuple[int, int, str, int | None]]:
         last |= of_message
 
 
-def _rows(uses: list[Use], texts: list[Text], counter: PlaceCounter) -> Iterator[tuple[Any, ...]]:
+def _rows(uses: list[Use], texts: list[Text], counter: PlaceCounter, framing: Framing) -> Iterator[tuple[Any, ...]]:
     recalled: dict[int, set[str]] = defaultdict(set)
     offsets: dict[int, set[int]] = defaultdict(set)
     for use in uses:
@@ -168,16 +169,18 @@ def _rows(uses: list[Use], texts: list[Text], counter: PlaceCounter) -> Iterator
     for index, own in ends.items():
         offsets[index].update(own.values())
 
-    tokens_up_to, places = {min(offsets): 0}, dict[int, dict[int, Place]]()  # by the index of a text
+    spans, places, passed = dict[int, tuple[int, int]](), dict[int, dict[int, Place]](), 0  # by the index of a text
     for batch in _batches(range(min(offsets), max(offsets) + 1), texts):
         counts = counter.count([texts[index].text for index in batch], [offsets.get(index, ()) for index in batch])
         for index, (tokens, places[index]) in zip(batch, counts, strict=True):
-            tokens_up_to[index + 1] = tokens_up_to[index] + tokens
+            start = passed + (framing.between(texts[index - 1], texts[index]) if spans else 0)
+            passed = start + tokens
+            spans[index] = start, passed
 
     for use in uses:
         text, source = texts[use.text], texts[use.source_text]
         distance = places[use.source_text][ends[use.source_text][use.identifier]].after
-        distance += tokens_up_to[use.text] - tokens_up_to[use.source_text + 1] + places[use.text][use.start].before
+        distance += spans[use.text][0] - spans[use.source_text][1] + places[use.text][use.start].before
         role = source.role if source.role in ROLES else ROLES[-1]
         between = distance, text.message - source.message - 1, text.turn - source.turn
         yield text.conversation, text.message, text.place, use.identifier, source.message, role, *between

@@ -137,7 +137,7 @@ def gate_failures(curves: Sequence[Scored], pairs: Sequence[Paired], max_drop: f
             has_regressed = moved.outcome == "regressed"
             what = f"its recall breaks sooner, at {moved.distance}" if has_regressed else _NEEDS_A_PROBE
             failures.append(f"{moved.curve}: {what}")
-        if found := open_points(pair, max_drop):
+        if found := open_points(pair, max_drop, len(pairs)):
             failures.append(f"{pair.b}, {curve_name(pair.labels)}: {_describe(found, max_drop)}")
     return failures
 
@@ -163,6 +163,15 @@ def gate_headline(outcome: str | None) -> list[tuple[str, str]]:
 
 
 def _describe(found: list[OpenPoint], max_drop: float) -> str:
+    """Tell the points that have regressed from those that are only not settled."""
+    regressed, unsettled = ([each for each in found if each.has_regressed == has] for has in (True, False))
+    axis = found[0].pair.items.columns[0]
+    falls = ", and ".join(f"by {spelt(each.drop)} at {axis} {each.point}" for each in regressed)
+    parts = [f"it fell {falls}"] if regressed else []
+    return "; ".join([*parts, _describe_unsettled(unsettled, max_drop)] if unsettled else parts)
+
+
+def _describe_unsettled(found: list[OpenPoint], max_drop: float) -> str:
     worst, axis = max(found, key=lambda each: each.bound), found[0].pair.items.columns[0]
     words = f"at {axis} {', '.join(str(each.point) for each in found)}, a larger drop is not ruled out"
     where = f"at {worst.point}" if len(found) > 1 else "there"
@@ -172,4 +181,4 @@ def _describe(found: list[OpenPoint], max_drop: float) -> str:
         return f"{words}. If the scores hold, about {max(needed):,} examples on both sides would settle it"
     if all(each.drop < max_drop for each in found):
         return f"{words}. If the scores hold, it would take more than {MOST_EXAMPLES:,} examples to settle it"
-    return f"{words}. If the scores hold, no number of examples would pass, since the drop reaches {max_drop:g}"
+    return f"{words}. A drop of that size cannot pass, and more examples would tell whether it is real"

@@ -47,6 +47,10 @@ def number(value: Any, digits: int = 2) -> str:
     return "" if pd.isna(value) else f"{value:.{digits}f}"
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
 def describe_price(prompt_tokens: float, new_tokens: float, price: tuple[float, float]) -> str:
     """`price` is that of a million tokens of each kind."""
     cost = (prompt_tokens * price[0] + new_tokens * price[1]) / 1e6

@@ -12,7 +12,7 @@ from ..analysis.summary import LEARNED
 from ..storage.bands import band_spans
 from .plot import SHARE, Guide, Line, Panel, Shade, Stroke, plot, range_line
 from .series import Series
-from .style import COLOURS, HELD_OUT, Picture, finish, house_style, panels
+from .style import COLOURS, HELD_OUT, Picture, finish, has_chosen_lines, house_style, panels
 
 Baseline = Callable[[Series], list[Guide]]
 MAX_PANELS = 24  # in one figure
@@ -119,7 +119,7 @@ def _hides_lines(panel: Panel) -> bool:
 def _pages(kind: Plot, name: str, caption: str, series: Sequence[Series]) -> list[Picture]:
     labels, settings = list(dict.fromkeys(each.label for each in series)), {each.setting for each in series}
     contents = [kind.panel(title, members) for title, members in arrange(series)]
-    hides_lines = kind.splits_hidden_lines and any(map(_hides_lines, contents))
+    hides_lines = kind.splits_hidden_lines and not has_chosen_lines() and any(map(_hides_lines, contents))
     if hides_lines:
         contents = [kind.panel(title, members) for title, members in _each_alone(series)]
     is_split = hides_lines or len(labels) > len(COLOURS)
@@ -136,6 +136,7 @@ def _pages(kind: Plot, name: str, caption: str, series: Sequence[Series]) -> lis
             share_x=same_context,
             log_x=kind.log_x,
             heading=heading,
+            columns=len(settings) if is_split and len(settings) == 2 else 0,  # which gives each variant a row
         )
         pictures.append(Picture(name if page == 1 else f"{name}-{page}", png, caption))
     return pictures

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..analysis.intervals import SEEDS, mean_interval
 from ..analysis.summary import LEARNED
-from .content import Grid, number
+from .content import Grid, counted, number
 from .curves import Plot, figures, learning_plots, score_plot
 from .leaderboard import leaderboard
 from .numbers import spelt
@@ -73,9 +73,9 @@ def caveats(series: Sequence[Series]) -> list[str]:
     found = []
     for each in (each for each in series if len(each.finished)):
         run = each.finished.iloc[0]
-        words = f"In a context of {each.context_length:,}, a query faces {run['decoys']:.0f} decoy(s)."
+        words = f"In a context of {each.context_length:,}, a query faces {counted(int(run['decoys']), 'decoy')}."
         if exposed := str(run["exposed"]).replace(" ", ", "):
-            words += f" At the distances {exposed} the source cannot take every place among them, which is easier."
+            words += f" At a distance of {exposed} the source cannot take every place among them, which is easier."
         found.append(words)
         if each.settings["eval"]["split"] == "validation":
             found.append("These scores are of the validation documents, and not of the test's.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from ..analysis.intervals import SEEDS
-from .content import Grid, number, without_constant
+from .content import Grid, counted, number, without_constant
 from .numbers import with_bounds
 from .ranking import Entry, Ranking, rankings
 from .series import Series
@@ -64,7 +64,7 @@ def _against_baseline(ranking: Ranking, entry: Entry) -> str:
     if entry.series.has_shortcut:
         return "answers without its source"
     if entry.series.exploratory:
-        return f"needs {SEEDS - len(entry.scores)} more seed(s)"
+        return f"needs {counted(SEEDS - len(entry.scores), 'more seed')}"
     change = ranking.against_baseline(entry)
     return with_bounds(*change, "+") if change else ""
 

@@ -6,7 +6,7 @@ from statistics import fmean
 import pandas as pd
 
 from ..analysis.summary import LEARNED
-from .content import Grid, number
+from .content import Grid, counted, number
 from .numbers import spelt
 from .series import Series
 
@@ -95,7 +95,8 @@ def _gain(pairs: list[Pair]) -> str:
         return ""
     learned = [pair for pair in pairs if all(each.runs["learned_band"].fillna(False).all() for each in pair)]
     sentence = (
-        f" The mean gain from randomizing is {100 * _mean_gain(pairs, 'score'):+.1f} points over {len(pairs)} pair(s)"
+        f" The mean gain from randomizing is {100 * _mean_gain(pairs, 'score'):+.1f} points "
+        f"over {counted(len(pairs), 'pair')}"
     )
     if not learned:
         return f"{sentence}; in none of them did every seed learn its band."

@@ -1,18 +1,20 @@
 """A report's tables and its summary as LaTeX and as Markdown, in which a user's text stays text."""
 
 import re
+from collections.abc import Callable
 
 import pandas as pd
 
 from .content import Content, Grid
 
 MOST_LINES = 20  # of each part of a summary
+_NAMING_COLUMNS = ["variant", "baseline", "model"]
 _LATEX = {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\\": r"\textbackslash{}"}
 _LATEX |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
-def table_files(content: Content) -> dict[str, str]:
+def table_files(content: Content, renamed: Callable[[str], str]) -> dict[str, str]:
     """Give each table's two files, by their names."""
     files: dict[str, str] = {}
     for grid in (*content.grids, Grid("Summary", content.table, "")):
@@ -20,6 +22,8 @@ def table_files(content: Content) -> dict[str, str]:
             name = re.sub(r"[^a-z0-9]+", "-", grid.title.lower()).strip("-")[:60]
             name += f"-{len(files) // 2}" if f"{name}.tex" in files else ""
             table = pd.DataFrame(grid.rows).fillna("")
+            naming = table.columns.intersection(_NAMING_COLUMNS)
+            table[naming] = table[naming].map(renamed)
             files |= {f"{name}.tex": as_latex(table, grid.note), f"{name}.md": as_markdown(table, grid.note)}
     return files
 

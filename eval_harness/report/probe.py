@@ -101,7 +101,7 @@ def _curves_content(folders: Sequence[OfProbe]) -> Content:
     for manifest in (each.meta for each in folders):
         notes += [note for curve in manifest.curves if curve.data for note in _data_notes(curve)]
         if band := manifest.band:
-            notes.append(f"The audited data's band is {band[0]} to {band[1]}.")
+            notes.append(f"Most distances in the audited data lie from {band[0]} to {band[1]}.")
         for curve in (curve for curve in manifest.curves if curve.left_out):
             reasons = ", ".join(f"{count:,} {why}" for why, count in curve.left_out.items())
             verdicts.append((str(curve.data), f"left out before {curve.examples} records were found: {reasons}"))

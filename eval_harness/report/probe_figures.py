@@ -57,7 +57,8 @@ def _panel_title(key: tuple[Any, ...], models: Sequence[str]) -> str:
 def _curves(results: pd.DataFrame, summary: pd.DataFrame, bands: list[tuple[int, int]], column: str) -> bytes:
     models, exact = list(results["model"].unique()), column == "exact_match"
     facts, panels = summary.set_index(LABELS).to_dict("index"), dict[str, Panel]()
-    shades = [Shade("the data's band", bands)] if len(bands) == 1 else []  # Of several, none is true of every curve.
+    # Of several bands, none is true of every curve.
+    shades = [Shade("distances in your data", bands)] if len(bands) == 1 else []
     for key, curve in results.set_index("distance").groupby(LABELS, sort=False):
         (model, _, context_length), title = key, _panel_title(key, models)
         panel = panels.setdefault(title, Panel(title, shades=shades))

@@ -126,9 +126,15 @@ def describe_place(ranking: Ranking, entry: Entry, what: str) -> str:
         _, low, high = change
         relation = "detectably above" if low > 0 else "detectably below" if high < 0 else "not detectably apart from"
         words += f" It is {relation} {_the_baseline(ranking.baseline)}."
-    if ahead := ranking.detectably_ahead_of(entry):
+    ahead, leader = ranking.detectably_ahead_of(entry), ranking.ranked[0]
+    if leader.mean <= entry.mean:
+        return f"{words} No variant has a higher mean"
+    words += f" The leader is {leader.series.label} at {leader.mean:.2f}."
+    if entry.scores.max() < leader.scores.min():
+        words += " Each of the leader's seeds scores more than all of this one's."
+    if ahead:
         return f"{words} It is detectably behind {_names(ahead)}"
-    return f"{words} No variant is detectably ahead of it"
+    return f"{words} With so few seeds no lead over it is detectable, which does not show that it is as good"
 
 
 def _the_baseline(baseline: Entry) -> str:

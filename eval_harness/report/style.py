@@ -54,6 +54,7 @@ class Medium:
     dpi: int | None = None  # By default it is fit for print.
     names: Mapping[str, str] = field(default_factory=dict)  # what lines are called in place of their own names
     has_title: bool = True  # If not, only panels that must be told apart have one.
+    has_chosen_lines: bool = False  # The user has named them, and so wants to see them together.
 
     def renamed(self, label: str) -> str:
         """A label starts with its line's name, which settings may follow."""
@@ -66,6 +67,10 @@ _medium = contextvars.ContextVar("medium", default=Medium())  # noqa: B039
 _IN_PRINT: dict[Any, Any] = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "lines.markersize": 3}
 _IN_PRINT |= {"pdf.fonttype": 42, "svg.hashsalt": "distgen"}  # publishers refuse Type 3 fonts
 _NO_DATE = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+def has_chosen_lines() -> bool:
+    return _medium.get().has_chosen_lines
 
 
 @contextlib.contextmanager

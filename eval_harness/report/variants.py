@@ -105,7 +105,15 @@ def _worse_alone(pair: Paired, variants: int) -> str:
         for point, each in found.items()
         if each["ci_high"] < 0
     ]
-    return f". But it is detectably worse with {'; and with '.join(losses[:_MOST_LISTED])}" if losses else ""
+    if losses:
+        return f". But it is detectably worse with {'; and with '.join(losses[:_MOST_LISTED])}"
+    point = min(found, key=lambda point: found[point]["difference"])
+    if difference(by_distance.get_group(point), variants)["ci_high"] >= 0:
+        return ""
+    return (
+        f". But at distance {point} it falls from {found[point]['a_score']:.2f} to {found[point]['b_score']:.2f}, "
+        f"which is detectable unless all {len(found)} distances are allowed for. To settle that, raise --examples"
+    )
 
 
 def count_variants(manifest: ProbeManifest) -> int:

@@ -94,19 +94,23 @@ def _how_to_get(examples: int, curve: ProbeCurve) -> str:
 
 
 def _no_signal(row: Row, level: str, farthest: int | None, curve: ProbeCurve) -> str:
-    chance = "" if pd.isna(row["chance"]) else f", chance {row['chance']:.2f}"
     by_luck = max(row["floor"], 0 if pd.isna(row["chance"]) else row["chance"])
+    how = "without the source" if by_luck == row["floor"] else "by picking any of the look-alikes"
+    luck = f"the {by_luck:.2f} that it gets {how}"
+    more = f"To tell, {_how_to_get(curve.examples + 1, curve)}"
     if row["mean"] > by_luck + 0.1:
-        luck = "without the source" if by_luck == row["floor"] else "by picking any of the look-alikes"
-        problem = f"so few examples cannot tell that from the {by_luck:.2f} that it gets {luck}"
-        remedy = _how_to_get(curve.examples + 1, curve)
-        return f"no signal yet. It scores {level} up to distance {farthest}, but {problem}. To tell, {remedy}"
+        problem = f"so few examples cannot tell that from {luck}"
+        return f"no signal yet. It scores {level} up to distance {farthest}, but {problem}. {more}"
+    if row["near"] > by_luck + 0.1:
+        near, worst = (f"{row[end]:.2f} at distance {row[f'{end}_distance']:.0f}" for end in ("near", "worst"))
+        problem = f"so few examples cannot tell even the first from {luck}"
+        return f"no signal yet. It scores {near} and {worst}, but {problem}. {more}"
     if row["floor"] > 0.5:
         remedy = "The model answers without the source, so try other questions"
     else:
         *others, last = _easier_rows(row, curve)
         remedy = f"Try {', '.join(others)}, or {last}" if others else f"Try {last}"
-    return f"no signal above the floor (mean {row['mean']:.2f}, floor {row['floor']:.2f}{chance}). {remedy}"
+    return f"no signal: its mean of {row['mean']:.2f} is not detectably above {luck}. {remedy}"
 
 
 def _easier_rows(row: Row, curve: ProbeCurve) -> list[str]:

@@ -107,7 +107,8 @@ _PROBE = {
     "ci_low ci_high": "The ends of the 95% interval of `mean`.",
     "chance": "The score of picking one of the row's look-alike values at random.",
     "floor_logprob": "The mean log-probability of the answers when their source is removed.",
-    "signal": "Whether `mean` is detectably above both the floor and chance.",
+    "signal": "Whether `mean` is detectably above both `floor`, the score with the asked fact removed, and `chance`, "
+    "that of picking any look-alike.",
     "near": "The exact match at the smallest tested distance that is not listed in `exposed`.",
     "near_distance": "The smallest tested distance that is not listed in `exposed`.",
     "holds_to": "The last distance before a drop, or with `no_drop` the largest tested. It is empty otherwise.",
@@ -186,8 +187,8 @@ _ITEMS = {
     "prediction": "The model's answer. If it ends in an ellipsis, it was wrong and was not decoded to its end.",
     "output": "A server's whole reply.",
     "mistake": "The kind of wrong answer. `decoy` is the whole answer to another source. `ambiguous` holds both the "
-    "right answer and another candidate. `partial` has a word of the right answer or its first half, and in a study "
-    "its first token. The rest are `other`.",
+    "right answer and another candidate. `partial` has a word of the right answer, or starts with the first half of "
+    "that answer. In a study of symbols it means that the first token is right. The rest are `other`.",
     "decoy": "If the model gave a decoy's value, whether that decoy is `nearer` to the query than the source, or "
     "`farther`.",
     "decoy_distance": "The distance of the decoy whose value the model gave.",
@@ -269,7 +270,8 @@ MEANINGS = {
         "ci_low ci_high": "The ends of the 95% interval of `change`.",
     },
     "losses.csv": {
-        "a b": "The names of the two explanations that are compared.",
+        "a b": "The names of the two results of `explain` that are compared, such as a model before and after a "
+        "change.",
         "cause": "The reason for missing a far fact, such as `competition` or `distance`, whose cost is compared "
         "between two results of `explain`.",
         "a_loss b_loss": "The share of answers that this row's cause loses in the first result of `explain`, and in "

@@ -1,4 +1,5 @@
 import json
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -176,6 +177,22 @@ def test_a_buffer_that_would_not_survive_loading_is_refused():
 
     with pytest.raises(ValueError, match="slopes"):
         perturbed_model("fragile")
+
+
+def test_a_plug_ins_own_check_of_an_option_names_that_option():
+    @register_encoding("picky")
+    class Picky(Encoding):
+        @dataclass(frozen=True)
+        class Options:
+            scale: float = 1.0
+            power: float = 1.0
+
+            def __post_init__(self):
+                if self.power > 2:
+                    raise ValueError("power must be at most 2")
+
+    with pytest.raises(ValueError, match=r"encoding_options.power: power must be at most 2"):
+        DistGenConfig(encoding="picky", encoding_options={"scale": 2, "power": 3})
 
 
 def test_a_name_cannot_be_taken_over():

@@ -12,7 +12,6 @@ from transformers import AutoConfig
 from eval_harness import load_results
 from eval_harness.backends.local.model import LocalModel
 
-
 SMALL = ["--context-length", "128", "--distances", "0,40", "--examples", "3", "--out", "out"]
 
 
@@ -29,7 +28,7 @@ def no_weights(monkeypatch):
 def test_with_no_flags_it_picks_a_context_and_distances(distgen, model, tmp_path):
     status, output, _ = distgen("probe", model)
     assert status == 0
-    assert "no signal above the floor" in output
+    assert "no signal: its mean of" in output
     (folder,) = (tmp_path / "results").iterdir()
     table = pd.read_csv(folder / "results.csv")
     assert ", ".join(table) == (

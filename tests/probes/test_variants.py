@@ -170,6 +170,14 @@ def test_a_loss_that_the_mean_hides_is_named():
     assert re.match(r"no detectable .* worse with 0.00 against 1.00 at distance 180, which is exposed", words)
 
 
+def test_a_fall_that_only_its_own_row_shows_is_named_as_unsettled():
+    rows = {"context_length": 200, "distances": [16, 30, 44, 58, 130], "examples": 6, "decoys": 0}
+    found = run(reader(lambda facts, key, text: facts.get(key)), variants={"cut": {"patch": forgets_past(100)}}, **rows)
+    ((_, words),) = found.content().conclusion
+    assert found.differences.query("distance == 130")["verdict"].item() == "worse"
+    assert "at distance 130 it falls from 1.00 to 0.00, which is detectable unless all 5 distances" in words
+
+
 def test_intervals_allow_for_the_number_of_variants():
     """benchmarks/variant_rates.py measures the false alarms."""
     found = run(

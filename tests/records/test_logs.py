@@ -15,6 +15,7 @@ from test_faults import FAULTS
 
 from eval_harness import UsageError, audit, load_results
 from eval_harness.probing.advice import Advice, advise_probe
+from eval_harness.records.framing import Framing
 from eval_harness.records.identifiers import first_uses, last_ends, occurring_in
 from eval_harness.text.tokens import Tokens
 
@@ -81,6 +82,12 @@ def audited(path, **options):
 
 def measures(path, **options):
     return audited(path, **options).distances[MEASURES].to_numpy().tolist()
+
+
+@pytest.fixture(autouse=True)
+def _without_framing(monkeypatch):
+    """These tests count the texts alone. test_framing.py has the template's tokens."""
+    monkeypatch.setattr(Framing, "of", lambda _: Framing())
 
 
 @pytest.fixture
@@ -223,7 +230,7 @@ def test_nothing_before_a_compaction_is_a_source(event, log):
     lines = [said("user", "KX-41 max_rows"), event, said("user", "KX-41"), said("assistant", "max_rows KX-41")]
     found = audited(log(lines))
     assert (found.distances["identifier"].tolist(), found.meta.without_source) == (["KX-41"], 1)
-    assert f"Their types are: {event['type']}." in found.content().caveats[1]
+    assert f"Their types are: {event['type']}." in found.content().caveats[-1]
 
 
 def test_the_input_of_a_response_may_be_a_text(log):

@@ -37,4 +37,4 @@ def test_a_model_gives_its_stored_scores(stored, from_dataset):
 
 
 def test_a_probe_is_drawn_again(stored):
-    assert "no signal above the floor" in write_report(stored / "probe").read_text()
+    assert "no signal: its mean of" in write_report(stored / "probe").read_text()

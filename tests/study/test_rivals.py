@@ -1,12 +1,15 @@
 """`against`: a study's own variants are ranked among those of a finished study, or refused before they train."""
 
 import shutil
+from unittest import mock
 
+import pandas as pd
 import pytest
 from support import TINY
 
-from eval_harness import UsageError, load_results, run_study, write_report
+from eval_harness import UsageError, compare, load_results, run_study, write_report
 from eval_harness.commands.public_results import write_public_copy
+from eval_harness.report.ranking import Entry, Ranking, describe_place
 from eval_harness.storage.yaml_text import dump_yaml
 from eval_harness.studies.plan import load_study
 
@@ -46,6 +49,29 @@ def test_the_ranking_is_that_of_one_study_with_all_the_variants(ranked, rivals, 
     ((label, sentence),) = ranked.content().conclusion
     assert (label.startswith("mine"), sentence.startswith(f"has rank {rank} of 3")) == (True, True)
     assert "the baseline, rope" in sentence
+
+
+def test_a_noisy_variant_far_behind_is_not_said_to_be_level_with_the_leader():
+    def entry(label, scores):
+        series = mock.Mock(label=label, exploratory=False, has_shortcut=False, test_rows="same", paired_items={})
+        series.scores = pd.DataFrame({"n": [128]})
+        return Entry(series, pd.Series(scores))
+
+    mine = entry("mine", [0.05, 0.3, 0.8])
+    sentence = describe_place(Ranking([entry("best", [0.9, 0.92, 0.94]), mine]), mine, "score")
+    assert "The leader is best at 0.92. Each of the leader's seeds scores more" in sentence
+    assert sentence.endswith("does not show that it is as good")
+
+
+def test_a_rival_cannot_be_compared_item_by_item(ranked):
+    with pytest.raises(UsageError, match="alibi is a rival"):
+        compare(f"{ranked.folder}:alibi", f"{ranked.folder}:mine")
+
+
+def test_a_new_name_reaches_a_papers_tables_and_may_hold_an_equals_sign(ranked, distgen, tmp_path):
+    assert distgen("report", ranked.folder, "--format", "svg", "--rename", "mine=Ours (k=8)", "--out", "paper")[0] == 0
+    table = (tmp_path / "paper/paper/leaderboard.md").read_text()
+    assert ("Ours (k=8)" in table, "mine" in table) == (True, False)
 
 
 def test_its_folder_continues_without_the_rivals_own(ranked, tmp_path):

@@ -66,7 +66,7 @@ class SelectiveCopy(Probe):
 
 @register_probe("selective_list")
 class SelectiveList(SelectiveCopy):
-    """The task of selective_copy in a wording for small models."""
+    """Repeat the three words in a named bag in order, without the numbers between them. It suits small models."""
 
     # Neither the cue nor the answer repeats the source, so that they do not invite a copy of all of it.
     intro = "Name the things in each bag, without numbers."

@@ -51,7 +51,7 @@ class Instruction(ConversationProbe):
 
 @register_probe("system_instruction")
 class SystemInstruction(Instruction):
-    """The rules of instruction lie in the system prompt, so a farther rule also means a longer prompt."""
+    """Follow a standing rule from the system prompt. The rule cannot move, so the prompt grows with the distance."""
 
     intro = "Follow these rules of the user for the whole conversation."
     in_system_prompt = True

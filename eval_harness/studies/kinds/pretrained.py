@@ -42,8 +42,8 @@ class Pretrained(StockKind):
 
     @dataclass(frozen=True, kw_only=True)
     class Options:
-        # The Hub id or folder of a pretrained model to train or test, in place of a new one. Each token of a task of
-        # symbols becomes one of the model's own.
+        # The Hub id or folder of a pretrained model to train or test, in place of a new one. The symbols of a task
+        # are then mapped to tokens that are already in its vocabulary.
         pretrained: str
         # The rank of the LoRA adapter that is trained, whose alpha is twice that. With 0 the whole model is trained.
         lora: int = 0
