@@ -15,7 +15,7 @@ import torch
 
 from ...text.rows import Branch, Context
 
-CPU_BATCH_TOKENS = 2048  # A CPU gains little from more, and a lack of its memory ends the process without an error.
+CPU_BATCH_TOKENS = 4096  # A CPU gains little from more, and a lack of its memory ends the process without an error.
 GPU_BYTES_PER_TOKEN = 2**21  # So a GPU of 80 GB starts with about 40,000 tokens.
 LENGTH_CLASSES = 4  # of the prefills of rows that are equally long, so that padding is at most a quarter of a row
 Asked = tuple[Context, Sequence[Branch]]  # a context, with those of its branches that are to be scored

@@ -246,11 +246,16 @@ class LocalModel(Backend):
         if self.needs_all_ranks or any(change.runs_users_code for change in self._changes):
             return 0
         device = self.device if self._weight.is_meta else self._weight.device  # Offloaded weights lie on no device.
-        if device.type == "cpu" and (checkpoint := self._checkpoint):
-            twice = checkpoint.footprint.probing(2 * batch_tokens(device), self._dtype(checkpoint), on_gpu=False)
-            if not hardware().is_gpu and not hardware().fits(twice):  # The second half is for the batch's logits.
-                return 0
-        return batch_tokens(device)
+        tokens = batch_tokens(device)
+        if device.type == "cpu" and not hardware().is_gpu and (checkpoint := self._checkpoint):
+            while tokens and not hardware().fits(self._bytes_of_batch(checkpoint, tokens)):
+                tokens //= 2
+        return tokens
+
+    def _bytes_of_batch(self, checkpoint: Checkpoint, tokens: int) -> float:
+        """In short rows with many queries, there are logits for most tokens, in float32 and more than once."""
+        logits = 8 * tokens * (self._vocabulary or 0)
+        return checkpoint.footprint.probing(tokens, self._dtype(checkpoint), on_gpu=False) + logits
 
     def score(self, work: Work) -> Scores:
         assert self.way
