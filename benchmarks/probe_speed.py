@@ -2,12 +2,11 @@
 
 Our time is the whole call: hashing the weights, building the rows, the check against a plain pass, scoring, the
 tables and the report. Theirs is the scoring alone, of rows that are already tokenized. Every row costs them
-one pass of the same length, so with --sample they are timed on some rows, and the time is scaled up.
+one pass up to its answer's end. With --sample they are timed on rows of all lengths, and the time is scaled up.
 """
 
 import argparse
 import json
-import random
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,8 +53,9 @@ def main() -> None:
         with mock.patch.object(passes, "forward", counted):
             ours = timed(lambda: probe(model, out=out, progress=False, **settings))
         items = [json.loads(line) for line in Path(out, "items.jsonl").read_text().splitlines()]
-    rows = len(items)
-    items = random.Random(0).sample(items, min(options.sample or rows, rows))
+    rows, their_tokens = len(items), sum(item["answer_span"][1] for item in items)
+    every = max(rows // (options.sample or rows), 1)
+    items = sorted(items, key=lambda item: item["answer_span"][1])[every // 2 :: every]
     spans = ((item["input_ids"], *item["answer_span"]) for item in items)
     requests = [(None, ids[:start], ids[start:end]) for ids, start, end in spans]
 
@@ -75,7 +75,7 @@ def main() -> None:
         share = (
             2 * model.num_parameters(exclude_embeddings=True) * sum(fed) / ours / product_rate(device, torch.float32)
         )
-    fewer = rows * options.context_length / sum(fed)
+    fewer = their_tokens / sum(fed)
     print(f"distgen fed {fewer:.1f} times fewer tokens, in {len(fed)} passes, at {share:.0%} of torch.mm's rate")
     print(f"largest difference in logprob {gap:.1e}; the same exact match in {agree} of {len(items)} rows")
 
