@@ -36,7 +36,7 @@ def test_a_measured_drop_beyond_the_margin_fails(good, distgen):
     worse = run(missing_every(9), "worse", concurrency=1, **ROWS)
     assert compare(good, worse).summary["difference"].item() < -0.05
     status, output, _ = distgen("compare", good.folder, worse.folder, "--max-drop", 0.05)
-    assert (status, "it fell by" in output) == (1, True)
+    assert (status, "A drop of that size cannot pass" in output) == (1, True)
 
 
 def test_too_few_examples_fail_and_those_that_it_asks_for_pass(good, distgen):

@@ -158,6 +158,7 @@ def test_the_report_opens_with_each_variants_verdict_and_the_gate_takes_them_all
     assert re.match(r"no detectable difference.*to the last digit, which usually means that it was not applied", same)
     assert (found.failed, gate, why.startswith("short, ")) == (True, "--max-drop 0.4 failed", True)
     assert outcome.startswith("regressed")
+    assert "it fell by 1.00 at distance 100, and by 1.00 at distance 130" in why
     assert load_results(tmp_path).differences.equals(found.differences)
     assert compare(f"{tmp_path}:base", f"{tmp_path}:short").summary["verdict"].tolist() == ["worse"]
     assert (write_report(tmp_path, format="svg", lines=["base", "short"]) / "distance.svg").is_file()

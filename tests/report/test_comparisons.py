@@ -42,7 +42,7 @@ def test_the_leaderboard_counts_every_seed_and_ranks_no_single_one():
     (grid,) = made_up({"variants": variants, "sweep": {"seed": [0, 1, 2]}}, curves).content().grids
     assert [list(row.values()) for row in grid.rows] == [
         ["a", "", "0.73 (0.00 to 1.00)", "", "2 of 3", "0.70", "0.00 at 0", "3-6"],
-        ["b", "", "0.90", "needs 2 more seed(s)", "1 of 1", "1.00", "0.70 at 20", "0-6"],
+        ["b", "", "0.90", "needs 2 more seeds", "1 of 1", "1.00", "0.70 at 20", "0-6"],
     ]
 
 
