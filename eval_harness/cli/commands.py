@@ -389,8 +389,8 @@ def report(
 ) -> None:
     """Draw a report again, or compare several results folders."""
     names = [name.strip() for name in lines.split(",")] if lines else []
-    # A line's own name may hold settings, as in "rope, seed=1", and a new name may hold an = between brackets.
-    pairs = [re.fullmatch(r"([^(]+)=(.+)", each) for each in rename or ()]
+    # The last = outside of brackets divides the names, as in "rope, seed=1=RoPE" and in "gpt2 (2)=Ours (k=8)".
+    pairs = [re.fullmatch(r"(.+)=((?:[^=()]|\([^()]*\))+)", each) for each in rename or ()]
     if not all(pairs):
         raise UsageError("--rename takes a line's name and its new one, as in rope=RoPE.")
     new_names = {pair[1]: pair[2] for pair in pairs if pair}

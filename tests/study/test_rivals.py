@@ -74,6 +74,12 @@ def test_a_new_name_reaches_a_papers_tables_and_may_hold_an_equals_sign(ranked, 
     assert ("Ours (k=8)" in table, "mine" in table) == (True, False)
 
 
+def test_a_name_with_brackets_or_settings_can_be_renamed(distgen, monkeypatch):
+    monkeypatch.setattr("eval_harness.write_report", write := mock.Mock(return_value="paper"))
+    assert distgen("report", "any", "--rename", "gpt2 (2)=Ours (k=8)", "--rename", "rope, seed=1=RoPE")[0] == 0
+    assert write.call_args.kwargs["rename"] == {"gpt2 (2)": "Ours (k=8)", "rope, seed=1": "RoPE"}
+
+
 def test_its_folder_continues_without_the_rivals_own(ranked, tmp_path):
     folder = shutil.copytree(ranked.folder, tmp_path / "moved")
     assert board(run(folder, folder)) == board(ranked)
