@@ -95,7 +95,8 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
         }
         if len(scored) == curve.rows:
             facts |= {"status": "done", "error": ""}
-            facts |= _judge(rows, sourced, curve.exposed, _floor(items, curve), facts["chance"])
+            floor = _floor_of_explanation(items, curve) if curve.condition else totals(controls)
+            facts |= _judge(rows, sourced, curve.exposed, floor, facts["chance"])
         else:
             first_error = next(iter(own["error"].dropna()), "") if "error" in own else ""
             facts |= {
@@ -117,10 +118,9 @@ def tabulate_probe(manifest: ProbeManifest, items: pd.DataFrame) -> tuple[pd.Dat
     )
 
 
-def _floor(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
-    """Total the controls that a curve is judged against. All conditions of an explanation have those of one."""
-    with_controls = curve.model_copy(update={"condition": FLOOR_CONDITION}) if curve.condition else curve
-    own = items_of_curve(items, with_controls)
+def _floor_of_explanation(items: pd.DataFrame, curve: ProbeCurve) -> dict[str, Any]:
+    """Total the controls that all conditions are judged against, which are asked under one of them."""
+    own = items_of_curve(items, curve.model_copy(update={"condition": FLOOR_CONDITION}))
     controls = own[own["control"] & own["status"].isin(SCORED)]
     return totals(controls) if len(controls) else dict.fromkeys(TOTALS, math.nan)
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +86,8 @@ def write_report(
         if format == "html":
             first.draw(folder, *others)
         else:
-            medium = Medium(format, width or COLUMN_WIDTH, names=rename or {}, has_title=not no_title)
-            medium = replace(medium, has_chosen_lines=bool(lines))
+            inches = width or COLUMN_WIDTH
+            medium = Medium(format, inches, names=rename or {}, has_title=not no_title, has_chosen_lines=bool(lines))
             _write_for_a_paper([first, *others], folder, medium, lines)
         if not is_own:
             folder.finish()

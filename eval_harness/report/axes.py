@@ -101,8 +101,7 @@ class DistanceReport(AxisReport):
         f"A run has learned its band if its mean exact match there is at least {LEARNED}. It holds over its reach: "
         f"the unbroken span of tested distances around the band that stay at or above {LEARNED}.",
         "In band, below and above are means over the tested distances. The ratio is the mean outside the band over "
-        "the mean inside it. The dashed line is the best score that is possible without reading the "
-        "source. "
+        "the mean inside it. The dashed line is the best score that is possible without reading the source. "
         "The floor is the model's score when random symbols take the source's place.",
     ]
     card_plot = score_plot("distance", "exact_match", _EXACT_MATCH, _source_blind)

@@ -164,11 +164,12 @@ def gate_headline(outcome: str | None) -> list[tuple[str, str]]:
 
 def _describe(found: list[OpenPoint], max_drop: float) -> str:
     """Tell the points that have regressed from those that are only not settled."""
-    regressed, unsettled = ([each for each in found if each.has_regressed == has] for has in (True, False))
-    axis = found[0].pair.items.columns[0]
-    falls = ", and ".join(f"by {spelt(each.drop)} at {axis} {each.point}" for each in regressed)
-    parts = [f"it fell {falls}"] if regressed else []
-    return "; ".join([*parts, _describe_unsettled(unsettled, max_drop)] if unsettled else parts)
+    axis, parts = found[0].pair.items.columns[0], []
+    if falls := [f"by {spelt(each.drop)} at {axis} {each.point}" for each in found if each.has_regressed]:
+        parts.append(f"it fell {', and '.join(falls)}")
+    if unsettled := [each for each in found if not each.has_regressed]:
+        parts.append(_describe_unsettled(unsettled, max_drop))
+    return "; ".join(parts)
 
 
 def _describe_unsettled(found: list[OpenPoint], max_drop: float) -> str:
